@@ -1,0 +1,305 @@
+"""Every stored event. This file is the schema of format 1.
+
+Events are MessagePack arrays: a tag, then the fields in order. Adding, removing or moving a field
+or a tag changes the encoding and so raises the format version. A `payload` field holds the SHA-256
+of the content stored beside the event, or None if there is none.
+"""
+
+from typing import Literal
+
+import msgspec
+
+Join = Literal["all_completed", "all_settled"]
+ReplayPolicy = Literal["safe", "confirm"]
+Terminal = Literal["completed", "failed", "cancelled"]
+Facet = Literal["emitted", "partial", "noted", "completed", "failed", "cancelled"]
+InputRole = Literal["result", "join", "member", "failure", "item", "record"]
+RearmCause = Literal["failed", "timeout", "lost", "interrupted", "undispatched"]
+WakeOutcome = Literal["waiting_permission", "delivered", "superseded", "retryable_failed"]
+
+TERMINALS = ("completed", "failed", "cancelled")
+RECORD_FACETS = ("emitted", *TERMINALS)
+
+
+class Stored(
+    msgspec.Struct,
+    frozen=True,
+    gc=False,
+    array_like=True,
+    omit_defaults=True,
+    forbid_unknown_fields=True,
+):
+    pass
+
+
+class RetryPolicy(Stored, frozen=True):
+    attempts: int
+    delay: float
+    factor: float
+    max_delay: float
+
+
+class Source(Stored, frozen=True):
+    """Where a schedule update came from. Its session, run and tool call make it idempotent."""
+
+    session_id: str
+    run_id: str
+    turn_id: str
+    tool_call_id: str
+
+
+class InputEdge(Stored, frozen=True):
+    edge_id: str
+    from_operator_id: str
+
+
+class Input(Stored, frozen=True):
+    """One input that a claim fixes.
+
+    result: the output of work named in `after`. join: `each` work named there, followed by a member
+    for each completed item. failure: work that an all_settled join took in without an output.
+    item: the record that an item of `each` work was made from. record: one of `input_ids`.
+    """
+
+    name: str
+    record_id: str | None
+    role: InputRole = "result"
+    key: str | None = None
+
+
+class WorkAdded(Stored, frozen=True, tag="work_added"):
+    """Takes effect with the `schedule_updated` that follows. The payload is [instruction, args]."""
+
+    work_id: str
+    agent: str
+    after: tuple[str, ...] = ()
+    payload: bytes | None = None
+    # The digest that the payload would have with sorted keys, if that differs.
+    sorted_payload: bytes | None = None
+    retry: RetryPolicy | None = None
+    timeout: float | None = None
+    join: Join = "all_completed"
+    replay: ReplayPolicy = "safe"
+    approval: bool = False
+    each: str | None = None
+    # The work that owns the operator of a follow-up.
+    operator: str | None = None
+    replaces: str | None = None
+    input_ids: tuple[str, ...] = ()
+
+
+class WorkStopped(Stored, frozen=True, tag="work_stopped"):
+    """Takes effect with the `schedule_updated` that follows."""
+
+    work_id: str
+    reason: str
+    # The work whose stop or replacement spread to this one.
+    cause: str | None = None
+
+
+class Finished(Stored, frozen=True):
+    result_ids: tuple[str, ...]
+    record_ids: tuple[str, ...]
+    reason: str
+
+
+class ScheduleUpdated(Stored, frozen=True, tag="schedule_updated"):
+    revision: int
+    update_id: str
+    fingerprint: str
+    source: Source
+    finish: Finished | None = None
+    by: str | None = None
+    reason: str = ""
+
+
+class ItemAdded(Stored, frozen=True, tag="item_added"):
+    """A keyed record became an item of `each` work."""
+
+    work_id: str
+    group_id: str
+    key: str
+    record_id: str
+
+
+class OperatorProvisioned(Stored, frozen=True, tag="operator_provisioned"):
+    work_id: str
+    operator_id: str
+    session_id: str
+    edges: tuple[InputEdge, ...] = ()
+
+
+class IntentClaimed(Stored, frozen=True, tag="intent_claimed"):
+    """The payload is the prompt, when a host rendered it (`prompt_version` 0)."""
+
+    work_id: str
+    intent_id: str
+    operator_id: str
+    session_id: str
+    turn_id: str
+    run_id: str
+    prompt_version: int
+    prompt_digest: bytes
+    inputs: tuple[Input, ...] = ()
+    payload: bytes | None = None
+
+
+class AttemptBegun(Stored, frozen=True, tag="attempt_begun"):
+    work_id: str
+    attempt: int
+    agent: str
+    version: str | None = None
+
+
+class AttemptRearmed(Stored, frozen=True, tag="attempt_rearmed"):
+    """An attempt ended with no terminal. The payload is its error, if it had one."""
+
+    work_id: str
+    attempt: int
+    cause: RearmCause
+    due: float | None = None
+    delay: float = 0.0
+    payload: bytes | None = None
+
+
+class RuntimeEvent(Stored, frozen=True, tag="runtime_event"):
+    """Something that a run reported. The payload is its value, or its error."""
+
+    work_id: str
+    attempt: int
+    event_id: str
+    facet: Facet
+    record_id: str | None = None
+    payload: bytes | None = None
+    # UTF-8 bytes of the handoff text, so that a prompt need not read what it leaves out.
+    size: int = 0
+    key: str | None = None
+
+
+class ClaimCancelled(Stored, frozen=True, tag="claim_cancelled"):
+    work_id: str
+    reason: str
+
+
+class ProvisionDeferred(Stored, frozen=True, tag="provision_deferred"):
+    work_id: str
+
+
+class DispatchFailed(Stored, frozen=True, tag="dispatch_failed"):
+    """The work could not be provisioned or rendered. The payload is the error."""
+
+    work_id: str
+    payload: bytes | None = None
+
+
+class LimitReached(Stored, frozen=True, tag="limit_reached"):
+    limit: int
+
+
+class ApprovalRequested(Stored, frozen=True, tag="approval_requested"):
+    work_id: str
+
+
+class Decision(Stored, frozen=True):
+    """A person's decision on one work item."""
+
+    work_id: str
+    by: str | None = None
+    reason: str = ""
+
+
+class Approved(Decision, frozen=True, tag="approved"):
+    pass
+
+
+class Rejected(Decision, frozen=True, tag="rejected"):
+    """Followed by the update that stops the work."""
+
+
+class ReplayConfirmed(Decision, frozen=True, tag="replay_confirmed"):
+    pass
+
+
+class Retried(Decision, frozen=True, tag="retried"):
+    pass
+
+
+class Resolved(Decision, frozen=True, tag="resolved"):
+    """Followed by the terminal that the person gave."""
+
+
+class GraphPaused(Stored, frozen=True, tag="graph_paused"):
+    by: str | None = None
+    reason: str = ""
+
+
+class GraphWoken(Stored, frozen=True, tag="graph_woken"):
+    by: str | None = None
+    reason: str = ""
+
+
+class WakeClaimed(Stored, frozen=True, tag="wake_claimed"):
+    wake_id: str
+    root_session_id: str
+    reason: str
+
+
+class WakeAttemptBegun(Stored, frozen=True, tag="wake_attempt_begun"):
+    wake_id: str
+    attempt_id: str
+
+
+class WakeAttemptCompleted(Stored, frozen=True, tag="wake_attempt_completed"):
+    """`covers` is the position of the turn's view. The payload is the error of a failed turn."""
+
+    wake_id: str
+    attempt_id: str
+    outcome: WakeOutcome
+    covers: int = 0
+    payload: bytes | None = None
+
+
+class WakeExhausted(Stored, frozen=True, tag="wake_exhausted"):
+    wake_id: str
+    reason: str
+
+
+class WakeSuperseded(Stored, frozen=True, tag="wake_superseded"):
+    wake_id: str
+    reason: str
+
+
+WakeEvent = WakeClaimed | WakeAttemptBegun | WakeAttemptCompleted | WakeExhausted | WakeSuperseded
+
+Event = (
+    WorkAdded
+    | WorkStopped
+    | ScheduleUpdated
+    | ItemAdded
+    | OperatorProvisioned
+    | IntentClaimed
+    | AttemptBegun
+    | AttemptRearmed
+    | RuntimeEvent
+    | ClaimCancelled
+    | ProvisionDeferred
+    | DispatchFailed
+    | LimitReached
+    | ApprovalRequested
+    | Approved
+    | Rejected
+    | ReplayConfirmed
+    | Retried
+    | Resolved
+    | GraphPaused
+    | GraphWoken
+    | WakeEvent
+)
+
+
+def tag_of(event: Event) -> str:
+    return str(event.__struct_config__.tag)
+
+
+def payload_digest(event: Event) -> bytes | None:
+    return getattr(event, "payload", None)

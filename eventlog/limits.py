@@ -1,0 +1,80 @@
+"""Limits on what may be written, and the checks that enforce them."""
+
+import re
+import reprlib
+
+from .errors import GraphError
+
+MAX_ID_CHARS = 256
+MAX_REASON_CHARS = 4_000
+MAX_VALUE_BYTES = 16 * 1024 * 1024
+MAX_VALUE_DEPTH = 128
+MAX_WORK_PER_UPDATE = 100_000
+MAX_INPUTS = 100_000
+MAX_SAFE_INTEGER = 2**53 - 1
+
+_NOT_IN_AN_ID = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def check_id(value: object, what: str, max_chars: int = MAX_ID_CHARS) -> str:
+    if not isinstance(value, str):
+        problem = f"is of type {type(value).__name__}"
+    elif not 0 < len(value) <= max_chars:
+        problem = f"has {len(value)} characters"
+    elif _NOT_IN_AN_ID.search(value):
+        problem = "holds a control character or a lone surrogate"
+    else:
+        return str.__str__(value)  # A subclass, such as an enum member, cannot be encoded.
+    raise GraphError(
+        "invalid_id",
+        f"{what} {reprlib.repr(value)} {problem}. "
+        f"Use a string of 1 to {MAX_ID_CHARS} printable characters.",
+    )
+
+
+def check_work_ref(value: object, what: str = "the work id") -> str:
+    """The id of existing work. That of an `each` item is two ids long: its group's, and its key."""
+    return check_id(value, what, 2 * MAX_ID_CHARS + 1)
+
+
+def check_optional_id(value: object, what: str) -> str | None:
+    return None if value is None else check_id(value, what)
+
+
+def check_reason(value: object, what: str = "the reason") -> str:
+    if not isinstance(value, str):
+        problem = f"is of type {type(value).__name__}"
+    elif len(value) > MAX_REASON_CHARS:
+        problem = f"has {len(value):,} characters"
+    elif _SURROGATE.search(value):
+        problem = "holds a lone surrogate"
+    else:
+        return str.__str__(value)
+    raise GraphError(
+        "invalid_reason", f"{what} {problem}. Use text of at most {MAX_REASON_CHARS:,} characters."
+    )
+
+
+def check_count(value: object, what: str, least: int = 1) -> int:
+    if type(value) is not int or not least <= value <= MAX_SAFE_INTEGER:
+        raise invalid(what, value, f"an integer from {least} to 2^53 - 1")
+    return value
+
+
+def check_number(value: object, what: str, *, positive: bool = False) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        above_least = value > 0 if positive else value >= 0
+        if above_least and value <= MAX_SAFE_INTEGER:  # NaN fails both comparisons.
+            return float(value)
+    raise invalid(what, value, f"a finite number {'above 0' if positive else 'from 0 up'}")
+
+
+def check_choice(value: object, what: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise invalid(what, value, "one of " + ", ".join(map(repr, choices)))
+    return choices[choices.index(value)]
+
+
+def invalid(what: str, value: object, wanted: str) -> GraphError:
+    return GraphError("invalid_argument", f"{what} is {reprlib.repr(value)}. Pass {wanted}.")
