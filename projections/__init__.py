@@ -1,0 +1,60 @@
+"""Pure functions over a log or over plain data. Nothing here starts a thread or writes."""
+
+from .failures import Failure
+from .folds.readiness import Readiness
+from .folds.records import OperatorEvent, Record, RecordProjection, read_committed_projection
+from .folds.routes import Operator, Route, Trace, build_trace_snapshot
+from .folds.schedule import Schedule, ScheduledWork, ScheduleUpdate, StoppedWork, project_schedule
+from .handoff import (
+    HANDOFF_PROTOCOL,
+    Handoff,
+    HandoffSource,
+    hydrate_input_handoffs,
+    render_scheduled_work_prompt,
+)
+from .policies import (
+    AllSettledPolicy,
+    MapPolicy,
+    PolicyReadiness,
+    SettledInput,
+    build_readiness_snapshot,
+)
+from .progress.explain import Deferred, WorkProgress
+from .timeline import GraphEvent
+from .topology import Edge, validate_trace_topology
+from .view import GraphView, replay
+
+__all__ = [
+    "HANDOFF_PROTOCOL",
+    "AllSettledPolicy",
+    "Deferred",
+    "Edge",
+    "Failure",
+    "GraphEvent",
+    "GraphView",
+    "Handoff",
+    "HandoffSource",
+    "MapPolicy",
+    "Operator",
+    "OperatorEvent",
+    "PolicyReadiness",
+    "Readiness",
+    "Record",
+    "RecordProjection",
+    "Route",
+    "Schedule",
+    "ScheduleUpdate",
+    "ScheduledWork",
+    "SettledInput",
+    "StoppedWork",
+    "Trace",
+    "WorkProgress",
+    "build_readiness_snapshot",
+    "build_trace_snapshot",
+    "hydrate_input_handoffs",
+    "project_schedule",
+    "read_committed_projection",
+    "render_scheduled_work_prompt",
+    "replay",
+    "validate_trace_topology",
+]

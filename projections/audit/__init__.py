@@ -1,0 +1,1 @@
+"""Reading a log as an auditor does."""

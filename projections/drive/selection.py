@@ -1,0 +1,102 @@
+"""Choosing what starts next. Free slots go round the graphs in turn."""
+
+from collections import Counter, OrderedDict
+from functools import partial
+
+from ..progress.nodes import Node, Ref
+from ..progress.phases import WAITING
+from .review import forget_backoff
+from .state import Context, Drive, Flight
+
+
+class Selection:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._rotation: OrderedDict[Drive, None] = OrderedDict()
+        # Agent → the drives whose work waits for that agent's limits.
+        self._blocked: dict[str, OrderedDict[Drive, None]] = {}
+        self._rate_timers: set[str] = set()
+
+    def enter(self, drive: Drive) -> None:
+        if drive not in self._rotation and self.has_work(drive):
+            self._rotation[drive] = None
+
+    def leave(self, drive: Drive) -> None:
+        self._rotation.pop(drive, None)
+        for drives in self._blocked.values():
+            drives.pop(drive, None)
+
+    def has_work(self, drive: Drive) -> bool:
+        return self._may_start(drive) and bool(drive.frontier.agents(self._allows_new(drive)))
+
+    def is_limited(self, drive: Drive) -> bool:
+        """Whether only `max_new_activations` keeps some work from starting."""
+        is_open = self._may_start(drive) and not drive.progress.closed
+        return is_open and not self._allows_new(drive) and bool(drive.frontier.agents(True))
+
+    def select(self) -> dict[Drive, list[Flight]]:
+        context, rotation = self._context, self._rotation
+        slots, now = context.slots, context.now
+        selected: dict[Drive, list[Flight]] = {}
+
+        def admits(agent: str) -> bool:
+            return slots.admits(agent, now)
+
+        while slots.free > 0:
+            if self._blocked:
+                self._unblock()
+            if not rotation:
+                break
+            drive = rotation.popitem(last=False)[0]
+            if not self._may_start(drive):
+                continue
+            node = drive.frontier.pick(self._allows_new(drive), admits)
+            if node is None:
+                for agent in drive.frontier.agents(self._allows_new(drive)):
+                    self._blocked.setdefault(agent, OrderedDict())[drive] = None
+                continue
+            drive.new_claims += node.claim is None
+            if drive.backoffs:
+                forget_backoff(context, drive, node.work_id)
+            slots.count_start(node.spec.agent, now)
+            selected.setdefault(drive, []).append(context.take_off(drive, node, "planned"))
+            rotation[drive] = None
+        return selected
+
+    def _unblock(self) -> None:
+        context = self._context
+        for agent, drives in list(self._blocked.items()):
+            next_start = context.slots.next_start[agent]
+            if not drives:
+                del self._blocked[agent]
+            elif context.slots.admits(agent, context.now):
+                self._rotation.setdefault(drives.popitem(last=False)[0])
+            elif next_start > context.now and agent not in self._rate_timers:
+                self._rate_timers.add(agent)
+                context.agenda.add(next_start, partial(self._rate_timers.remove, agent))
+
+    def _may_start(self, drive: Drive) -> bool:
+        return drive.active and not (
+            drive.progress.paused or drive.is_stale or self._context.closing
+        )
+
+    def _allows_new(self, drive: Drive) -> bool:
+        limit = self._context.settings.max_new_activations
+        return not drive.progress.closed and (limit is None or drive.new_claims < limit)
+
+
+def unlocked_by(drive: Drive, results: dict[str, Ref]) -> list[Node]:
+    """Work whose last missing inputs are among `results`, so that it can share their commit.
+
+    Only a shortcut: what it leaves out starts one commit later, and the store checks the rest.
+    """
+    nodes = drive.progress.nodes
+    ticks = Counter(name for work_id in results for name in nodes[work_id].dependents or ())
+    return [
+        node
+        for work_id, count in ticks.items()
+        if (node := nodes[work_id]).missing == count
+        and node.phase == WAITING
+        and not node.spec.approval
+        and not node.is_group
+    ]

@@ -1,0 +1,44 @@
+"""How much may run: the system's limit, and each agent's limits on concurrency and rate."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import msgspec
+
+
+class AgentLimits(msgspec.Struct, frozen=True):
+    """Starts are `interval` seconds apart. The first may come at `first_start`."""
+
+    max_concurrency: int | None = None
+    interval: float = 0.0
+    first_start: float = 0.0
+
+
+class Slots:
+    def __init__(self, total: int, limits: Mapping[str, AgentLimits]) -> None:
+        self.free = total
+        self._limits = limits
+        self._running: Counter[str] = Counter()
+        self.next_start = {agent: limit.first_start for agent, limit in limits.items()}
+
+    def admits(self, agent: str, now: float) -> bool:
+        limit = self._limits.get(agent)
+        return limit is None or (
+            now >= self.next_start[agent]
+            and (limit.max_concurrency is None or self._running[agent] < limit.max_concurrency)
+        )
+
+    def take(self, agent: str) -> None:
+        self.free -= 1
+        if agent in self._limits:
+            self._running[agent] += 1
+
+    def release(self, agent: str) -> None:
+        self.free += 1
+        if agent in self._limits:
+            self._running[agent] -= 1
+
+    def count_start(self, agent: str, now: float) -> None:
+        limit = self._limits.get(agent)
+        if limit is not None and limit.interval:
+            self.next_start[agent] = now + limit.interval
