@@ -1,0 +1,14 @@
+"""Knowing when a call comes from inside an agent or a supervisor, where a wait could deadlock."""
+
+from contextvars import ContextVar
+
+import msgspec
+
+
+class Caller(msgspec.Struct, frozen=True):
+    system: object
+    graph_id: str
+    holds_slot: bool
+
+
+current_caller: ContextVar[Caller | None] = ContextVar("graphfold_caller", default=None)

@@ -1,0 +1,160 @@
+"""The running actors of one system, as its graphs and its supervisor reach them."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from operator import methodcaller
+from typing import Any, TypeVar
+
+from ..eventlog.errors import GraphError
+from ..eventlog.events import AttemptBegun
+from ..eventlog.log import EventLog
+from ..projections.drive import messages as m
+from ..projections.drive.prepare import Renderer
+from ..projections.drive.slots import AgentLimits
+from ..projections.drive.state import Settings
+from ..projections.drive.step import Coordinator
+from ..projections.progress.fold import Progress
+from ..projections.view import GraphView, assemble_view
+from .callers import current_caller
+from .coordinator import CoordinatorActor
+from .dispatch import Dispatcher
+from .executors.activation import Channel
+from .executors.agents import Agent
+from .executors.protocol import Executor
+from .replies import Reply
+from .shell import logger, send, stop
+from .store import Connect, ReadViews
+from .store_client import StoreClient
+from .views import VIEW_ACTORS, Query
+from .workers import Loop, Workers
+
+T = TypeVar("T")
+
+# How many of an async host's calls may be in the actors' mailboxes at once.
+_ASYNC_CALLS = 16
+_RATE_SCAN_FRAMES = 10_000
+
+
+class Engine:
+    def __init__(
+        self,
+        store: StoreClient,
+        settings: Settings,
+        executor: Executor,
+        renderer: Renderer | None,
+        loop: Loop,
+        call_supervisor: Callable[["Engine", m.CallSupervisor], None] | None,
+    ) -> None:
+        self.store = store
+        self.log = store.log
+        self.replies = store.replies
+        self.settings = settings
+        self.loop = loop
+        self.calls = Workers("call", limit=_ASYNC_CALLS)
+        self.turns = Workers("supervisor")
+        self._close_lock = threading.Lock()
+        self._is_closed = False
+        channel = Channel(self.log.payload, self.tell, self.replies)
+        self._dispatcher = Dispatcher(
+            executor,
+            channel,
+            self.tell,
+            settings.new_id,
+            renderer,
+            None if call_supervisor is None else partial(call_supervisor, self),
+        )
+        self.views = [view.start(self.replies) for view in VIEW_ACTORS]
+        core = Coordinator(settings, self.log.payload)
+        self.coordinator = CoordinatorActor.start(
+            self.replies, core, store.address, self._dispatcher.perform
+        )
+        send(store.address, Connect(self.coordinator, self.views))
+
+    def tell(self, message: m.Message) -> None:
+        send(self.coordinator, message)
+
+    def view(self, graph_id: str) -> GraphView:
+        queries = [
+            Query(graph_id, methodcaller("snapshot"), self.replies.new()) for _ in self.views
+        ]
+        send(self.store.address, ReadViews(graph_id, [*queries]))
+        parts: list[Any] = [query.reply.result() for query in queries]
+        return assemble_view(*parts)
+
+    def ask_readiness(self, graph_id: str, ask: Callable[[Progress], T]) -> T:
+        query = Query(graph_id, ask, self.replies.new())
+        send(self.store.address, ReadViews(graph_id, [None, None, None, query]))
+        return query.reply.result()
+
+    def join_drive(self, graph_id: str) -> Reply:
+        """The reply is a function that gives the drive's result."""
+        caller = current_caller.get()
+        if caller is not None and caller.system is not self.store:
+            caller = None
+        if caller is not None and caller.graph_id == graph_id:
+            raise GraphError(
+                "reentrant_wait",
+                f"an agent or the supervisor of graph {graph_id!r} would wait for itself. "
+                "Add the work and return, or put the work in another graph.",
+            )
+        reply = self.replies.new()
+        self.tell(m.WakeUp(graph_id, reply, caller is not None and caller.holds_slot))
+        return reply
+
+    def leave_drive(self, graph_id: str, reply: Reply) -> None:
+        if not reply.done():
+            self.tell(m.GaveUp(graph_id, reply))
+            self.replies.settle(reply, None)
+
+    def close(self, grace: float) -> None:
+        if self.replies.in_forked_child:
+            return
+        try:
+            with contextlib.suppress(GraphError):  # Already closed, or broken.
+                reply = self.replies.new()
+                self.tell(m.Close(grace, reply))
+                if unended := reply.result():
+                    logger.warning("%d runs did not end in time, and count as interrupted", unended)
+        finally:
+            self._shut_down()
+
+    def _shut_down(self) -> None:
+        with self._close_lock, contextlib.ExitStack() as steps:
+            if self._is_closed:
+                return
+            self._is_closed = True
+            # In reverse order. The writer lock goes last, and goes whatever an executor raises.
+            steps.callback(self.store.close)
+            for workers in (self.calls, self.turns, self.loop, self._dispatcher):
+                steps.callback(workers.close)
+            for address in (*self.views, self.coordinator):
+                steps.callback(stop, address)
+            self.store.end()
+
+
+def agent_limits(
+    agents: Mapping[str, Agent], log: EventLog, clock: Callable[[], float]
+) -> dict[str, AgentLimits]:
+    """A rate carries over a restart: the end of the log says when each agent last started."""
+    intervals = {name: 60 / agent.per_minute for name, agent in agents.items() if agent.per_minute}
+    waits: dict[str, float] = {}
+    if intervals:
+        now = clock()
+        for frame in itertools.islice(log.frames_backwards(), _RATE_SCAN_FRAMES):
+            age = max(now - frame.time, 0.0)
+            if age > max(intervals.values()) or len(waits) == len(intervals):
+                break
+            for event in frame.events:
+                if isinstance(event, AttemptBegun) and event.agent in intervals:
+                    waits.setdefault(event.agent, intervals[event.agent] - age)
+    return {
+        name: AgentLimits(
+            agent.max_concurrency, intervals.get(name, 0.0), time.monotonic() + waits.get(name, 0.0)
+        )
+        for name, agent in agents.items()
+        if agent.max_concurrency or agent.per_minute
+    }

@@ -1,0 +1,126 @@
+"""Running agents in this process: plain functions on threads, async ones on an event loop."""
+
+import asyncio
+import contextlib
+import inspect
+import os
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, cast
+
+from ...projections.drive.messages import Inspection
+from ..callers import Caller, current_caller
+from ..workers import Loop, Workers, is_async
+from .activation import Activation
+from .agents import Agent
+from .protocol import OperatorRequest
+from .run import Run
+
+
+class _Job:
+    def __init__(self, activation: Activation) -> None:
+        self.activation = activation
+        self.run = Run(activation)
+        self.task: asyncio.Task[Any] | None = None
+
+
+class LocalExecutor:
+    """None of its methods blocks or runs host code, so the coordinator calls them directly."""
+
+    def __init__(self, agents: Mapping[str, Agent], loop: Loop, system: object = None) -> None:
+        self.agents = agents
+        self._async_agents = {name for name, agent in agents.items() if is_async(agent.function)}
+        self._loop = loop
+        self._system = system
+        self._pid = os.getpid()
+        self._threads = Workers("agent")
+        self._encoder = Workers("encoder", limit=1)
+        self._lock = threading.Lock()
+        self._jobs: dict[str, _Job] = {}
+
+    def provision_operator(self, request: OperatorRequest) -> str | None:
+        return request.session_id if request.agent in self.agents else None
+
+    def run_claimed_intent(self, activation: Activation) -> None:
+        job, function = _Job(activation), self.agents[activation.agent].function
+        with self._lock:
+            running = self._jobs.get(activation.session_id)
+            if running is not None and running.activation.run_id == activation.run_id:
+                return
+            self._jobs[activation.session_id] = job
+        try:
+            if activation.agent in self._async_agents:
+                self._loop.spawn(partial(self._await, job, partial(function, job.run)))
+            else:
+                self._threads.submit(partial(self._call, job, function))
+        except BaseException:
+            self._forget(job)
+            raise
+
+    def stop_session(self, session_id: str, reason: str | None = None) -> None:
+        job = self._jobs.get(session_id)
+        if job is not None:
+            job.run.cancelled.set()
+            if job.task is not None:
+                with contextlib.suppress(RuntimeError):  # The host has closed its loop.
+                    self._loop.call(job.task.cancel)
+
+    def inspect(self, activation: Activation) -> Inspection:
+        """Threads and tasks die with their process."""
+        return "unknown"
+
+    def close(self) -> None:
+        for session_id in list(self._jobs):
+            self.stop_session(session_id)
+        self._threads.close()
+        self._encoder.close()
+
+    def _call(self, job: _Job, function: Callable[[Run], object]) -> None:
+        current_caller.set(Caller(self._system, job.run.graph_id, holds_slot=True))
+        try:
+            output = None if job.run.cancelled.is_set() else function(job.run)
+            if inspect.isawaitable(output):  # Such as from a lambda around an async function.
+                self._loop.spawn(partial(self._await, job, lambda: output))
+                return
+        except BaseException as error:
+            self._leave_forked_child(error)
+            self._end(job, partial(job.activation.fail, error))
+        else:
+            self._leave_forked_child(None)
+            self._end(job, partial(job.activation.complete, output))
+
+    async def _await(self, job: _Job, start: Callable[[], object]) -> None:
+        current_caller.set(Caller(self._system, job.run.graph_id, holds_slot=True))
+        task = job.task = asyncio.current_task()
+        try:
+            is_cancelled = job.run.cancelled.is_set()
+            output = None if is_cancelled else await cast("Awaitable[object]", start())
+        except BaseException as error:
+            # A cancellation from outside, as when the host's loop shuts down, is not its fault.
+            if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+                self._end(job, job.activation.interrupted)
+            else:
+                self._end(job, partial(job.activation.fail, error))
+        else:
+            # Encoding a large output takes too long for the host's loop.
+            self._encoder.submit(partial(self._end, job, partial(job.activation.complete, output)))
+
+    def _end(self, job: _Job, report: Callable[[], None]) -> None:
+        # The next attempt may come the moment that this one is reported.
+        self._forget(job)
+        if job.run.cancelled.is_set():
+            job.activation.interrupted()
+        else:
+            report()
+
+    def _forget(self, job: _Job) -> None:
+        with self._lock:
+            if self._jobs.get(job.activation.session_id) is job:
+                del self._jobs[job.activation.session_id]
+
+    def _leave_forked_child(self, error: BaseException | None) -> None:
+        """A child that an agent forked has no actors to return to."""
+        if os.getpid() != self._pid:
+            code = error.code if isinstance(error, SystemExit) else error
+            os._exit(code if isinstance(code, int) else int(code is not None))

@@ -1,0 +1,52 @@
+"""What graphfold asks of whatever runs its activations."""
+
+from typing import Protocol
+
+import msgspec
+
+from ...projections.drive.messages import Inspection
+from .activation import Activation
+
+
+class OperatorRequest(msgspec.Struct, frozen=True):
+    """`session_id` is the derived one, which most executors hand straight back."""
+
+    graph_id: str
+    work_id: str
+    agent: str
+    operator_id: str
+    session_id: str
+
+
+class Executor(Protocol):
+    """Its methods are called off the actors' threads.
+
+    It may also have `agents`, a dict of `Agent` by name, so that the system applies their limits
+    and refuses work for other names; and `close()`, which the system calls as it closes.
+    """
+
+    def provision_operator(self, request: OperatorRequest, /) -> str | None:
+        """Return the operator's session id, or None to defer the work until the next wake-up.
+
+        After a crash the same request may come again.
+        """
+        ...
+
+    def run_claimed_intent(self, activation: Activation, /) -> None:
+        """Start the attempt and return. Ignore an attempt that is already running.
+
+        Its claim and begin are durable. Report its end through `activation`, from any thread.
+        """
+        ...
+
+    def stop_session(self, session_id: str, reason: str | None = None) -> None:
+        """Stop what runs in the session, and report its end once it has really ended."""
+        ...
+
+    def inspect(self, activation: Activation, /) -> Inspection:
+        """Say what became of an attempt that an earlier process began.
+
+        After "running" or "finished", report its end through `activation`. After "cannot_tell" the
+        question comes again. "unknown" must mean that it is not running anywhere.
+        """
+        ...

@@ -1,0 +1,198 @@
+"""Following a graph's events. Subscribers read from the log, so none can slow the system down."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections import deque
+from pathlib import Path
+from typing import Self
+
+from ..eventlog.errors import GraphError
+from ..eventlog.frames import Frame
+from ..eventlog.limits import check_count
+from ..eventlog.log import EventLog
+from ..projections.timeline import GraphEvent, graph_events
+from .replies import Replies, Reply, awaited
+from .workers import Workers
+
+_READ_AHEAD_EVENTS = 256
+_READ_AHEAD_BYTES = 1 << 20
+
+
+class Bulletin:
+    """Tells subscribers that a graph has more events, and nothing else."""
+
+    def __init__(self, replies: Replies) -> None:
+        self.replies = replies
+        self._lock = threading.Lock()
+        self._watchers: dict[str, set[Reply]] = {}
+
+    def watch(self, graph_id: str) -> Reply:
+        reply = self.replies.new()
+        with self._lock:
+            self._watchers.setdefault(graph_id, set()).add(reply)
+        return reply
+
+    def unwatch(self, graph_id: str, reply: Reply) -> None:
+        with self._lock:
+            watchers = self._watchers.get(graph_id, set())
+            watchers.discard(reply)
+            if not watchers:
+                self._watchers.pop(graph_id, None)
+        self.replies.settle(reply, None)
+
+    def publish(self, frames: list[Frame]) -> None:
+        if self._watchers:
+            with self._lock:
+                woken = [r for frame in frames for r in self._watchers.pop(frame.graph_id, ())]
+            for reply in woken:
+                self.replies.settle(reply, None)
+
+
+class _Cursor:
+    """A place in one graph's events."""
+
+    def __init__(self, path: Path, bulletin: Bulletin, graph_id: str, after: int) -> None:
+        self.ready: deque[GraphEvent] = deque()
+        self.is_over = False
+        self._path = path
+        self._bulletin = bulletin
+        self._graph_id = graph_id
+        self._after = check_count(after, "after", least=0)
+        self._frames: deque[Frame] = deque()
+        self._watch: Reply | None = None
+
+    def advance(self) -> Reply | None:
+        """Fill `ready`, or set `is_over`, or return what to wait for."""
+        self.stop_watching()
+        if self.is_over:
+            return None
+        try:
+            # Watching starts before reading, so no commit falls between the two.
+            watch = self._watch = self._bulletin.watch(self._graph_id)
+        except GraphError as ended:
+            self._read()
+            if not self.ready and ended.reason != "system_closed":
+                raise
+            self.is_over = not self.ready
+            return None
+        self._read()
+        if self.ready or self.is_over:
+            self.stop_watching()
+            return None
+        return watch
+
+    def close(self) -> None:
+        self.is_over = True
+        self.ready.clear()
+        self.stop_watching()
+
+    def stop_watching(self) -> None:
+        watch, self._watch = self._watch, None
+        if watch is not None:
+            self._bulletin.unwatch(self._graph_id, watch)
+
+    def _read(self) -> None:
+        # A handle of its own lets a subscriber finish reading after the system has closed.
+        with EventLog.open(self._path, readonly=True) as log:
+            size = 0
+
+            def read(position: int, digest: bytes | None) -> bytes | None:
+                nonlocal size
+                payload = log.payload(position, digest)
+                size += len(payload or b"")
+                return payload
+
+            if not self._frames:
+                self._frames.extend(next(log.frame_pages(self._graph_id, self._after), ()))
+            while self._frames:
+                for event in graph_events(self._frames[0], read, self._after):
+                    self.ready.append(event)
+                    self._after = event.position
+                    if len(self.ready) >= _READ_AHEAD_EVENTS or size >= _READ_AHEAD_BYTES:
+                        if event.position == self._frames[0].last_position:
+                            self._frames.popleft()
+                        return
+                self._frames.popleft()
+
+
+class Subscription:
+    """An iterator of committed events. It ends when it, or the system, is closed."""
+
+    def __init__(self, path: Path, bulletin: Bulletin, graph_id: str, after: int) -> None:
+        self._cursor = _Cursor(path, bulletin, graph_id, after)
+
+    def get(self, timeout: float | None = None) -> GraphEvent | None:
+        """The next event, or None at the end. Raises TimeoutError if none comes in time."""
+        cursor = self._cursor
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not cursor.is_over:
+            if cursor.ready:
+                return cursor.ready.popleft()
+            if (watch := cursor.advance()) is not None:
+                try:
+                    watch.exception(None if deadline is None else deadline - time.monotonic())
+                finally:
+                    cursor.stop_watching()
+        return None
+
+    def close(self) -> None:
+        """Any thread may call this."""
+        self._cursor.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> GraphEvent:
+        event = self.get()
+        if event is None:
+            raise StopIteration
+        return event
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+class AsyncSubscription:
+    """The same for `async for`. Waiting takes no thread, and cancelling a wait loses no event."""
+
+    def __init__(
+        self, path: Path, bulletin: Bulletin, graph_id: str, after: int, workers: Workers
+    ) -> None:
+        self._cursor = _Cursor(path, bulletin, graph_id, after)
+        self._workers = workers
+        self._advancing: asyncio.Future[Reply | None] | None = None
+
+    def close(self) -> None:
+        self._cursor.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> GraphEvent:
+        cursor = self._cursor
+        while not cursor.is_over:
+            if self._advancing is None:
+                if cursor.ready:
+                    return cursor.ready.popleft()
+                self._advancing = asyncio.ensure_future(self._workers.call(cursor.advance))
+            # A cancelled wait leaves the read running, and the next wait joins it.
+            watch = await asyncio.shield(self._advancing)
+            self._advancing = None
+            if watch is not None:
+                try:
+                    with contextlib.suppress(GraphError):
+                        await awaited(watch)
+                finally:
+                    cursor.stop_watching()
+        raise StopAsyncIteration
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.close()

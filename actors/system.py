@@ -1,0 +1,238 @@
+"""Wiring: a log, its store, the four views, the coordinator and an executor."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Self, TypedDict, Unpack
+
+import msgspec
+
+from ..eventlog import index
+from ..eventlog.errors import GraphError
+from ..eventlog.identity import identity_key
+from ..eventlog.limits import check_count, check_number, check_optional_id, invalid
+from ..eventlog.log import EventLog
+from ..projections.drive.messages import WakeUp
+from ..projections.drive.prepare import Renderer
+from ..projections.drive.state import Settings
+from .async_graph import AsyncGraph
+from .control_store import ControlStore
+from .engine import Engine, agent_limits
+from .executors.agents import Agent, AgentFunction, check_agents
+from .executors.local import LocalExecutor
+from .executors.protocol import Executor
+from .graph import Graph
+from .shell import logger
+from .store_client import StoreClient, check_callable, random_ids
+from .supervisor import Supervisor, call_supervisor
+from .workers import Loop, call_on, spawn_thread
+
+DEFAULT_GRACE = 5.0
+_EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")
+
+Agents = Mapping[str, Agent | AgentFunction]
+
+
+class System:
+    """Opens or creates the log at `path`. Opening starts no work."""
+
+    _host_loop: asyncio.AbstractEventLoop | None = None
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        agents: Agents | None = None,
+        *,
+        executor: Executor | None = None,
+        supervisor: Supervisor | None = None,
+        max_concurrency: int = 32,
+        max_new_activations: int | None = None,
+        max_supervisor_turns: int = 100,
+        stop_grace: float = 2.0,
+        renderer: Renderer | None = None,
+        new_id: Callable[[], str] | None = None,
+        clock: Callable[[], float] | None = None,
+        version: str | None = None,
+    ) -> None:
+        known = _known_agents(agents, executor)
+        for what, function in (
+            ("supervisor", supervisor),
+            ("renderer", renderer),
+            ("new_id", new_id),
+        ):
+            if function is not None:
+                check_callable(function, what)
+        if max_new_activations is not None:
+            check_count(max_new_activations, "max_new_activations", least=0)
+        settings = Settings(
+            new_id=new_id or random_ids(),
+            clock=clock or time.time,
+            agents=None if known is None else frozenset(known),
+            prepares_inline=executor is None and renderer is None,
+            max_concurrency=check_count(max_concurrency, "max_concurrency"),
+            max_new_activations=max_new_activations,
+            has_supervisor=supervisor is not None,
+            max_supervisor_turns=check_count(max_supervisor_turns, "max_supervisor_turns"),
+            stop_grace=check_number(stop_grace, "stop_grace"),
+            version=check_optional_id(version, "version"),
+        )
+        client = StoreClient(path, settings.clock)
+        try:
+            limits = agent_limits(known or {}, client.log, settings.clock)
+            loop = Loop(self._host_loop)
+            self._engine = Engine(
+                client,
+                msgspec.structs.replace(settings, limits=limits),
+                LocalExecutor(known or {}, loop, client) if executor is None else executor,
+                renderer,
+                loop,
+                None if supervisor is None else partial(call_supervisor, supervisor),
+            )
+        except BaseException:
+            client.close()
+            raise
+        self.log: EventLog = client.log
+        self.store = ControlStore(client, settings.new_id, settings.version, self.close)
+        logger.info("opened the log at %s", self.log.path)
+
+    def graph(self, graph_id: str) -> Graph:
+        """A handle. The graph exists from its first update."""
+        return Graph(self._engine, graph_id)
+
+    def graph_ids(self, closed: bool | None = None, waiting: str | None = None) -> list[str]:
+        """From the index, so no graph is loaded. `waiting` is a deferred reason."""
+        self._engine.replies.check()
+        return self.log.graph_ids(closed, waiting)
+
+    def recover(self) -> list[str]:
+        """Wake every graph with unfinished work or a due wake. Returns their ids at once."""
+        self._engine.replies.check()
+        due = index.UNFINISHED
+        if self._engine.settings.has_supervisor:
+            due |= index.WAKE_DUE
+        found = [graph_id for graph_id, summary in self.log.summaries() if summary & due]
+        found.sort(key=identity_key)
+        for graph_id in found:
+            self._engine.tell(WakeUp(graph_id))
+        return found
+
+    def close(self, grace: float = DEFAULT_GRACE) -> None:
+        """Start nothing more, give what runs `grace` seconds to finish, then interrupt it."""
+        self._engine.close(check_number(grace, "grace"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        self.close(_grace_after(kind))
+
+
+class _Options(TypedDict, total=False):
+    executor: Executor | None
+    supervisor: Supervisor | None
+    max_concurrency: int
+    max_new_activations: int | None
+    max_supervisor_turns: int
+    stop_grace: float
+    renderer: Renderer | None
+    new_id: Callable[[], str] | None
+    clock: Callable[[], float] | None
+    version: str | None
+
+
+class _HostedSystem(System):
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        path: str | os.PathLike[str],
+        agents: Agents | None,
+        **options: Unpack[_Options],
+    ) -> None:
+        self._host_loop = loop
+        super().__init__(path, agents, **options)
+        self.engine = self._engine
+
+
+class AsyncSystem:
+    """`System` for `async with`. Async agents run on the host's loop, which is never blocked."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        agents: Agents | None = None,
+        **options: Unpack[_Options],
+    ) -> None:
+        self._open = partial(_HostedSystem, path=path, agents=agents, **options)
+        self._system: _HostedSystem | None = None
+
+    async def open(self) -> Self:
+        """For hosts that cannot use `async with`."""
+        opening = asyncio.ensure_future(
+            call_on(spawn_thread, partial(self._open, asyncio.get_running_loop()))
+        )
+        try:
+            self._system = await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(self._close_unwanted)
+            raise
+        return self
+
+    @property
+    def log(self) -> EventLog:
+        return self._opened.log
+
+    @property
+    def store(self) -> ControlStore:
+        """Its methods block, so call them through `asyncio.to_thread`."""
+        return self._opened.store
+
+    def graph(self, graph_id: str) -> AsyncGraph:
+        return AsyncGraph(self._opened.engine, graph_id)
+
+    async def graph_ids(self, closed: bool | None = None, waiting: str | None = None) -> list[str]:
+        return await self._opened.engine.calls.call(
+            partial(self._opened.graph_ids, closed, waiting)
+        )
+
+    async def recover(self) -> list[str]:
+        return await self._opened.engine.calls.call(self._opened.recover)
+
+    async def close(self, grace: float = DEFAULT_GRACE) -> None:
+        if self._system is not None:
+            await call_on(spawn_thread, partial(self._system.close, grace))
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
+        await self.close(_grace_after(kind))
+
+    @property
+    def _opened(self) -> _HostedSystem:
+        if self._system is None:
+            raise GraphError(
+                "system_closed", "the system is not open yet. Enter it with async with."
+            )
+        return self._system
+
+    def _close_unwanted(self, opening: asyncio.Future[_HostedSystem]) -> None:
+        if not opening.cancelled() and opening.exception() is None:
+            spawn_thread(opening.result().close)
+
+
+def _grace_after(kind: type[BaseException] | None) -> float:
+    """Ctrl-C, an exit and a cancellation all ask to leave now."""
+    return DEFAULT_GRACE if kind is None or issubclass(kind, Exception) else 0.0
+
+
+def _known_agents(agents: object, executor: Executor | None) -> dict[str, Agent] | None:
+    if executor is None:
+        return check_agents({} if agents is None else agents)
+    if agents is not None:
+        raise invalid("agents", agents, "agents or an executor, not both")
+    if not all(callable(getattr(executor, name, None)) for name in _EXECUTOR_METHODS):
+        raise invalid("executor", executor, f"an object with {', '.join(_EXECUTOR_METHODS)}")
+    executors = getattr(executor, "agents", None)
+    return None if executors is None else check_agents(executors)

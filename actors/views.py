@@ -1,0 +1,99 @@
+"""The four projection actors. Each wraps one pure fold, for every graph in memory."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+
+from ..eventlog.errors import GraphError
+from ..eventlog.frames import Frame
+from ..projections.drive.messages import Loaded, Unloaded
+from ..projections.folds import ReadinessFold, RecordFold, RouteFold, ScheduleFold
+from .replies import Replies, Reply
+from .shell import Address, Shell, send
+
+# Nobody sees a view except through a read, so frames can wait until there are many, or a read.
+_BATCH_EVENTS = 512
+
+Change = Loaded | Unloaded | Frame
+
+
+class Fold(Protocol):
+    def apply(self, frames: Iterable[Frame]) -> None: ...
+
+
+class Query(msgspec.Struct, frozen=True):
+    graph_id: str
+    ask: Callable[[Any], object]
+    reply: Reply
+
+
+class Feed(msgspec.Struct, frozen=True):
+    changes: list[Change]
+    query: Query | None
+
+
+class ViewActor(Shell):
+    new_fold: ClassVar[Callable[[str], Fold]]
+
+    def __init__(self, replies: Replies) -> None:
+        super().__init__(replies)
+        self._folds: dict[str, Fold] = {}
+
+    def receive(self, message: Feed) -> None:
+        folds = self._folds
+        for change in message.changes:
+            if isinstance(change, Frame):
+                folds[change.graph_id].apply((change,))
+            elif isinstance(change, Loaded):
+                fold = folds[change.graph_id] = type(self).new_fold(change.graph_id)
+                fold.apply(change.frames)
+            else:
+                del folds[change.graph_id]
+        if (query := message.query) is not None:
+            try:
+                answer = query.ask(folds[query.graph_id])
+            except GraphError as refusal:
+                answer = refusal
+            self.replies.settle(query.reply, answer)
+
+
+class ScheduleActor(ViewActor):
+    new_fold = ScheduleFold
+
+
+class RecordActor(ViewActor):
+    new_fold = RecordFold
+
+
+class RouteActor(ViewActor):
+    new_fold = RouteFold
+
+
+class ReadinessActor(ViewActor):
+    new_fold = ReadinessFold
+
+
+VIEW_ACTORS = (ScheduleActor, RecordActor, RouteActor, ReadinessActor)
+
+
+class ViewFeeder:
+    """The store's end. Queries travel with the frames, so all four answer at one position."""
+
+    def __init__(self, views: list[Address]) -> None:
+        self._views = views
+        self._unsent: list[Change] = []
+        self._weight = 0
+
+    def add(self, change: Change) -> None:
+        if self._views:
+            self._unsent.append(change)
+            self._weight += len(change.events) if isinstance(change, Frame) else _BATCH_EVENTS // 16
+            if self._weight >= _BATCH_EVENTS:
+                self.send()
+
+    def send(self, queries: list[Query | None] | None = None) -> None:
+        changes, self._unsent, self._weight = self._unsent, [], 0
+        for view, query in zip(self._views, queries or [None] * len(self._views), strict=True):
+            if changes or query is not None:
+                send(view, Feed(changes, query))
