@@ -1,0 +1,72 @@
+"""How a command ends: one line for an error, and an exit code that says whose fault it is."""
+
+import os
+import sys
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from ..eventlog import EventLog, GraphError
+from ..projections.audit.graphs import require_graph
+from . import terminal
+
+BAD_LOG, WRONG_CALL = 1, 2
+
+_WRONG_CALLS = (
+    "destination_exists",
+    "graph_not_found",
+    "invalid_argument",
+    "invalid_id",
+    "log_not_found",
+    "not_a_directory",
+    "work_not_found",
+)
+
+
+@contextmanager
+def reporting_errors(as_json: bool = False) -> Generator[None]:
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        _discard_output()
+        raise SystemExit(0) from None
+    except GraphError as error:
+        _fail(error, WRONG_CALL if error.reason in _WRONG_CALLS else BAD_LOG, as_json)
+    except OSError as error:
+        message = f"{error.filename or 'the output'}: {error.strerror}."
+        _fail(GraphError("file_unavailable", message), WRONG_CALL, as_json)
+    except Exception as error:  # Only `verify` doubts a log whose hashes hold.
+        message = (
+            f"cannot make sense of the log ({type(error).__name__}: {error}). "
+            "Run `graphfold verify` on it: if that passes, this is a bug in graphfold."
+        )
+        _fail(GraphError("log_unreadable", message), BAD_LOG, as_json)
+
+
+@contextmanager
+def reading(path: Path, graph_id: str | None = None, as_json: bool = False) -> Generator[EventLog]:
+    with reporting_errors(as_json), EventLog.open(path, readonly=True) as log:
+        if graph_id is not None:
+            require_graph(log, graph_id)
+        yield log
+
+
+def _fail(error: GraphError, code: int, as_json: bool) -> NoReturn:
+    with suppress(OSError):
+        if as_json:
+            facts = {"ok": False, "reason": error.reason, "message": terminal.visible(str(error))}
+            terminal.json_line(facts | {"position": getattr(error, "position", None)})
+        sys.stdout.flush()
+    _discard_output()
+    terminal.error(error.message)
+    raise SystemExit(code) from None
+
+
+def _discard_output() -> None:
+    """Python flushes once more on its way out, and would complain if that failed."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

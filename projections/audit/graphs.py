@@ -1,0 +1,35 @@
+"""Finding a graph that an auditor names, and folding its progress."""
+
+from itertools import islice
+
+from ...eventlog.errors import GraphError
+from ...eventlog.log import EventLog
+from ..progress.fold import Progress
+from ..view import impossible_history, pages_until
+
+_IDS_SUGGESTED = 5
+
+
+def require_graph(log: EventLog, graph_id: str) -> None:
+    """To the folds, a mistyped id is a graph with no events. An auditor must be told."""
+    if next(log.frame_pages(graph_id), None) is None:
+        known = [known_id for known_id, _ in islice(log.summaries(), _IDS_SUGGESTED + 1)]
+        hint = f"It has {some_of(sorted(known))}." if known else "It has no graphs yet."
+        raise GraphError(
+            "graph_not_found", f"the log at {log.path} has no graph {graph_id!r}. {hint}"
+        )
+
+
+def some_of(ids: list[str]) -> str:
+    listed = ", ".join(map(repr, ids[:_IDS_SUGGESTED]))
+    return f"{listed} and more" if len(ids) > _IDS_SUGGESTED else listed
+
+
+def load_progress(log: EventLog, graph_id: str, at: int | None = None) -> Progress:
+    progress = Progress(graph_id)
+    for page in pages_until(log, graph_id, at):
+        try:
+            progress.apply(page)
+        except LookupError as error:
+            raise impossible_history(page, error) from None
+    return progress
