@@ -9,6 +9,7 @@ from .async_graph import AsyncGraph
 from .control_store import ControlStore
 from .executors.activation import Activation
 from .executors.agents import Agent, Fatal, RetryAfter
+from .executors.command import command
 from .executors.protocol import Executor, OperatorRequest
 from .executors.run import Run
 from .graph import Graph
@@ -38,4 +39,5 @@ __all__ = [
     "Turn",
     "Work",
     "WorkState",
+    "command",
 ]

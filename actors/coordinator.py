@@ -42,7 +42,7 @@ class CoordinatorActor(Shell):
 
     def flush(self) -> None:
         for effect in self._core.plan(time.monotonic()):
-            if isinstance(effect, m.Commit | m.Pin):
+            if isinstance(effect, (m.Commit, m.Pin)):
                 send(self._store, effect)
             else:
                 self._perform(effect)

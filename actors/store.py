@@ -79,7 +79,7 @@ class StoreActor(Shell):
         self._alarm = Alarm(lambda: send(self.actor_ref, _Sweep()))
 
     def receive(self, message: StoreMessage) -> None:
-        if isinstance(message, Write | m.Commit):
+        if isinstance(message, (Write, m.Commit)):
             self._waiting.append(message)
         elif isinstance(message, Read):
             self.replies.settle(message.reply, self._with_ledger(message.graph_id, message.ask))

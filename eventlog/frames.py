@@ -1,10 +1,11 @@
 """Frames: runs of one graph's events, chained by SHA-256 over their stored bytes."""
 
+from hashlib import sha256
+
 import msgspec
 
 from .errors import corrupt
 from .events import Event, Stored
-from .payloads import digest
 
 MAX_FRAME_EVENTS = 1024
 HASH_BYTES = 32
@@ -36,13 +37,13 @@ def pack_frame(frame: Frame) -> bytes:
     # Encoding does not validate, and a frame that will not decode would ruin its graph for good.
     if _decode(body) != frame:
         raise ValueError(f"the frame at position {frame.position} would not read back the same")
-    return digest(body) + body
+    return sha256(body).digest() + body
 
 
 def unpack_frame(position: int, stored: bytes) -> Frame:
     """LMDB returns altered bytes without complaint, so every read checks the hash."""
     body = stored[HASH_BYTES:]
-    if digest(body) != stored[:HASH_BYTES]:
+    if sha256(body).digest() != stored[:HASH_BYTES]:
         raise corrupt(position, "the frame does not match its hash")
     try:
         frame = _decode(body)

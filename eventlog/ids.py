@@ -4,6 +4,7 @@ The hot ones hash a struct whose fields are already in identity order, which giv
 `canonical_json` for a fraction of its cost.
 """
 
+from functools import lru_cache
 from hashlib import sha256
 
 import msgspec
@@ -11,6 +12,8 @@ import msgspec
 from .identity import stable_hash
 
 _encode = msgspec.json.Encoder().encode
+# The store checks each id that the coordinator derived a moment earlier.
+_recent = lru_cache(maxsize=128)
 
 
 class _Recipe(msgspec.Struct, rename="camel", gc=False):
@@ -57,6 +60,7 @@ class _Intent(_Recipe):
     work_id: str
 
 
+@_recent
 def operator_id(graph_id: str, work_id: str) -> str:
     recipe = _OfWork(graph_id, "dynamic_operator", 1, work_id)
     return "graph_operator_" + sha256(_encode(recipe)).hexdigest()[:32]
@@ -70,16 +74,19 @@ def provision_id(graph_id: str, work_id: str) -> str:
 SESSION_PREFIX = "graph_session_"
 
 
+@_recent
 def session_id(graph_id: str, work_id: str) -> str:
     recipe = _OfWork(graph_id, "operator_session", 1, work_id)
     return SESSION_PREFIX + sha256(_encode(recipe)).hexdigest()[:32]
 
 
+@_recent
 def edge_id(graph_id: str, work_id: str, from_operator_id: str, to_operator_id: str) -> str:
     recipe = _Edge(from_operator_id, graph_id, "dynamic_edge", 1, to_operator_id, work_id)
     return "graph_edge_" + sha256(_encode(recipe)).hexdigest()[:32]
 
 
+@_recent
 def record_id(
     graph_id: str, operator_id: str, session_id: str, run_id: str, runtime_event_id: str
 ) -> str:
@@ -94,6 +101,7 @@ def route_id(
     return "graph_route_" + sha256(_encode(recipe)).hexdigest()[:32]
 
 
+@_recent
 def intent_id(graph_id: str, work_id: str, generation: int = 0) -> str:
     recipe = _Intent(generation or msgspec.UNSET, graph_id, 1, work_id)
     return "graph_intent_" + sha256(_encode(recipe)).hexdigest()[:32]

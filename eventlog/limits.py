@@ -18,6 +18,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def check_id(value: object, what: str, max_chars: int = MAX_ID_CHARS) -> str:
+    if type(value) is str and 0 < len(value) <= max_chars and value.isprintable():
+        return value
     if not isinstance(value, str):
         problem = f"is of type {type(value).__name__}"
     elif not 0 < len(value) <= max_chars:

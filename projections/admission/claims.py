@@ -17,7 +17,7 @@ from ...eventlog.payloads import digest, digest_of
 from ..handoff import HOST_PROMPT, PROMPT_VERSION
 from ..progress.explain import describe
 from ..progress.fold import Progress
-from ..progress.inputs import ResolvedInput, input_edges, resolve_inputs
+from ..progress.inputs import ResolvedInput, entries_of, input_edges, resolve_inputs
 from ..progress.nodes import Claim, Node
 from ..progress.phases import BEGINNABLE, CLAIMABLE, STARTABLE
 from ..work_state import find_work
@@ -55,7 +55,7 @@ def claim_event(
         run_id,
         PROMPT_VERSION if stored_prompt is None else HOST_PROMPT,
         digest(prompt.encode()),
-        tuple([entry for entry, _ in inputs]),
+        entries_of(inputs),
         digest_of(stored_prompt),
     )
 
@@ -112,7 +112,7 @@ def check_claim(ledger: Ledger, event: IntentClaimed, is_held: Callable[[bytes],
         or event.session_id != operator.session_id
     ):
         raise claim_conflict(event.work_id, "it names another intent or operator")
-    if list(event.inputs) != [entry for entry, _ in resolve_inputs(ledger, node)]:
+    if event.inputs != entries_of(resolve_inputs(ledger, node)):
         raise claim_conflict(event.work_id, "its inputs have changed")
     if event.prompt_version != (PROMPT_VERSION if event.payload is None else HOST_PROMPT):
         raise inconsistent(
@@ -159,7 +159,7 @@ def check_set_aside(ledger: Ledger, event: ProvisionDeferred | DispatchFailed) -
 
 
 def find_claim(ledger: Ledger, work_id: str) -> tuple[Node, Claim]:
-    node = find_work(ledger, work_id)
+    node = ledger.nodes.get(work_id) or find_work(ledger, work_id)
     if node.claim is None:
         raise GraphError("intent_not_found", f"work {work_id!r} has no claim. Claim it first.")
     return node, node.claim

@@ -1,12 +1,12 @@
 """A graph's progress, with the extra tables that only admission needs."""
 
-from collections.abc import Iterable
 from typing import Self
 
 import msgspec
 
 from ...eventlog import ids
 from ...eventlog.events import (
+    TERMINALS,
     Event,
     IntentClaimed,
     OperatorProvisioned,
@@ -54,26 +54,6 @@ class Ledger(Progress):
             raise impossible_history(frames, error) from None
         return ledger
 
-    def apply(self, frames: Iterable[Frame]) -> None:
-        for frame in frames:
-            for position, event in enumerate(frame.events, frame.position):
-                self.apply_event(event, position, frame.time)
-
-    def apply_event(self, event: Event, position: int, time: float) -> None:
-        if type(event) is OperatorProvisioned:
-            self.first_use[event.operator_id] = event
-        elif type(event) is IntentClaimed:
-            self.work_of_intent[event.intent_id] = event.work_id
-            if type(self.first_use[event.operator_id]) is OperatorProvisioned:
-                self.first_use[event.operator_id] = event
-        elif type(event) is RuntimeEvent:
-            if event.facet in ("emitted", "partial", "noted"):
-                intent_id = self._claimed(event.work_id)[1].event.intent_id
-                self.event_ids.setdefault(intent_id, set()).add(event.event_id)
-        elif type(event) is ScheduleUpdated:
-            self._remember_update(event)
-        Progress.apply_event(self, event, position, time)
-
     def holds_of(self, event: Event) -> list[bytes]:
         """The turn and run ids that an event, not yet applied, adds to the log-wide index.
 
@@ -87,7 +67,23 @@ class Ledger(Progress):
         session = event.session_id
         return [hold_key(session, "turn", event.turn_id), hold_key(session, "run", event.run_id)]
 
-    def _remember_update(self, event: ScheduleUpdated) -> None:
+    def _operator_provisioned(self, event: OperatorProvisioned, position: int) -> None:
+        self.first_use[event.operator_id] = event
+        Progress._operator_provisioned(self, event, position)
+
+    def _intent_claimed(self, event: IntentClaimed, position: int) -> None:
+        self.work_of_intent[event.intent_id] = event.work_id
+        if type(self.first_use[event.operator_id]) is OperatorProvisioned:
+            self.first_use[event.operator_id] = event
+        Progress._intent_claimed(self, event, position)
+
+    def _runtime_event(self, event: RuntimeEvent, position: int) -> None:
+        if event.facet not in TERMINALS:
+            intent_id = self._claimed(event.work_id)[1].event.intent_id
+            self.event_ids.setdefault(intent_id, set()).add(event.event_id)
+        Progress._runtime_event(self, event, position)
+
+    def _schedule_updated(self, event: ScheduleUpdated, position: int) -> None:
         added = tuple([node.spec for node in self.staged_work])
         update = StoredUpdate(event, added, tuple(self.staged_stops))
         self.updates[event.update_id] = self.update_of_source[source_key(event.source)] = update
@@ -100,6 +96,7 @@ class Ledger(Progress):
                 owners = [self.records[record_id].event.work_id for record_id in work.input_ids]
                 for name in (*owners, *(work.after if work.each else ())):
                     self.readers.setdefault(name, []).append(work.work_id)
+        Progress._schedule_updated(self, event, position)
 
 
 def source_key(source: Source) -> tuple[str, str, str]:

@@ -34,7 +34,9 @@ class Transaction:
         self._position = position
         self._now = now
         self._segments: list[Segment] = []
-        self._open: tuple[Segment, Ledger] | None = None
+        self._open: Segment | None = None
+        self._open_ledger: Ledger | None = None
+        self._is_paying = False
         self._payloads: dict[int, bytes] = {}
         self._holds: set[bytes] = set()
 
@@ -49,35 +51,14 @@ class Transaction:
     def append(self, event: Event, payload: bytes | None = None) -> None:
         ledger = self.ledger
         check(ledger, event, self._is_held)
-        self._add(ledger, event, payload)
-        while ledger.owed:
-            self._add(ledger, ledger.owed[0], None)
-
-    def read(self, position: int, digest: bytes | None) -> bytes | None:
-        return self._payloads.get(position) or self._history.payload(position, digest)
-
-    def seal(self) -> list[Segment]:
-        if self._open is not None:
-            segment, ledger = self._open
-            segment.summary = summarize(ledger)
-            self._open = None
-        return self._segments
-
-    def _add(self, ledger: Ledger, event: Event, payload: bytes | None) -> None:
-        position = self._position = self._position + 1
-        current = self._open
+        segment = self._open
         if (
-            current is None
-            or current[1] is not ledger
-            or len(current[0].events) == MAX_FRAME_EVENTS
+            segment is None
+            or self._open_ledger is not ledger
+            or len(segment.events) == MAX_FRAME_EVENTS
         ):
-            # A graph's times never go backwards, whatever the clock does.
-            time = max(self._now, ledger.time)
-            segment = Segment(ledger.graph_id, position, ledger.position, time, [], [], [])
-            self.seal().append(segment)
-            self._open = segment, ledger
-        else:
-            segment = current[0]
+            segment = self._open_segment(ledger)
+        position = self._position = self._position + 1
         segment.events.append(event)
         if payload is not None:
             segment.payloads.append((position, payload))
@@ -86,6 +67,31 @@ class Transaction:
             segment.holds += holds
             self._holds.update(holds)
         ledger.apply_event(event, position, segment.time)
+        if ledger.owed and not self._is_paying:
+            self._append_owed(ledger)
+
+    def read(self, position: int, digest: bytes | None) -> bytes | None:
+        return self._payloads.get(position) or self._history.payload(position, digest)
+
+    def seal(self) -> list[Segment]:
+        if self._open is not None and self._open_ledger is not None:
+            self._open.summary = summarize(self._open_ledger)
+            self._open = None
+        return self._segments
+
+    def _open_segment(self, ledger: Ledger) -> Segment:
+        # A graph's times never go backwards, whatever the clock does.
+        time = max(self._now, ledger.time)
+        segment = Segment(ledger.graph_id, self._position + 1, ledger.position, time, [], [], [])
+        self.seal().append(segment)
+        self._open, self._open_ledger = segment, ledger
+        return segment
+
+    def _append_owed(self, ledger: Ledger) -> None:
+        self._is_paying = True
+        while ledger.owed:
+            self.append(ledger.owed[0])
+        self._is_paying = False
 
     def _is_held(self, hold: bytes) -> bool:
         return hold in self._holds or self._history.is_held(hold)

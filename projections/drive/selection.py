@@ -1,6 +1,6 @@
 """Choosing what starts next. Free slots go round the graphs in turn."""
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from functools import partial
 
 from ..progress.nodes import Node, Ref
@@ -91,12 +91,16 @@ def unlocked_by(drive: Drive, results: dict[str, Ref]) -> list[Node]:
     Only a shortcut: what it leaves out starts one commit later, and the store checks the rest.
     """
     nodes = drive.progress.nodes
-    ticks = Counter(name for work_id in results for name in nodes[work_id].dependents or ())
-    return [
-        node
-        for work_id, count in ticks.items()
-        if (node := nodes[work_id]).missing == count
-        and node.phase == WAITING
-        and not node.spec.approval
-        and not node.is_group
-    ]
+    ticks: dict[str, int] = {}
+    unlocked: list[Node] = []
+    for result_id in results:
+        for work_id in nodes[result_id].dependents or ():
+            count = ticks[work_id] = ticks.get(work_id, 0) + 1
+            node = nodes[work_id]
+            if (
+                node.missing == count
+                and node.phase == WAITING
+                and not (node.spec.approval or node.is_group)
+            ):
+                unlocked.append(node)
+    return unlocked

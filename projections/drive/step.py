@@ -20,6 +20,8 @@ WRITE_RETRY_SECONDS = 0.25
 # After `close` has told runs to stop, it waits this long to record that they did.
 CLOSE_PATIENCE_SECONDS = 0.5
 
+_FLIGHT_NEWS = (m.Reported, m.Inspected)
+
 
 class Coordinator:
     def __init__(self, settings: Settings, read: ReadPayload) -> None:
@@ -39,7 +41,7 @@ class Coordinator:
     def handle(self, message: m.Message, now: float) -> None:
         context = self._context
         context.now = now
-        if isinstance(message, m.Reported | m.Inspected):
+        if isinstance(message, _FLIGHT_NEWS):
             self._on_flight_news(message)
         elif isinstance(message, m.Committed):
             self._on_committed(message)

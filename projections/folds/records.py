@@ -122,6 +122,7 @@ _TERMINALS: dict[str, Terminal] = {
     "failed": "failed",
     "cancelled": "cancelled",
 }
+_ORDERED_IDS = (attrgetter("operator_id"), attrgetter("run_id"))
 _ascii_order = attrgetter("emitted_at", "operator_id", "run_id", "seq", "record_id")
 
 
@@ -132,5 +133,5 @@ def _identity_order(record: Record) -> tuple[float, bytes, bytes, int, str]:
 
 def _in_order(records: list[Record]) -> tuple[Record, ...]:
     # For ASCII, Python's own order is identity order, and much cheaper.
-    is_ascii = all(r.operator_id.isascii() and r.run_id.isascii() for r in records)
+    is_ascii = all(all(map(str.isascii, map(get, records))) for get in _ORDERED_IDS)
     return tuple(sorted(records, key=_ascii_order if is_ascii else _identity_order))

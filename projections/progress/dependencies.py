@@ -28,6 +28,11 @@ from .phases import (
 )
 
 _TERMINAL_PHASES = {"completed": COMPLETED, "failed": FAILED, "cancelled": STOPPED}
+# Old outcome → new outcome → how a dependent's counts of missing and bad inputs change.
+_SHIFTS = [
+    [((new == OPEN) - (old == OPEN), (new == BAD) - (old == BAD)) for new in (OPEN, GOOD, BAD)]
+    for old in (OPEN, GOOD, BAD)
+]
 
 
 class Dependencies:
@@ -101,25 +106,26 @@ class Dependencies:
             group.missing += 1
             self.owed.append(ItemAdded(item.work_id, group.work_id, key, ref.event.record_id))
 
-    def _move(self, node: Node, phase: int) -> None:
-        self.counts[node.phase] -= 1
-        self.counts[phase] += 1
-        if phase == COMPLETED:
-            self.incomplete.pop(node.work_id, None)
-            if not self.incomplete:
-                self.incomplete.clear()  # Gives the table's memory back.
-        elif node.phase == COMPLETED:
-            self.incomplete[node.work_id] = node
-        node.phase = phase
-        if self.changed is not None:
-            self.changed[node.work_id] = None
-
     def _refresh(self, node: Node) -> None:
+        """Put a node in its phase, and then every node that this reaches."""
+        counts, changed = self.counts, self.changed
         # A loop, since a chain of groups or replacements can be deeper than Python's stack.
         reached = [node]
         for node in reached:
-            phase = self._phase_of(node)
-            self._move(node, phase)
+            if node.claim is None and node.status == "requested":
+                phase = self._unclaimed_phase(node)
+            else:
+                phase = self._phase_of(node)
+            if phase == COMPLETED:
+                if self.incomplete.pop(node.work_id, None) and not self.incomplete:
+                    self.incomplete.clear()  # Gives the table's memory back.
+            elif node.phase == COMPLETED:
+                self.incomplete[node.work_id] = node
+            counts[node.phase] -= 1
+            counts[phase] += 1
+            node.phase = phase
+            if changed is not None:
+                changed[node.work_id] = None
             if phase == APPROVAL and node.work_id not in self.approvals and not self.closed:
                 self.approvals[node.work_id] = False
                 self.owed.append(ApprovalRequested(node.work_id))
@@ -131,8 +137,7 @@ class Dependencies:
                 self._spread(node, outcome, reached)
 
     def _spread(self, node: Node, outcome: int, reached: list[Node]) -> None:
-        missing = (outcome == OPEN) - (node.outcome == OPEN)
-        bad = (outcome == BAD) - (node.outcome == BAD)
+        missing, bad = _SHIFTS[node.outcome][outcome]
         node.outcome = outcome
         if node.item is not None:
             if outcome == GOOD:
@@ -144,18 +149,20 @@ class Dependencies:
         for dependent_id in node.dependents or ():
             dependent = self.nodes[dependent_id]
             dependent.missing += missing
-            dependent.bad += bad
             if dependent.spec.approval:
                 self.approvals.pop(dependent_id, None)  # It was given for other inputs.
-            if bad or dependent.missing <= 1:
+            if bad:
+                dependent.bad += bad
+                reached.append(dependent)
+            elif dependent.missing <= 1:
                 reached.append(dependent)
 
     def _phase_of(self, node: Node) -> int:
+        """Of work that is claimed or withdrawn."""
         claim = node.claim
         requested = node.status == "requested"
         if claim is None:
-            if requested:
-                return self._unclaimed_phase(node)
+            pass
         elif claim.terminal is not None:
             phase = _TERMINAL_PHASES[claim.terminal.event.facet]
             # A stop cannot undo a result, though a replacement outdates it.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import compress
 
 import msgspec
 
@@ -91,11 +92,9 @@ def deferral(progress: Progress, node: Node) -> Deferred | None:
 def summarize(progress: Progress) -> int:
     """The bits that the index keeps, so that `graph_ids` and `recover` load no graph."""
     bits = 0
-    for count, phase_bits in zip(
-        progress.counts, _bits(progress.closed, progress.limited, progress.paused), strict=True
-    ):
-        if count:
-            bits |= phase_bits
+    by_phase = _bits(progress.closed, progress.limited, progress.paused)
+    for phase_bits in compress(by_phase, progress.counts):
+        bits |= phase_bits
     if progress.wakes.open:
         bits |= index.OPEN_WAKE
     if progress.closed:

@@ -1,7 +1,8 @@
 """What each event does to a graph's progress. Applying never refuses: admission did that."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, get_args
+from functools import cache
+from typing import Any, NoReturn, get_args
 
 from ...eventlog import events as ev
 from ...eventlog.frames import Frame
@@ -17,6 +18,7 @@ MAX_LOSSES = 10
 class Progress(Dependencies):
     def __init__(self, graph_id: str) -> None:
         super().__init__()
+        self._handlers = _handlers_of(type(self))
         self.graph_id = graph_id
         self.position = 0
         self.time = 0.0
@@ -46,17 +48,18 @@ class Progress(Dependencies):
         self.gated: dict[str, list[str]] = {}
 
     def apply(self, frames: Iterable[Frame]) -> None:
+        handlers = self._handlers
         for frame in frames:
             self.time = frame.time
             position = frame.position
             for event in frame.events:
-                _HANDLERS[type(event)](self, event, position)
+                handlers[type(event)](self, event, position)
                 self.position = position
                 position += 1
 
     def apply_event(self, event: ev.Event, position: int, time: float) -> None:
         self.time = time
-        _HANDLERS[type(event)](self, event, position)
+        self._handlers[type(event)](self, event, position)
         self.position = position
 
     def generation(self, work_id: str) -> int:
@@ -89,7 +92,9 @@ class Progress(Dependencies):
                 withdrawn.append(nodes[node.spec.replaces])
                 self._replace(withdrawn[-1], node)
         for node in added:
-            self._connect(node)
+            spec = node.spec
+            if spec.after or spec.each or spec.operator:
+                self._connect(node)
         for node in withdrawn:
             self.withdrawn[node.work_id] = None
             self._refresh(node)
@@ -136,21 +141,29 @@ class Progress(Dependencies):
         node = self.nodes[event.work_id]
         node.claim = Claim(event, position)
         self.limited = False
-        self._move(node, CLAIMED)
+        self.counts[node.phase] -= 1
+        self.counts[CLAIMED] += 1
+        node.phase = CLAIMED
+        if self.changed is not None:
+            self.changed[node.work_id] = None
 
     def _attempt_begun(self, event: ev.AttemptBegun, position: int) -> None:
-        node, claim = self._claimed(event.work_id)
+        node = self.nodes[event.work_id]
+        claim = node.claim or _no_claim(node)
         claim.state = "executing"
         claim.attempt = event.attempt
         claim.open = True
-        claim.decided = False
         claim.begun_position = position
         claim.begun_time = self.time
         self.busy[claim.event.operator_id] = node.work_id
         if self.unavailable or self.dispatch_errors:
             self.unavailable.discard(node.work_id)
             self.dispatch_errors.pop(node.work_id, None)
-        self._move(node, RUNNING)
+        self.counts[node.phase] -= 1
+        self.counts[RUNNING] += 1
+        node.phase = RUNNING
+        if self.changed is not None:
+            self.changed[node.work_id] = None
 
     def _attempt_rearmed(self, event: ev.AttemptRearmed, position: int) -> None:
         node, claim = self._claimed(event.work_id)
@@ -176,7 +189,8 @@ class Progress(Dependencies):
             if event.facet == "noted":
                 self.notes.setdefault(event.work_id, []).append((position, event.payload))
             return
-        node, claim = self._claimed(event.work_id)
+        node = self.nodes[event.work_id]
+        claim = node.claim or _no_claim(node)
         ref = self.records[event.record_id] = Ref(event, position, claim.event)
         if event.facet == "emitted":
             if event.key is not None:
@@ -245,16 +259,20 @@ class Progress(Dependencies):
 
     def _claimed(self, work_id: str) -> tuple[Node, Claim]:
         node = self.nodes[work_id]
-        if node.claim is None:
-            raise KeyError(f"{work_id} has no claim")
-        return node, node.claim
+        return node, node.claim or _no_claim(node)
 
 
-# Each event is applied by the method named after its tag.
-_HANDLERS: dict[type, Callable[[Progress, Any, int], None]] = {
-    kind: getattr(
-        Progress,
-        "_wake_event" if kind in get_args(ev.WakeEvent) else f"_{kind.__struct_config__.tag}",
-    )
-    for kind in get_args(ev.Event)
-}
+def _no_claim(node: Node) -> NoReturn:
+    raise KeyError(f"{node.work_id} has no claim")
+
+
+@cache
+def _handlers_of(fold: type[Progress]) -> dict[type, Callable[[Progress, Any, int], None]]:
+    """Each event is applied by the method that is named after its tag."""
+    wake_events = get_args(ev.WakeEvent)
+    return {
+        kind: getattr(
+            fold, "_wake_event" if kind in wake_events else f"_{kind.__struct_config__.tag}"
+        )
+        for kind in get_args(ev.Event)
+    }

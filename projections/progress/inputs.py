@@ -1,6 +1,7 @@
 """Which records a work item reads, and the edges that follow from them."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 
 from ...eventlog import ids
 from ...eventlog.events import Input, InputEdge, InputRole
@@ -12,6 +13,7 @@ from .phases import BAD, GOOD
 ResolvedInput = tuple[Input, Ref | None]
 
 _NO_RESULTS: Mapping[str, Ref] = {}
+_entry = itemgetter(0)
 
 
 def resolve_inputs(
@@ -19,18 +21,27 @@ def resolve_inputs(
 ) -> list[ResolvedInput]:
     """The inputs that a claim would fix now, given `results` that are about to commit."""
     found: list[ResolvedInput] = []
+    spec = node.spec
     if node.item is not None:
-        found.append(_input(node.spec.each or "", node.item.source, "item", node.item.key))
-    for name in node.spec.after:
-        source = progress.latest(name)
-        if source.is_group:
+        found.append(_input(spec.each or "", node.item.source, "item", node.item.key))
+    for name in spec.after:
+        source = progress.nodes[name]
+        if source.status != "requested":
+            source = progress.latest(name)
+        if source.spec.each is not None and source.is_group:
             _join(progress, name, source, found)
         elif source.outcome == BAD:
             found.append(_input(name, _terminal(source), "failure"))
         else:
-            found.append(_input(name, results.get(source.work_id) or _terminal(source), "result"))
-    found += [_input(name, progress.records[name], "record") for name in node.spec.input_ids]
+            ref = (source.claim and source.claim.terminal) or results.get(source.work_id)
+            found.append((Input(name, ref and ref.event.record_id), ref))
+    for name in spec.input_ids:
+        found.append(_input(name, progress.records[name], "record"))
     return found
+
+
+def entries_of(inputs: list[ResolvedInput]) -> tuple[Input, ...]:
+    return tuple(map(_entry, inputs))
 
 
 def claimed_inputs(progress: Progress, inputs: tuple[Input, ...]) -> list[ResolvedInput]:
@@ -46,14 +57,12 @@ def input_edges(
     The emit behind an item adds none: every record crosses every edge of its operator, so n items
     would make n² routes.
     """
-    owners = {
-        ref.claimed.operator_id: None
-        for entry, ref in inputs
-        if ref is not None and not (entry.role == "item" and ref.event.facet == "emitted")
-    }
-    return tuple(
-        [InputEdge(ids.edge_id(graph_id, work_id, owner, operator_id), owner) for owner in owners]
-    )
+    edges: dict[str, InputEdge] = {}
+    for entry, ref in inputs:
+        if ref is not None and not (entry.role == "item" and ref.event.facet == "emitted"):
+            owner = ref.claimed.operator_id
+            edges[owner] = InputEdge(ids.edge_id(graph_id, work_id, owner, operator_id), owner)
+    return tuple(edges.values())
 
 
 def _join(progress: Progress, name: str, group: Node, found: list[ResolvedInput]) -> None:
