@@ -1,0 +1,1 @@
+"""Measures graphfold beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,61 @@
+"""Which engines run each shape of work, and the trials that run them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from ..probes.run import STORE_FOLDER
+from ..results import OURS
+from ..runner import Samples, Trial
+from ..settings import Settings
+
+# The arguments that make a small workload of each shape.
+_WARM_UP_SIZES = {"chain": [3], "fan_out": [3], "uneven_chains": [2, 1]}
+
+
+class Entrant(msgspec.Struct, frozen=True):
+    system: str
+    engine: str
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.system}, {self.variant}" if self.variant else self.system
+
+    def trial(self, shape: str, *size: object, warm_up_size: list[object] | None = None) -> Trial:
+        return Trial.of(
+            "bench.probes.run:run_workload",
+            engine=f"bench.engines.{self.engine}",
+            shape=shape,
+            size=size,
+            warm_up_size=warm_up_size or _WARM_UP_SIZES[shape],
+        )
+
+
+GRAPHFOLD = Entrant(OURS, "graphfold:run")
+CHAIN = (
+    GRAPHFOLD,
+    Entrant("LangGraph", "langgraph:self_loop", "self-loop"),
+    Entrant("LangGraph", "langgraph:chain_of_nodes", "a node a step"),
+    Entrant("DBOS", "dbos:chains"),
+)
+FAN_OUT = (
+    GRAPHFOLD,
+    Entrant("LangGraph", "langgraph:fan_out"),
+    Entrant("DBOS", "dbos:fan_out"),
+)
+UNEVEN = (
+    GRAPHFOLD,
+    Entrant("LangGraph", "langgraph:chains_as_subgraphs"),
+    Entrant("DBOS", "dbos:chains"),
+)
+
+
+def present(entrants: Iterable[Entrant], settings: Settings) -> list[Entrant]:
+    return [entrant for entrant in entrants if entrant.system in settings.peers | {OURS}]
+
+
+def log_left_by(samples: Samples) -> Path:
+    """The log that graphfold wrote in the last run of a workload trial."""
+    return samples.directory / STORE_FOLDER

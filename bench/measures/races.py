@@ -1,0 +1,55 @@
+"""The same work on graphfold and on its peers."""
+
+from collections.abc import Sequence
+
+from ..results import Row, Section, Target, judged, median_row, ratio_row
+from ..runner import Runner
+from ..settings import Settings
+from .entrants import CHAIN, FAN_OUT, UNEVEN, Entrant, present
+
+
+def chain(runner: Runner, settings: Settings) -> Section:
+    steps = settings.sizes.chain_steps
+    rows = _race(runner, settings, CHAIN, "chain", [steps], "steps_per_second", "steps/s")
+    return Section(f"Chain of {steps:,} no-op steps", [*rows, _lead(rows, Target("at least", 1.5))])
+
+
+def fan_out(runner: Runner, settings: Settings) -> Section:
+    width = settings.sizes.fan_out_width
+    rows = _race(runner, settings, FAN_OUT, "fan_out", [width], "steps_per_second", "steps/s")
+    return Section(f"Fan-out of {width:,} with a join", [*rows, _lead(rows, Target("at least", 4))])
+
+
+def uneven(runner: Runner, settings: Settings) -> Section:
+    chains, steps = settings.sizes.uneven_chains, settings.sizes.uneven_steps
+    ours, *peers = _race(
+        runner, settings, UNEVEN, "uneven_chains", [chains, steps], "over_critical_path", "x"
+    )
+    return Section(
+        f"{chains} chains of {steps} steps of 5 to 100 ms, over critical path (less is better)",
+        [judged(ours, Target("at most", 1.08)), *peers],
+    )
+
+
+def _race(
+    runner: Runner,
+    settings: Settings,
+    entrants: Sequence[Entrant],
+    shape: str,
+    size: list[int],
+    figure: str,
+    unit: str,
+) -> list[Row]:
+    """A row for each entrant that is present, graphfold's first."""
+    entrants = present(entrants, settings)
+    trials = {entrant.label: entrant.trial(shape, *size) for entrant in entrants}
+    samples = runner.interleave(trials, settings.sizes.repeats)
+    return [
+        median_row(entrant.label, samples[entrant.label].values(figure), unit, entrant.system)
+        for entrant in entrants
+    ]
+
+
+def _lead(rows: list[Row], target: Target) -> Row:
+    ours, *peers = [row.value for row in rows if row.value is not None]
+    return ratio_row("over the fastest peer", ours, max(peers, default=None), target)

@@ -1,0 +1,38 @@
+"""Times one engine on one workload."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from .. import workloads
+from ..workloads import Workload
+
+STORE_FOLDER = "store"
+
+
+def run_workload(
+    directory: Path, engine: str, shape: str, size: list[Any], warm_up_size: list[Any]
+) -> dict[str, float]:
+    """`engine` is a `module:function` name, and `shape` names a function of `workloads`."""
+    run = resolve_name(engine)
+    make_tasks = getattr(workloads, shape)
+    warm_up, measured = Workload(make_tasks(*warm_up_size)), Workload(make_tasks(*size))
+    warm_up_store, store = directory / "warm-up", directory / STORE_FOLDER
+    warm_up_store.mkdir()
+    store.mkdir()
+
+    # The small run pays for lazy imports, and shows what a nearly empty store takes on disk.
+    run(warm_up_store, warm_up)
+    seconds = run(store, measured)
+
+    steps = len(measured.tasks)
+    figures = {"seconds": seconds, "steps_per_second": steps / seconds}
+    if added_steps := steps - len(warm_up.tasks):
+        figures["bytes_per_step"] = (_bytes_in(store) - _bytes_in(warm_up_store)) / added_steps
+    if critical_seconds := workloads.critical_path(measured.tasks.values()):
+        figures["over_critical_path"] = seconds / critical_seconds
+    return figures
+
+
+def _bytes_in(directory: Path) -> int:
+    return sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())
