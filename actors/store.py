@@ -168,12 +168,13 @@ class StoreActor(Shell):
                 self._tell_coordinator(m.CommitFailed(error))
 
     def _read_views(self, message: ReadViews) -> None:
-        loaded = self._with_ledger(message.graph_id, lambda ledger: None)
-        if loaded is None:
+        unreadable = self._with_ledger(message.graph_id, lambda ledger: None)
+        if unreadable is None:
             self._views.send(message.queries)
         else:
             for query in filter(None, message.queries):
-                self.replies.settle(query.reply, loaded)
+                self.replies.settle(query.reply, unreadable)
+        message.queries.clear()  # pykka keeps the message, and through it the answers.
 
     def _pin(self, message: m.Pin) -> None:
         if not message.pinned:

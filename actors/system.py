@@ -81,6 +81,8 @@ class System:
         client = StoreClient(path, settings.clock)
         try:
             limits = agent_limits(known or {}, client.log, settings.clock)
+            if (attach := getattr(executor, "attach", None)) is not None:
+                attach(client.log)
             loop = Loop(self._host_loop)
             self._engine = Engine(
                 client,

@@ -28,7 +28,7 @@ class Query(msgspec.Struct, frozen=True):
     reply: Reply
 
 
-class Feed(msgspec.Struct, frozen=True):
+class Feed(msgspec.Struct):
     changes: list[Change]
     query: Query | None
 
@@ -50,7 +50,10 @@ class ViewActor(Shell):
                 fold.apply(change.frames)
             else:
                 del folds[change.graph_id]
-        if (query := message.query) is not None:
+        query = message.query
+        # pykka holds on to a message until the next one, and a snapshot can be large.
+        message.changes, message.query = [], None
+        if query is not None:
             try:
                 answer = query.ask(folds[query.graph_id])
             except GraphError as refusal:

@@ -22,7 +22,8 @@ class Executor(Protocol):
     """Its methods are called off the actors' threads.
 
     It may also have `agents`, a dict of `Agent` by name, so that the system applies their limits
-    and refuses work for other names; and `close()`, which the system calls as it closes.
+    and refuses work for other names; `attach(log)`, which gets the system's EventLog as it opens;
+    and `close()`, which the system calls as it closes.
     """
 
     def provision_operator(self, request: OperatorRequest, /) -> str | None:

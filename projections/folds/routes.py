@@ -1,6 +1,6 @@
 """The route view: operators, the edges between them, and each record seen across an edge."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -38,10 +38,7 @@ def build_trace_snapshot(
 ) -> Trace:
     """One route per record and outgoing edge, listed by route id."""
     validate_trace_topology([operator.operator_id for operator in operators], edges)
-    record_ids: dict[str, list[str]] = {}
-    for record in records:
-        record_ids.setdefault(record.operator_id, []).append(record.record_id)
-    return _trace(graph_id, operators, edges, record_ids)
+    return _trace(graph_id, operators, edges, map(attrgetter("operator_id", "record_id"), records))
 
 
 class RouteFold:
@@ -51,11 +48,12 @@ class RouteFold:
         self._graph_id = graph_id
         self._operators: list[Operator] = []
         self._edges: list[Edge] = []
-        self._record_ids: dict[str, list[str]] = {}
+        self._record_ids: list[str] = []
+        self._record_owners: list[str] = []
         self._running_on: dict[str, str] = {}
 
     def apply(self, frames: Iterable[Frame]) -> None:
-        running_on, record_ids = self._running_on, self._record_ids
+        running_on = self._running_on
         for frame in frames:
             for event in frame.events:
                 if type(event) is OperatorProvisioned:
@@ -66,28 +64,35 @@ class RouteFold:
                 elif type(event) is IntentClaimed:
                     running_on[event.work_id] = event.operator_id
                 elif type(event) is RuntimeEvent and event.record_id is not None:
-                    operator_id = running_on[event.work_id]
-                    if operator_id in record_ids:
-                        record_ids[operator_id].append(event.record_id)
-                    else:
-                        record_ids[operator_id] = [event.record_id]
+                    self._record_ids.append(event.record_id)
+                    self._record_owners.append(running_on[event.work_id])
                     if event.facet != "emitted":
                         del running_on[event.work_id]
 
     def snapshot(self) -> Trace:
-        return _trace(self._graph_id, self._operators, self._edges, self._record_ids)
+        owned = zip(self._record_owners, self._record_ids, strict=True)
+        return _trace(self._graph_id, self._operators, self._edges, owned)
 
 
 def _trace(
     graph_id: str,
     operators: Sequence[Operator],
     edges: Sequence[Edge],
-    record_ids: Mapping[str, list[str]],
+    owned_records: Iterable[tuple[str, str]],
 ) -> Trace:
-    routes: list[Route] = []
+    # A lone edge stands for itself: a list per operator would keep the garbage collector busy.
+    outgoing: dict[str, Edge | list[Edge]] = {}
     for edge in edges:
-        edge_id, source, target = edge.edge_id, edge.from_operator_id, edge.to_operator_id
-        for record_id in record_ids.get(source, ()):
+        known = outgoing.setdefault(edge.from_operator_id, edge)
+        if isinstance(known, list):
+            known.append(edge)
+        elif known is not edge:
+            outgoing[edge.from_operator_id] = [known, edge]
+    routes: list[Route] = []
+    for source, record_id in owned_records:
+        found = outgoing.get(source, ())
+        for edge in (found,) if isinstance(found, Edge) else found:
+            edge_id, target = edge.edge_id, edge.to_operator_id
             route_id = ids.route_id(graph_id, edge_id, source, target, record_id)
             routes.append(Route(route_id, edge_id, source, target, record_id))
     routes.sort(key=attrgetter("route_id"))

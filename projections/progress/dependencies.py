@@ -66,16 +66,21 @@ class Dependencies:
     def items_in_order(self, group_id: str) -> list[Item]:
         return sorted(self.groups[group_id].values(), key=lambda item: item.order)
 
-    def _link(self, node: Node, input_id: str) -> None:
-        source = self.nodes[input_id]
-        if source.dependents is None:
-            source.dependents = [node.work_id]
-        else:
-            source.dependents.append(node.work_id)
-        if source.outcome == OPEN:
-            node.missing += 1
-        elif source.outcome == BAD:
-            node.bad += 1
+    def _link(self, node: Node, input_ids: tuple[str, ...]) -> None:
+        # Most work has one dependent, so the inputs of a join can all share this.
+        alone = (node.work_id,)
+        for input_id in input_ids:
+            source = self.nodes[input_id]
+            if source.dependents is None:
+                source.dependents = alone
+            elif isinstance(source.dependents, list):
+                source.dependents.append(node.work_id)
+            else:
+                source.dependents = [*source.dependents, node.work_id]
+            if source.outcome == OPEN:
+                node.missing += 1
+            elif source.outcome == BAD:
+                node.bad += 1
 
     def _replace(self, target: Node, replacement: Node) -> None:
         self.replaced_by[target.work_id] = replacement.work_id
@@ -85,7 +90,7 @@ class Dependencies:
             self._streams[replacement.work_id] = followers
 
     def _follow(self, group: Node, source_id: str) -> None:
-        self._link(group, source_id)
+        self._link(group, (source_id,))
         source_id = self.latest(source_id).work_id
         self._streams.setdefault(source_id, []).append(group.work_id)
         for key, (ref, order) in self._offers.get(source_id, {}).items():

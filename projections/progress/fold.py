@@ -70,7 +70,7 @@ class Progress(Dependencies):
         return self.wakes.last_fact(self.position) > self.wakes.covered
 
     def _work_added(self, event: ev.WorkAdded, position: int) -> None:
-        self.staged_work.append(Node(event.work_id, event, position))
+        self.staged_work.append(Node(event.work_id, event, position if event.payload else 0))
 
     def _work_stopped(self, event: ev.WorkStopped, position: int) -> None:
         self.staged_stops.append(event)
@@ -110,8 +110,7 @@ class Progress(Dependencies):
             self.groups[node.work_id] = {}
             self._follow(node, spec.each)
             return
-        for input_id in spec.after:
-            self._link(node, input_id)
+        self._link(node, spec.after)
         owner = spec.operator
         if owner and owner not in self.operators and self.nodes[owner].status == "requested":
             self.gated.setdefault(owner, []).append(node.work_id)
@@ -126,7 +125,9 @@ class Progress(Dependencies):
         self.owed.popleft()
         group = self.nodes[event.group_id]
         item = self.groups[event.group_id][event.key]
-        node = Node(item.work_id, group.spec, group.spec_position, item, dependents=[group.work_id])
+        node = Node(
+            item.work_id, group.spec, group.spec_position, item, dependents=(group.work_id,)
+        )
         self.nodes[item.work_id] = self.incomplete[item.work_id] = node
         self.counts[WAITING] += 1
         self._connect(node)
@@ -198,7 +199,7 @@ class Progress(Dependencies):
             return
         claim.terminal = ref
         if claim.open:
-            claim.open = False
+            claim.open, claim.begun_position = False, 0
             del self.busy[claim.event.operator_id]
         if event.facet == "failed":
             self.last_failure = position

@@ -37,6 +37,7 @@ class Claim(msgspec.Struct, gc=False):
     position: int
     state: ClaimState = "claimed"
     attempt: int = 0
+    # Of the open attempt.
     begun_position: int = 0
     begun_time: float = 0.0
     # An attempt has begun and its end is not in the log.
@@ -62,6 +63,7 @@ class Node(msgspec.Struct, gc=False):
 
     work_id: str
     spec: WorkAdded
+    # Where the spec's payload is, or 0 if it has none.
     spec_position: int
     item: Item | None = None
     status: WorkStatus = "requested"
@@ -70,7 +72,7 @@ class Node(msgspec.Struct, gc=False):
     # Inputs that have not ended, and inputs that ended badly.
     missing: int = 0
     bad: int = 0
-    dependents: list[str] | None = None
+    dependents: tuple[str] | list[str] | None = None
     claim: Claim | None = None
 
     @property
