@@ -1,19 +1,24 @@
 """The `graphfold` command: arguments and printing only."""
 
 import io
+import signal
 import sys
+from typing import cast
 
 import typer
 
+from .events import events
+from .files import backup, export, import_, report
 from .replay import replay
 from .status import status
+from .verify import verify
+from .why import why
 
 __all__ = ["main"]
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
     app = typer.Typer(
         help="Read, prove and copy graphfold logs. "
         "Exits with 0 on success, 1 when the log is bad, and 2 on a wrong call.",
@@ -23,6 +28,8 @@ def main() -> None:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for command in (status, replay):
-        app.command()(command)
+    for command in (status, replay, events, why, verify, export, import_, backup, report):
+        app.command(command.__name__.rstrip("_"))(command)
+    # As an exception, a kill lets a half-built log be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     app(prog_name="graphfold")

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..eventlog import EventLog, GraphError
+from ..eventlog.importing import BadExport
 from ..projections.audit.graphs import require_graph
+from ..projections.audit.verify import Damage
 from . import terminal
 
 BAD_LOG, WRONG_CALL = 1, 2
@@ -57,11 +59,16 @@ def _fail(error: GraphError, code: int, as_json: bool) -> NoReturn:
     with suppress(OSError):
         if as_json:
             facts = {"ok": False, "reason": error.reason, "message": terminal.visible(str(error))}
-            terminal.json_line(facts | {"position": getattr(error, "position", None)})
-        sys.stdout.flush()
+            terminal.json_line(facts | _place(error))
     _discard_output()
     terminal.error(error.message)
     raise SystemExit(code) from None
+
+
+def _place(error: GraphError) -> dict[str, int]:
+    if isinstance(error, BadExport):
+        return {"line": error.line}
+    return {"position": error.position} if isinstance(error, Damage) else {}
 
 
 def _discard_output() -> None:

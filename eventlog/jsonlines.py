@@ -4,9 +4,10 @@ import re
 
 import msgspec
 
-# Controls, line and paragraph separators, and the marks that reorder text.
+# Controls, line and paragraph separators, the marks that reorder text, and what
+# an undecodable file name leaves behind.
 UNSAFE_CHARACTERS = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]"
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff]"
 )
 _encode = msgspec.json.Encoder().encode
 

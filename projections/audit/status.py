@@ -18,8 +18,11 @@ from .graphs import load_progress
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NAMES_LISTED = 3
-_UNSETTLED = index.UNFINISHED | index.OPEN_WAKE | sum(index.WAITING.values())
-_UNSETTLED -= index.WAITING["graph_closed"]
+_UNSETTLED = (
+    index.UNFINISHED
+    | index.OPEN_WAKE
+    | sum(bit for reason, bit in index.WAITING.items() if reason != "graph_closed")
+)
 _STATE_ORDER = ("failed", "running", "pending", "stopped", "superseded", "completed")
 
 _DEFERRALS = {

@@ -1,0 +1,113 @@
+"""`graphfold events`."""
+
+import select
+import sys
+import time
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..eventlog.jsonlines import json_text
+from ..projections import GraphEvent
+from ..projections.audit.status import utc
+from ..projections.timeline import graph_events
+from . import terminal
+from .exits import reading
+from .options import AsJson, Everything, Log, OnlyGraph
+
+SUMMARY_CHARS = 160
+POLL_SECONDS = 0.2
+
+_REPORTS = ("emitted", "partial", "noted", "completed", "failed", "cancelled")
+# Derived ids and digests, which say nothing to a reader. --json has them.
+_MACHINERY = {
+    "attempt_id",
+    "edges",
+    "fingerprint",
+    "intent_id",
+    "operator_id",
+    "prompt_digest",
+    "prompt_version",
+    "record_id",
+    "session_id",
+    "source",
+    "turn_id",
+    "update_id",
+    "wake_id",
+}
+_DEFAULTS = {"join": "all_completed", "replay": "safe"}
+
+Follow = Annotated[bool, Option("--follow", "-f", help="Go on as events are committed.")]
+After = Annotated[int, Option(metavar="POSITION", min=0, max=2**63, help="Start past this event.")]
+
+
+def events(
+    path: Log,
+    graph: OnlyGraph = None,
+    follow: Follow = False,
+    after: After = 0,
+    everything: Everything = False,
+    as_json: AsJson = False,
+) -> None:
+    """The timeline, one event a line."""
+    with reading(path, graph, as_json) as log:
+        while True:
+            for frame in log.frames(graph, after):
+                for event in graph_events(frame, log.payload, after):
+                    if as_json:
+                        terminal.json_line(event)
+                    else:
+                        print_event(event, everything, with_graph=graph is None)
+                after = frame.last_position
+            if not follow:
+                return
+            sys.stdout.flush()
+            _pause()
+
+
+def print_event(event: GraphEvent, everything: bool, *, with_graph: bool = False) -> None:
+    terminal.line(
+        (f"{event.position:>6}  {utc(event.time)}  ", "dim"),
+        f"{event.graph_id}  " if with_graph else "",
+        (f"{event.kind:<22}  ", terminal.STATE_STYLES.get(event.kind, "")),
+        ("" if event.work_id is None else f"{event.work_id}  ", "bold"),
+        terminal.clip(_summary(event), None if everything else SUMMARY_CHARS),
+    )
+
+
+def _summary(event: GraphEvent) -> str:
+    if event.kind == "failed" and event.value:
+        return _error(event.value)
+    if event.kind in _REPORTS:
+        key = "" if event.key is None else f"key={json_text(event.key)} "
+        return key + ("" if event.value is None else json_text(event.value))
+    return " ".join(
+        f"{name}={json_text(_short(name, value))}"
+        for name, value in event.value.items()
+        if name not in _MACHINERY and value and value != _DEFAULTS.get(name)
+    )
+
+
+def _short(name: str, value: Any) -> Any:
+    if name == "inputs":
+        return [entry["name"] for entry in value if entry["role"] != "member"]
+    if name == "finish":
+        return {"result_ids": value["result_ids"], "reason": value["reason"]}
+    if name == "due":
+        return utc(value)
+    return _error(value) if name == "error" else value
+
+
+def _error(error: dict[str, str]) -> str:
+    return ": ".join(filter(None, (error["type"], error["message"])))
+
+
+def _pause() -> None:
+    """An idle log causes no write, so only a poll notices that `head` has left."""
+    if sys.platform != "linux":
+        return time.sleep(POLL_SECONDS)
+    poll = select.poll()
+    poll.register(sys.stdout, select.POLLERR)
+    if poll.poll(POLL_SECONDS * 1000):
+        raise BrokenPipeError
+    return None

@@ -1,0 +1,138 @@
+"""`graphfold why`."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from typer import Argument
+
+from ..eventlog.jsonlines import json_text
+from ..projections.audit.status import utc
+from ..projections.audit.why import Attempt, Request, Run, Story, explain_work
+from . import terminal
+from .events import print_event
+from .exits import reading
+from .options import AsJson, Everything, GraphId, Log
+
+ROWS_SHOWN = 30
+TEXT_CHARS = 2000
+
+WorkId = Annotated[str, Argument(metavar="WORK", help="The work's id.")]
+
+
+def why(
+    path: Log, graph: GraphId, work: WorkId, everything: Everything = False, as_json: AsJson = False
+) -> None:
+    """Who asked for a work item, what it read, its prompt, its attempts and its end."""
+    with reading(path, graph, as_json) as log:
+        story = explain_work(log, graph, work)
+        if as_json:
+            terminal.json_line(story)
+        else:
+            _Printer(everything).print(story)
+
+
+class _Printer:
+    def __init__(self, everything: bool) -> None:
+        self._everything = everything
+        self._rows = None if everything else ROWS_SHOWN
+        self._chars = None if everything else TEXT_CHARS
+
+    def print(self, story: Story) -> None:
+        status, request = story.status, story.request
+        terminal.line(
+            (f"Work {story.work_id}", "bold"),
+            f" of graph {story.graph_id}, agent {status.agent}: ",
+            terminal.state(status.state),
+        )
+        if status.detail:
+            terminal.line("  ", terminal.clip(status.detail, self._chars))
+        terminal.heading("Asked for", f" by {_asker(request)}")
+        terminal.line(
+            f"  in revision {request.revision}, at position {request.position}, {utc(request.time)}"
+        )
+        self._text("reason", request.reason)
+        self._text("instruction", story.instruction)
+        self._text("args", "" if story.args is None else json_text(story.args))
+        if story.causes:
+            terminal.heading("Causes", ", nearest first")
+            self._table(
+                ("steps back", "cause", "state", "asked for by"),
+                [
+                    (
+                        str(cause.depth),
+                        f"{cause.work_id} {cause.relation} {cause.leads_to}",
+                        terminal.state(cause.state),
+                        f"{_asker(cause.request)}, revision {cause.request.revision}",
+                    )
+                    for cause in story.causes
+                ],
+            )
+        for run in story.runs:
+            self._run(run)
+        if status.state == "completed" or story.output is not None:
+            terminal.heading("Output")
+            output = story.output if isinstance(story.output, str) else json_text(story.output)
+            terminal.quote(terminal.clip(output, self._chars))
+        self._events(story)
+
+    def _run(self, run: Run) -> None:
+        terminal.heading(f"Run {run.run_id}", f", claimed at position {run.position}")
+        self._table(
+            ("input", "role", "from", "position", "record"),
+            [
+                (
+                    read.name if read.key is None else f"{read.name}[{read.key}]",
+                    read.role,
+                    read.work_id or "",
+                    str(read.position or ""),
+                    read.record_id or "",
+                )
+                for read in run.inputs
+            ],
+        )
+        source = "as the host rendered it" if run.prompt_is_hosts else "rendered again"
+        terminal.line(f"  prompt ({source}; it matches the claim's digest):")
+        terminal.quote(run.prompt)
+        self._table(
+            ("attempt", "began", "took", "version", "outcome"),
+            [self._attempt(attempt) for attempt in run.attempts],
+        )
+        if run.attempts:
+            self._text("traceback", (run.attempts[-1].traceback or "").rstrip("\n"))
+
+    def _attempt(self, attempt: Attempt) -> Sequence[terminal.Part]:
+        took = "" if attempt.ended is None else f"{attempt.ended - attempt.began:.3f} s"
+        outcome = attempt.outcome + (f": {attempt.error}" if attempt.error else "")
+        return (
+            str(attempt.attempt),
+            utc(attempt.began),
+            took,
+            attempt.version or "-",
+            terminal.clip(outcome, self._chars),
+        )
+
+    def _events(self, story: Story) -> None:
+        terminal.heading("Events")
+        events, half = story.events, ROWS_SHOWN // 2
+        skipped = 0 if self._everything else max(0, len(events) - ROWS_SHOWN)
+        for event in events[:half]:
+            print_event(event, self._everything)
+        if skipped:
+            terminal.left_out(f"{skipped:,} more (--all lists them)")
+        for event in events[half + skipped :]:
+            print_event(event, self._everything)
+
+    def _text(self, label: str, text: str) -> None:
+        if text:
+            terminal.line(f"  {label}:")
+            terminal.quote(terminal.clip(text, self._chars))
+
+    def _table(self, header: Sequence[str], rows: Sequence[Sequence[terminal.Part]]) -> None:
+        shown = rows[: self._rows]
+        terminal.table(header, shown)
+        if len(shown) < len(rows):
+            terminal.left_out(f"{len(rows) - len(shown):,} more (--all lists them)")
+
+
+def _asker(request: Request) -> str:
+    return request.origin if request.by is None else f"{request.by}, through {request.origin}"
