@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import queue
 from typing import Any
 
 import pykka
@@ -27,6 +28,11 @@ class Shell(pykka.ThreadingActor):
         super().__init__()
         self.replies = replies
         self._flush_is_queued = False
+
+    @staticmethod
+    def _create_actor_inbox() -> Any:
+        # pykka's hook for new kinds of actor. Its default queue costs several times as much.
+        return queue.SimpleQueue[Any]()
 
     def receive(self, message: Any) -> None:
         raise NotImplementedError

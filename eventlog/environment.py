@@ -113,10 +113,6 @@ class Environment:
         except lmdb.Error as error:
             raise write_failed(self.path, error) from None
 
-    def copy(self, destination: Path) -> None:
-        with self._gate:
-            self._env.copy(str(destination), compact=True)
-
     def forget_dead_readers(self) -> None:
         self._env.reader_check()
 

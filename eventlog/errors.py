@@ -16,8 +16,17 @@ class GraphError(Exception):
         return self.message
 
 
-def corrupt(position: int, problem: str) -> GraphError:
-    return GraphError(
-        "log_corrupt",
-        f"the log is damaged at position {position}: {problem}. Restore it from a backup.",
-    )
+class CorruptLog(GraphError):
+    def __init__(
+        self, position: int, problem: str, remedy: str = "Restore it from a backup."
+    ) -> None:
+        super().__init__(
+            "log_corrupt", f"the log is damaged at position {position}: {problem}. {remedy}"
+        )
+        self.position = position
+        self.problem = problem
+        self.args = (position, problem, remedy)
+
+
+def corrupt(position: int, problem: str) -> CorruptLog:
+    return CorruptLog(position, problem)
