@@ -95,7 +95,6 @@ class StoreActor(Shell):
         else:
             self.flush()
             self._views.send()
-            self._log.environment.forget_dead_readers()
 
     def flush(self) -> None:
         if self._waiting:

@@ -1,6 +1,7 @@
 """Where host code runs: daemon threads made on demand, and an event loop."""
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 import queue
@@ -114,7 +115,10 @@ class Loop:
     @staticmethod
     def _run(loop: asyncio.AbstractEventLoop) -> None:
         try:
-            loop.run_forever()
+            while True:
+                # asyncio lets these two out of any task, which has already failed with them.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    return loop.run_forever()
         finally:
             loop.close()
 

@@ -1,5 +1,6 @@
 """One LMDB environment per log and process: opening it safely, reading it, and growing it."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -21,6 +22,7 @@ FORMAT_KEY, INDEX_KEY = b"graphfold_format", b"index_version"
 TABLES = (META, FRAMES, PAYLOADS, INDEX, HOLDS)
 
 _UNLOCKED_READ_TRIES = 1000
+_WRITES_PER_READER_CHECK = 32
 
 T = TypeVar("T")
 Txn: TypeAlias = "lmdb.Transaction[bytes]"
@@ -36,6 +38,7 @@ class Environment:
         self.path = path
         self._key = key
         self._users = 0
+        self._writes = 0
         # Resizing, reopening and closing invalidate open readers, so they exclude each other.
         self._gate = threading.Lock()
         self._closed = False
@@ -50,6 +53,8 @@ class Environment:
         with cls._open_lock:
             shared = cls._open.get(key)
             if shared is None:
+                if any(other[1:] == key[1:] for other in cls._open):
+                    raise forked()
                 shared = cls._open[key] = cls(path, key, writable)
             elif writable and not shared._writable:
                 shared._reopen_writable()
@@ -103,6 +108,10 @@ class Environment:
     def write(self, writer: Callable[[Txn], None]) -> None:
         """Commit durably or not at all. Only the holder of the writer lock calls this."""
         try:
+            self._writes += 1
+            # A killed reader keeps its slot, and no page is reused until that is cleared.
+            if not self._writes % _WRITES_PER_READER_CHECK:
+                self._env.reader_check()
             while True:
                 try:
                     with self._env.begin(write=True) as txn:
@@ -112,9 +121,6 @@ class Environment:
                         self._env.set_mapsize(2 * self._env.info()["map_size"])
         except lmdb.Error as error:
             raise write_failed(self.path, error) from None
-
-    def forget_dead_readers(self) -> None:
-        self._env.reader_check()
 
     def _held_still(self, snapshot: int) -> bool:
         """A writer cannot see an unlocked reader, and reuses its pages after two more commits."""
@@ -130,6 +136,12 @@ class Environment:
                 raise
 
     def _connect(self, writable: bool) -> None:
+        while True:
+            # A live writer may outgrow the map between our sizing it and our first read.
+            with contextlib.suppress(lmdb.MapResizedError):
+                return self._connect_once(writable)
+
+    def _connect_once(self, writable: bool) -> None:
         size = (self.path / DATA_FILE).stat().st_size
         if not size:  # LMDB would make a new, empty store of it.
             raise _not_a_log(self.path, f"its {DATA_FILE} is empty")
@@ -141,7 +153,7 @@ class Environment:
         try:
             self._env = lmdb.open(
                 str(self.path),
-                map_size=INITIAL_MAP_BYTES if writable else size,
+                map_size=INITIAL_MAP_BYTES if writable else 2 * size,
                 readonly=not writable,
                 lock=self._locking,
                 create=False,
@@ -151,13 +163,15 @@ class Environment:
             )
         except (lmdb.InvalidError, lmdb.VersionMismatchError):
             raise _not_a_log(self.path, f"its {DATA_FILE} is not a whole LMDB file") from None
+        except lmdb.MapResizedError:
+            raise
         except lmdb.Error as error:
             raise _unreadable(self.path, error) from None
         try:
             self._open_tables()
         except BaseException as error:
             self._env.close()
-            if isinstance(error, lmdb.Error):
+            if isinstance(error, lmdb.Error) and not isinstance(error, lmdb.MapResizedError):
                 raise _unreadable(self.path, error) from None
             raise
 
@@ -172,7 +186,7 @@ class Environment:
                 "Copy it again, or restore it from a backup.",
             )
         if self._locking:
-            self.forget_dead_readers()
+            self._env.reader_check()
         try:
             self.meta = self._env.open_db(META, create=False)
             with self._env.begin() as txn:
@@ -247,7 +261,8 @@ def closed(path: Path) -> GraphError:
 def forked() -> GraphError:
     return GraphError(
         "forked_process",
-        "a forked child cannot use its parent's log. Read what it needs before the fork.",
+        "a forked child cannot use its parent's log. "
+        "Read what it needs before the fork, or start it with spawn.",
     )
 
 

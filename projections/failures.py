@@ -6,6 +6,8 @@ from typing import Self
 
 import msgspec
 
+from ..eventlog.limits import invalid
+
 # Reads the payload at a position, given its digest.
 ReadPayload = Callable[[int, bytes | None], bytes | None]
 
@@ -31,16 +33,22 @@ class Failure(str):
 STOPPED = Failure("Stopped", "the work was stopped")
 
 
-def failure_of(error: BaseException | str) -> Failure:
+def failure_of(error: object) -> Failure:
     if isinstance(error, Failure):
-        return error
+        return Failure(*map(_storable, (error.type, error.message, error.traceback)))
     if isinstance(error, str):
         return Failure("Error", _storable(error))
+    if not isinstance(error, BaseException):
+        raise invalid("the error", error, "an exception or a string")
     try:
         message = str(error)
-    except Exception:
+    except BaseException:
         message = "(its __str__ raised)"
-    trace = "".join(traceback.format_exception(error))
+    try:
+        trace = "".join(traceback.format_exception(error))
+    except BaseException:  # An exception is host code too, and its run must still end.
+        frames = traceback.walk_tb(error.__traceback__)
+        trace = "".join(f'  File "{f.f_code.co_filename}", line {line}\n' for f, line in frames)
     return Failure(type(error).__name__, _storable(message), _storable(trace))
 
 
@@ -58,5 +66,6 @@ def decode_failure(payload: bytes | None) -> Failure:
 def _storable(text: str) -> str:
     """An error must always fit in the log, whatever it holds."""
     if len(text) > _MAX_PART_CHARS:
-        text = f"{text[: _MAX_PART_CHARS // 2]}…{text[-_MAX_PART_CHARS // 2 :]}"
+        kept = _MAX_PART_CHARS // 2 - 1
+        text = f"{text[:kept]}…{text[-kept:]}"
     return text.encode(errors="backslashreplace").decode()

@@ -148,8 +148,9 @@ class Activation:
         on_durable: OnDurable = None,
     ) -> None:
         """A `Fatal` or a `RetryAfter` sets the matching argument by itself."""
-        report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-        logger.warning("%r failed: %r", self, failure_of(error))
+        failure = failure_of(error)
+        report = encode_report(TERMINAL_EVENT_ID, "failed", failure)
+        logger.warning("%r failed: %r", self, failure)
         if isinstance(error, RetryAfter):
             retry_after = error.seconds
         elif retry_after is not None:

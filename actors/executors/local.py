@@ -97,12 +97,14 @@ class LocalExecutor:
             is_cancelled = job.run.cancelled.is_set()
             output = None if is_cancelled else await cast("Awaitable[object]", start())
         except BaseException as error:
+            self._leave_forked_child(error)
             # A cancellation from outside, as when the host's loop shuts down, is not its fault.
             if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
                 self._end(job, job.activation.interrupted)
             else:
                 self._end(job, partial(job.activation.fail, error))
         else:
+            self._leave_forked_child(None)
             # Encoding a large output takes too long for the host's loop.
             self._encoder.submit(partial(self._end, job, partial(job.activation.complete, output)))
 

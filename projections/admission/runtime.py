@@ -48,8 +48,6 @@ def encode_report(
     if key is not None and facet != "emitted":
         raise invalid("key", key, "a key only with a value that is emitted whole")
     if facet == "failed":
-        if not isinstance(value, BaseException | str):
-            raise invalid("the error", value, "an exception or a string")
         payload = encode_failure(failure_of(value))
     else:
         payload = None if facet == "cancelled" else encode_value(value, what)

@@ -134,8 +134,10 @@ class Coordinator:
         context = self._context
         proposals, self._at_store = self._at_store or [], None
         context.outbox[:0] = [proposal for proposal in proposals if not proposal.is_start]
+        # No drive gets further until this batch is written.
+        for drive in self._drives.values():
+            self._answer_waiters(drive, error)
         for proposal in proposals:
-            self._answer_waiters(proposal.drive, error)
             if proposal.is_start:
                 self._reply(proposal, error)
 
