@@ -106,6 +106,7 @@ class StoreActor(Shell):
     def on_stop(self) -> None:
         super().on_stop()
         self._alarm.close()
+        del self._residents, self._views
 
     def _commit(self, batch: list[Write | m.Commit]) -> None:
         transaction = Transaction(

@@ -133,6 +133,8 @@ class Subscription:
             if (watch := cursor.advance()) is not None:
                 try:
                     watch.exception(None if deadline is None else deadline - time.monotonic())
+                except TimeoutError:
+                    raise TimeoutError(f"no event came within {timeout} s") from None
                 finally:
                     cursor.stop_watching()
         return None

@@ -14,6 +14,7 @@ from ..eventlog.errors import GraphError
 from ..eventlog.identity import identity_key
 from ..eventlog.limits import check_count, check_number, check_optional_id, invalid
 from ..eventlog.log import EventLog
+from ..projections.drive.attempts import PAUSE_PATIENCE
 from ..projections.drive.messages import WakeUp
 from ..projections.drive.prepare import Renderer
 from ..projections.drive.state import Settings
@@ -81,13 +82,16 @@ class System:
         client = StoreClient(path, settings.clock)
         try:
             limits = agent_limits(known or {}, client.log, settings.clock)
+            loop = Loop(self._host_loop)
+            if executor is None:
+                patience = PAUSE_PATIENCE * settings.stop_grace
+                executor = LocalExecutor(known or {}, loop, client, patience)
             if (attach := getattr(executor, "attach", None)) is not None:
                 attach(client.log)
-            loop = Loop(self._host_loop)
             self._engine = Engine(
                 client,
                 msgspec.structs.replace(settings, limits=limits),
-                LocalExecutor(known or {}, loop, client) if executor is None else executor,
+                executor,
                 renderer,
                 loop,
                 None if supervisor is None else partial(call_supervisor, supervisor),

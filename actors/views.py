@@ -60,6 +60,10 @@ class ViewActor(Shell):
                 answer = refusal
             self.replies.settle(query.reply, answer)
 
+    def on_stop(self) -> None:
+        super().on_stop()
+        self._folds.clear()
+
 
 class ScheduleActor(ViewActor):
     new_fold = ScheduleFold

@@ -5,22 +5,31 @@ import contextlib
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
+from ...eventlog.log import EventLog
 from ...projections.drive.messages import Inspection
 from ..callers import Caller, current_caller
 from ..workers import Loop, Workers, is_async
 from .activation import Activation
-from .agents import Agent
+from .agents import Agent, Fatal
 from .protocol import OperatorRequest
 from .run import Run
 
+_RunKey = tuple[Path | None, str, str]
+# A thread carries its run under this name, where a system that reopens the log can see it too.
+_RUN_OF_THREAD = "graphfold_run"
+_POLL_SECONDS = 0.02
+
 
 class _Job:
-    def __init__(self, activation: Activation) -> None:
+    def __init__(self, activation: Activation, log_path: Path | None) -> None:
         self.activation = activation
+        self.key = (log_path, activation.session_id, activation.run_id)
         self.run = Run(activation)
         self.task: asyncio.Task[Any] | None = None
 
@@ -28,25 +37,37 @@ class _Job:
 class LocalExecutor:
     """None of its methods blocks or runs host code, so the coordinator calls them directly."""
 
-    def __init__(self, agents: Mapping[str, Agent], loop: Loop, system: object = None) -> None:
+    def __init__(
+        self, agents: Mapping[str, Agent], loop: Loop, system: object = None, patience: float = 20.0
+    ) -> None:
+        """An attempt waits `patience` seconds for one that was given up on to really end."""
         self.agents = agents
         self._async_agents = {name for name, agent in agents.items() if is_async(agent.function)}
         self._loop = loop
         self._system = system
+        self._patience = patience
+        self._log_path: Path | None = None
+        self._async_runs: set[_RunKey] = set()
         self._pid = os.getpid()
         self._threads = Workers("agent")
         self._encoder = Workers("encoder", limit=1)
         self._lock = threading.Lock()
         self._jobs: dict[str, _Job] = {}
 
+    def attach(self, log: EventLog) -> None:
+        self._log_path = log.path.resolve()
+
     def provision_operator(self, request: OperatorRequest) -> str | None:
         return request.session_id if request.agent in self.agents else None
 
     def run_claimed_intent(self, activation: Activation) -> None:
-        job, function = _Job(activation), self.agents[activation.agent].function
+        job, function = _Job(activation, self._log_path), self.agents[activation.agent].function
         with self._lock:
             running = self._jobs.get(activation.session_id)
-            if running is not None and running.activation.run_id == activation.run_id:
+            if running is not None and (running.key, running.run.attempt) == (
+                job.key,
+                job.run.attempt,
+            ):
                 return
             self._jobs[activation.session_id] = job
         try:
@@ -78,8 +99,15 @@ class LocalExecutor:
 
     def _call(self, job: _Job, function: Callable[[Run], object]) -> None:
         current_caller.set(Caller(self._system, job.run.graph_id, holds_slot=True))
+        thread = vars(threading.current_thread())
         try:
-            output = None if job.run.cancelled.is_set() else function(job.run)
+            for _ in self._while_predecessor_runs(job):
+                time.sleep(_POLL_SECONDS)
+            thread[_RUN_OF_THREAD] = job.key
+            try:
+                output = None if job.run.cancelled.is_set() else function(job.run)
+            finally:
+                del thread[_RUN_OF_THREAD]
             if inspect.isawaitable(output):  # Such as from a lambda around an async function.
                 self._loop.spawn(partial(self._await, job, lambda: output))
                 return
@@ -94,8 +122,14 @@ class LocalExecutor:
         current_caller.set(Caller(self._system, job.run.graph_id, holds_slot=True))
         task = job.task = asyncio.current_task()
         try:
-            is_cancelled = job.run.cancelled.is_set()
-            output = None if is_cancelled else await cast("Awaitable[object]", start())
+            for _ in self._while_predecessor_runs(job):
+                await asyncio.sleep(_POLL_SECONDS)
+            self._async_runs.add(job.key)
+            try:
+                is_cancelled = job.run.cancelled.is_set()
+                output = None if is_cancelled else await cast("Awaitable[object]", start())
+            finally:
+                self._async_runs.discard(job.key)
         except BaseException as error:
             self._leave_forked_child(error)
             # A cancellation from outside, as when the host's loop shuts down, is not its fault.
@@ -107,6 +141,22 @@ class LocalExecutor:
             self._leave_forked_child(None)
             # Encoding a large output takes too long for the host's loop.
             self._encoder.submit(partial(self._end, job, partial(job.activation.complete, output)))
+
+    def _while_predecessor_runs(self, job: _Job) -> Iterator[None]:
+        """A thread cannot be killed, so it may outlive its attempt, and even its system."""
+        if job.run.attempt == 1:
+            return
+        deadline = time.monotonic() + self._patience
+        while not job.run.cancelled.is_set() and (
+            job.key in self._async_runs
+            or any(vars(thread).get(_RUN_OF_THREAD) == job.key for thread in threading.enumerate())
+        ):
+            if time.monotonic() > deadline:
+                raise Fatal(
+                    "the thread of an earlier attempt did not return and is still running, so the "
+                    "work is not retried beside it. Have the agent watch run.cancelled."
+                )
+            yield
 
     def _end(self, job: _Job, report: Callable[[], None]) -> None:
         # The next attempt may come the moment that this one is reported.

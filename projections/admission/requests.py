@@ -29,12 +29,15 @@ _JOINS, _REPLAY_POLICIES = get_args(Join), get_args(ReplayPolicy)
 
 
 class Retry(msgspec.Struct, frozen=True):
-    """Up to `attempts` in all. The nth retry waits `delay * factor ** (n - 1)` seconds."""
+    """Up to `attempts` in all. The nth retry waits `delay * factor ** (n - 1)` seconds.
+
+    No wait is longer than `max_delay`, which by default is a minute, or `delay` if that is longer.
+    """
 
     attempts: int
     delay: float = 1.0
     factor: float = 2.0
-    max_delay: float = 60.0
+    max_delay: float | None = None
 
 
 class Work(msgspec.Struct, frozen=True):
@@ -224,11 +227,13 @@ def _ids(values: object, what: str) -> tuple[str, ...]:
 def _check_retry(retry: object) -> RetryPolicy:
     if not isinstance(retry, Retry):
         raise invalid("retry", retry, "Retry(attempts)")
+    delay = check_number(retry.delay, "Retry.delay")
+    max_delay = max(delay, 60.0) if retry.max_delay is None else retry.max_delay
     return RetryPolicy(
         check_count(retry.attempts, "Retry.attempts"),
-        check_number(retry.delay, "Retry.delay"),
+        delay,
         check_number(retry.factor, "Retry.factor", positive=True),
-        check_number(retry.max_delay, "Retry.max_delay"),
+        check_number(max_delay, "Retry.max_delay"),
     )
 
 

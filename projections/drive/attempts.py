@@ -137,14 +137,20 @@ def _overdue(context: Context, flight: Flight) -> None:
 
 
 def _abandon(context: Context, flight: Flight) -> None:
-    """Another attempt would run beside this one, so there is none."""
+    """Another attempt would run beside this one, so there is none unless a person asks."""
     if flight.claim is not None and flight.stop_cause is not None:
         error = Failure(
             "TimeoutError" if flight.stop_cause == "timeout" else "StuckRun",
             f"{_STOP_REASONS[flight.stop_cause]}, but its thread did not return and may still be "
             "running, so it is not retried. Have the agent watch run.cancelled.",
         )
-        _finish(context, flight, flight.claim, encode_report(TERMINAL_EVENT_ID, "failed", error))
+        report = encode_report(TERMINAL_EVENT_ID, "failed", error)
+        if flight.node.spec.replay == "confirm":
+            # A failure would leave only a retry under a new run id, which may repeat the effect.
+            cause = "timeout" if flight.stop_cause == "timeout" else "interrupted"
+            _rearm(context, flight, flight.claim, cause, None, report.payload)
+        else:
+            _finish(context, flight, flight.claim, report)
 
 
 def _retry_delay(node: Node, claim: Claim, report: Report) -> float | None:
