@@ -1,0 +1,174 @@
+"""A web app in which an agent drafts a message, a person approves it, and another agent sends it.
+
+    python examples/approvals_app.py --port 8000
+
+    curl -X PUT localhost:8000/messages/launch --json '{"topic": "the launch"}'
+    curl localhost:8000/approvals
+    curl -N localhost:8000/messages/launch/events
+    curl localhost:8000/messages/launch/approve --json '{"by": "reviewer"}'
+
+Kill it at any point and start it again. It has no login, so it listens on loopback only; a real
+app takes `by` from its own authentication.
+"""
+
+import argparse
+import asyncio
+import socket
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+from weakref import WeakSet
+
+import msgspec
+import uvicorn
+from fastapi import APIRouter, Depends, FastAPI, Header, Request
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic import BaseModel
+
+from graphfold.actors import AsyncGraph, AsyncSystem, Run, Work
+from graphfold.eventlog import GraphError
+
+STATUS_BY_REASON = {
+    "work_not_found": 404,
+    "approval_not_requested": 409,
+    "schedule_update_conflict": 409,
+    "invalid_argument": 422,
+    "invalid_id": 422,
+    "invalid_reason": 422,
+    "not_json": 422,
+    "value_too_large": 413,
+}
+
+routes = APIRouter()
+
+
+class Message(BaseModel):
+    topic: str
+
+
+class Decision(BaseModel):
+    by: str
+    reason: str = ""
+
+
+async def draft(run: Run) -> str:
+    """Fills in a template word by word, where a real app would stream from a model."""
+    words = f"Dear all, here is the news about {run.instruction}.".split()
+    for word in words:
+        await run.emit(word, partial=True)
+        await asyncio.sleep(0.02)
+    return " ".join(words)
+
+
+def create_app(state: Path, outbox: Path) -> FastAPI:
+    def send(run: Run) -> str:
+        # Named by the run id, so an attempt that is repeated after a crash sends no second copy.
+        path = outbox / f"{run.run_id}.txt"
+        outbox.mkdir(parents=True, exist_ok=True)
+        path.write_text(run.inputs["draft"], encoding="utf-8")
+        return path.name
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        async with AsyncSystem(state, {"draft": draft, "send": send}) as system:
+            await system.recover()
+            yield {"system": system}
+
+    app = FastAPI(lifespan=lifespan)
+    app.state.subscriptions = WeakSet()
+    app.include_router(routes)
+
+    @app.exception_handler(GraphError)
+    async def refuse(request: Request, error: GraphError) -> JSONResponse:
+        body = {"reason": error.reason, "detail": str(error)}
+        return JSONResponse(body, STATUS_BY_REASON.get(error.reason, 500))
+
+    return app
+
+
+async def graph_named(name: str, request: Request) -> AsyncGraph:
+    return request.state.system.graph(name)
+
+
+MessageGraph = Annotated[AsyncGraph, Depends(graph_named)]
+
+
+@routes.put("/messages/{name}", status_code=202)
+async def create(graph: MessageGraph, message: Message) -> dict[str, bool]:
+    work = [
+        Work("draft", "draft", message.topic, timeout=60),
+        Work("send", "send", after=["draft"], approval=True),
+    ]
+    # With a key, a repeated request adds nothing and another topic is a conflict.
+    update = await graph.schedule_update(add_work=work, key="create")
+    return {"created": update.created}
+
+
+@routes.get("/messages/{name}")
+async def states(graph: MessageGraph) -> dict[str, str]:
+    return {work_id: (await graph.work(work_id)).state for work_id in ("draft", "send")}
+
+
+@routes.get("/approvals")
+async def inbox(request: Request) -> list[dict[str, str]]:
+    system: AsyncSystem = request.state.system
+    return [
+        {"name": name, "draft": await system.graph(name).output("draft")}
+        for name in await system.graph_ids(waiting="approval_required")
+    ]
+
+
+@routes.post("/messages/{name}/approve", status_code=204)
+async def approve(graph: MessageGraph, decision: Decision) -> None:
+    await graph.approve("send", by=decision.by, reason=decision.reason)
+
+
+@routes.post("/messages/{name}/reject", status_code=204)
+async def reject(graph: MessageGraph, decision: Decision) -> None:
+    await graph.reject("send", by=decision.by, reason=decision.reason)
+
+
+@routes.get("/messages/{name}/events")
+async def events(
+    request: Request, graph: MessageGraph, last_event_id: Annotated[int, Header()] = 0
+) -> StreamingResponse:
+    """Server-sent events. Each id is a log position, so a client resumes even after a restart."""
+    await graph.work("draft")  # An unknown name is a 404, not a stream that stays empty.
+    subscription = graph.subscribe(after=last_event_id)
+    request.app.state.subscriptions.add(subscription)
+
+    async def stream() -> AsyncIterator[bytes]:
+        async with subscription:
+            async for event in subscription:
+                yield b"id: %d\ndata: %b\n\n" % (event.position, msgspec.json.encode(event))
+
+    return StreamingResponse(stream(), media_type="text/event-stream")
+
+
+class Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Uvicorn waits for open responses, and an event stream never ends by itself.
+        for subscription in self.config.app.state.subscriptions:
+            subscription.close()
+        await super().shutdown(sockets)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--port", type=int, default=8000, help="0 takes any free port")
+    parser.add_argument("--state", type=Path, default="approvals-state", help="the log's folder")
+    parser.add_argument("--outbox", type=Path, default="outbox", help="where sent messages go")
+    options = parser.parse_args()
+    app = create_app(options.state, options.outbox)
+    server = Server(uvicorn.Config(app, "127.0.0.1", options.port, timeout_graceful_shutdown=5))
+    with suppress(KeyboardInterrupt):
+        server.run()
+    sys.exit(0 if server.started else 1)
+
+
+if __name__ == "__main__":
+    main()
