@@ -2,7 +2,15 @@
 
 from ..eventlog.events import Source
 from ..projections.admission.requests import Finish, Retry, Stop, Work
-from ..projections.admission.rows import RunEvent
+from ..projections.admission.rows import (
+    ClaimRow,
+    ProvisionRow,
+    RunEvent,
+    RunEventRow,
+    Transition,
+    WakeRow,
+)
+from ..projections.drive.messages import Inspection
 from ..projections.drive.status import DriveResult
 from ..projections.work_state import WorkState
 from .async_graph import AsyncGraph
@@ -12,7 +20,8 @@ from .executors.agents import Agent, Fatal, RetryAfter
 from .executors.command import command
 from .executors.protocol import Executor, OperatorRequest
 from .executors.run import Run
-from .graph import Graph
+from .graph import Graph, UpdateResult
+from .subscriptions import AsyncSubscription, Subscription
 from .supervisor import AsyncTurn, Turn
 from .system import AsyncSystem, System
 
@@ -20,23 +29,32 @@ __all__ = [
     "Activation",
     "Agent",
     "AsyncGraph",
+    "AsyncSubscription",
     "AsyncSystem",
     "AsyncTurn",
+    "ClaimRow",
     "ControlStore",
     "DriveResult",
     "Executor",
     "Fatal",
     "Finish",
     "Graph",
+    "Inspection",
     "OperatorRequest",
+    "ProvisionRow",
     "Retry",
     "RetryAfter",
     "Run",
     "RunEvent",
+    "RunEventRow",
     "Source",
     "Stop",
+    "Subscription",
     "System",
+    "Transition",
     "Turn",
+    "UpdateResult",
+    "WakeRow",
     "Work",
     "WorkState",
     "command",

@@ -1,5 +1,6 @@
 """Pure functions over a log or over plain data. Nothing here starts a thread or writes."""
 
+from ..eventlog.events import Finished
 from .failures import Failure
 from .folds.readiness import Readiness
 from .folds.records import OperatorEvent, Record, RecordProjection, read_committed_projection
@@ -30,6 +31,7 @@ __all__ = [
     "Deferred",
     "Edge",
     "Failure",
+    "Finished",
     "GraphEvent",
     "GraphView",
     "Handoff",

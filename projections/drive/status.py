@@ -96,10 +96,19 @@ def _is_taken_in(progress: Progress, failed: Node) -> bool:
         for work_id in node.dependents or ():
             dependent = progress.nodes[work_id]
             is_own_group = node.item is not None and work_id == node.spec.work_id
-            is_wanted = dependent.status == "requested" or dependent.claim is not None
-            if dependent.spec.join == "all_settled" and is_wanted and not is_own_group:
+            settles = dependent.spec.join == "all_settled" and not is_own_group
+            if settles and _reads(progress, dependent, failed):
                 return True
             if dependent.is_group and work_id not in seen:
                 seen.add(work_id)
                 reached.append(dependent)
     return False
+
+
+def _reads(progress: Progress, dependent: Node, failed: Node) -> bool:
+    """Whether its claim holds this very failure, or it can still be claimed."""
+    if dependent.claim is None:
+        return dependent.status == "requested" and (dependent.is_group or not progress.closed)
+    terminal = failed.claim and failed.claim.terminal
+    # A claim is made after its inputs, and a later retry or replacement has a later terminal.
+    return terminal is not None and terminal.position < dependent.claim.position
