@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint soak bench test-ray
+.PHONY: demo test lint soak bench test-ray bench-ray
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/review.py
@@ -18,6 +18,13 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench
+
+# Ray runs only inside a network namespace with nothing but loopback.
+test-ray: $(VENV)/has-test $(VENV)/has-ray
+	tests/cluster/isolated.sh $(BIN)/python -m pytest -m ray
+
+bench-ray: $(VENV)/has-ray
+	tests/cluster/isolated.sh $(BIN)/python -m bench.ray_cluster
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

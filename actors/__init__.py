@@ -19,6 +19,7 @@ from .executors.activation import Activation
 from .executors.agents import Agent, Fatal, RetryAfter
 from .executors.command import command
 from .executors.protocol import Executor, OperatorRequest
+from .executors.ray import RayExecutor
 from .executors.run import Run
 from .graph import Graph, UpdateResult
 from .subscriptions import AsyncSubscription, Subscription
@@ -42,6 +43,7 @@ __all__ = [
     "Inspection",
     "OperatorRequest",
     "ProvisionRow",
+    "RayExecutor",
     "Retry",
     "RetryAfter",
     "Run",
