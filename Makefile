@@ -16,6 +16,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
+soak: $(VENV)/has-test
+	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
+
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench
 

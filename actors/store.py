@@ -6,6 +6,7 @@ import msgspec
 
 from ..eventlog.errors import GraphError
 from ..eventlog.frames import Frame
+from ..eventlog.limits import check_number
 from ..eventlog.log import EventLog
 from ..eventlog.writer import LogWriter
 from ..projections.admission.ledger import Ledger
@@ -46,15 +47,17 @@ class Connect(msgspec.Struct, frozen=True):
     views: list[Address]
 
 
-class Drain(msgspec.Struct, frozen=True):
-    reply: Reply
+class End(msgspec.Struct, frozen=True):
+    """Commit what came before this, and give everyone else the error."""
+
+    error: GraphError
 
 
 class _Sweep:
     pass
 
 
-StoreMessage = Write | Read | ReadViews | Connect | Drain | _Sweep | m.Commit | m.Pin
+StoreMessage = Write | Read | ReadViews | Connect | End | _Sweep | m.Commit | m.Pin
 
 
 class StoreActor(Shell):
@@ -89,9 +92,9 @@ class StoreActor(Shell):
             self._pin(message)
         elif isinstance(message, Connect):
             self._coordinator, self._views = message.coordinator, ViewFeeder(message.views)
-        elif isinstance(message, Drain):
+        elif isinstance(message, End):
             self.flush()
-            self.replies.settle(message.reply, None)
+            self.replies.end(message.error)
         else:
             self.flush()
             self._views.send()
@@ -109,9 +112,8 @@ class StoreActor(Shell):
         del self._residents, self._views
 
     def _commit(self, batch: list[Write | m.Commit]) -> None:
-        transaction = Transaction(
-            self._log, self._writer.position, float(self._clock()), self._opened_at
-        )
+        now = check_number(self._clock(), "the time from clock")
+        transaction = Transaction(self._log, self._writer.position, now, self._opened_at)
 
         def decide(graph_id: str, command: Command) -> object:
             try:

@@ -15,7 +15,7 @@ from ..projections.admission.ledger import Ledger
 from ..projections.admission.reindex import index_segments
 from .replies import Replies, Reply
 from .shell import logger, send, stop
-from .store import Drain, Read, StoreActor, Write
+from .store import End, Read, StoreActor, Write
 from .subscriptions import Bulletin
 
 T = TypeVar("T")
@@ -59,14 +59,16 @@ class StoreClient:
 
     def end(self) -> None:
         """Commit what was already sent, then answer everyone else with `system_closed`."""
+        message = f"the system at {self.log.path} is closed. Open it again to go on."
+        error = GraphError("system_closed", message)
         try:
             with contextlib.suppress(GraphError):
-                reply = self.replies.new()
-                send(self.address, Drain(reply))
-                reply.result()
+                ended = self.replies.new()
+                # The store ends it, so that nobody gets the error for a write that commits.
+                send(self.address, End(error))
+                ended.result()
         finally:
-            message = f"the system at {self.log.path} is closed. Open it again to go on."
-            self.replies.end(GraphError("system_closed", message))
+            self.replies.end(error)
 
     def close(self) -> None:
         if not self.replies.in_forked_child:

@@ -152,7 +152,7 @@ class Environment:
         )
         try:
             self._env = lmdb.open(
-                str(self.path),
+                os.fsencode(self.path),
                 map_size=INITIAL_MAP_BYTES if writable else 2 * size,
                 readonly=not writable,
                 lock=self._locking,
@@ -223,7 +223,12 @@ def create_data_file(path: Path) -> None:
     draft.unlink(missing_ok=True)
     try:
         env = lmdb.open(
-            str(draft), subdir=False, lock=False, mode=0o600, max_dbs=len(TABLES), lib_version=0
+            os.fsencode(draft),
+            subdir=False,
+            lock=False,
+            mode=0o600,
+            max_dbs=len(TABLES),
+            lib_version=0,
         )
         with env, env.begin(write=True) as txn:
             tables = {name: env.open_db(name, txn=txn) for name in TABLES}

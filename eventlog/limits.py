@@ -30,7 +30,7 @@ def check_id(value: object, what: str, max_chars: int = MAX_ID_CHARS) -> str:
         return str.__str__(value)  # A subclass, such as an enum member, cannot be encoded.
     raise GraphError(
         "invalid_id",
-        f"{what} {reprlib.repr(value)} {problem}. "
+        f"{what} {_shown(value)} {problem}. "
         f"Use a string of 1 to {MAX_ID_CHARS} printable characters.",
     )
 
@@ -79,4 +79,11 @@ def check_choice(value: object, what: str, choices: tuple[str, ...]) -> str:
 
 
 def invalid(what: str, value: object, wanted: str) -> GraphError:
-    return GraphError("invalid_argument", f"{what} is {reprlib.repr(value)}. Pass {wanted}.")
+    return GraphError("invalid_argument", f"{what} is {_shown(value)}. Pass {wanted}.")
+
+
+def _shown(value: object) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:
+        return "a huge integer"

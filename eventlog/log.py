@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 import filelock
 
@@ -40,9 +40,7 @@ class EventLog:
     @classmethod
     def open(cls, path: str | os.PathLike[str], readonly: bool = False) -> Self:
         """Open a log. Unless `readonly`, create it if need be and become its only writer."""
-        if not isinstance(path, str | os.PathLike):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise invalid("the log's path", path, "the path of a directory")
-        directory = Path(path).absolute()
+        directory = _check_path(path).absolute()
         try:
             if directory.exists() and not directory.is_dir():
                 raise GraphError(
@@ -292,6 +290,14 @@ class EventLog:
         while start <= end and (page := environment.read(read_page)):
             yield page
             start = prefix + position_key(page[-1][0] + 1)
+
+
+def _check_path(path: object) -> Path:
+    text = os.fspath(cast("os.PathLike[str]", path)) if isinstance(path, os.PathLike) else path
+    # An empty path is usually an unset variable, and not a wish for the current directory.
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise invalid("the log's path", text, "the path of a directory")
+    return Path(text)
 
 
 def _open_existing(directory: Path) -> Environment:
