@@ -1,0 +1,92 @@
+"""The log's files: who may read them, and what happens when they are damaged."""
+
+import os
+import stat
+
+import pytest
+from support import refused
+
+from graphfold.actors import ControlStore, System, Work
+from graphfold.eventlog import EventLog
+
+
+@pytest.fixture
+def open_umask():
+    before = os.umask(0)
+    yield
+    os.umask(before)
+
+
+def shared_files(path):
+    files = [path, *path.iterdir()]
+    assert len(files) > 1
+    return [file.name for file in files if stat.S_IMODE(file.stat().st_mode) & 0o077]
+
+
+@pytest.mark.parametrize("opener", [System, ControlStore.open, EventLog.open])
+def test_log_files_are_private_whatever_the_umask(log_path, open_umask, opener):
+    with opener(log_path):
+        assert shared_files(log_path) == []
+
+
+def test_a_lock_file_that_a_reader_makes_is_private_too(log_path, open_umask):
+    System(log_path).close()
+    (log_path / "lock.mdb").unlink()
+    with EventLog.open(log_path, readonly=True):
+        assert shared_files(log_path) == []
+
+
+def test_modes_that_the_owner_widened_stay(log_path):
+    System(log_path).close()
+    log_path.chmod(0o750)
+    (log_path / "data.mdb").chmod(0o640)
+    System(log_path).close()
+    assert shared_files(log_path) == ["log", "data.mdb"]
+
+
+@pytest.fixture
+def data_file(log_path):
+    with System(log_path, {"step": lambda run: f"the answer of {run.graph_id}"}) as system:
+        for graph in map(system.graph, ["damaged-graph", "sound"]):
+            graph.schedule_update(add_work=[Work(f"work of {graph.id}", agent="step")])
+            graph.reconcile_and_wait()
+    return log_path / "data.mdb"
+
+
+@pytest.mark.parametrize(
+    ("kept", "reason"), [(0, "not_a_log"), (0.001, "not_a_log"), (0.6, "log_corrupt")]
+)
+def test_a_truncated_log_is_refused_and_left_as_it_is(log_path, data_file, kept, reason):
+    os.truncate(data_file, int(data_file.stat().st_size * kept))
+    before = data_file.read_bytes()
+    for opener in (System, lambda path: EventLog.open(path, readonly=True)):
+        with refused(reason, str(log_path), "backup"):
+            opener(log_path)
+    assert data_file.read_bytes() == before
+
+
+def alter(data_file, text):
+    data = data_file.read_bytes()
+    assert text in data
+    data_file.write_bytes(data.replace(text, text.upper()))
+
+
+def test_an_altered_frame_stops_its_own_graph_alone(data_file, open_system):
+    alter(data_file, b"work of damaged-graph")
+    system = open_system({"step": lambda run: None})
+    damaged = system.graph("damaged-graph")
+    for call in (damaged.view, damaged.reconcile_and_wait, damaged.wake):
+        with refused("log_corrupt", "position"):
+            call()
+    assert system.graph("sound").output("work of sound") == "the answer of sound"
+
+
+def test_an_altered_output_is_never_handed_on(data_file, open_system):
+    alter(data_file, b"the answer of damaged-graph")
+    system = open_system({"step": lambda run: dict(run.inputs)})
+    damaged = system.graph("damaged-graph")
+    with refused("log_corrupt", "position"):
+        damaged.output("work of damaged-graph")
+    damaged.schedule_update(add_work=[Work("next", "step", after=["work of damaged-graph"])])
+    assert "damaged at position" in damaged.reconcile_and_wait().failures["next"]
+    assert system.graph("sound").output("work of sound") == "the answer of sound"

@@ -1,0 +1,162 @@
+"""Readers and rival writers in other processes."""
+
+import select
+import sys
+import threading
+from collections import Counter
+from contextlib import ExitStack
+
+from faults.history import completed, stored_work
+from faults.processes import Child, await_parent, say
+from support import refused
+
+from graphfold.actors import System, Work
+from graphfold.eventlog import EventLog, GraphError, environment
+from graphfold.projections import replay
+
+SMALL_MAP = 64 << 10
+
+
+def chain(length, prefix="w"):
+    return [
+        Work(f"{prefix}{n}", agent="step", after=[f"{prefix}{n - 1}"] if n else [])
+        for n in range(length)
+    ]
+
+
+def keep_reading(path, reopen):
+    """Reads until the parent speaks, then reports the position that it can see."""
+    held = None if reopen else EventLog.open(path, readonly=True)
+    say("reading")
+    position, is_last = 0, False
+    while not is_last:
+        is_last = bool(select.select([sys.stdin], [], [], 0)[0])
+        log = held or EventLog.open(path, readonly=True)
+        assert log.position >= position
+        position = log.position if reopen else replay(log, "g").position
+        if reopen:
+            log.close()
+    say(position)
+
+
+def test_a_full_map_grows_while_others_read(log_path, open_system, monkeypatch):
+    monkeypatch.setattr(environment, "INITIAL_MAP_BYTES", SMALL_MAP)
+    system = open_system({"step": lambda run: run.work_id * 20_000})
+    graph = system.graph("g")
+    followed = []
+
+    def follow():
+        followed.extend(event.value for event in graph.subscribe() if event.kind == "completed")
+
+    follower = threading.Thread(target=follow)
+    follower.start()
+    with ExitStack() as stack:
+        readers = [stack.enter_context(Child(keep_reading, log_path, how)) for how in (0, 1, 1)]
+        for reader in readers:
+            assert reader.hear() == ["reading"]
+        graph.schedule_update(add_work=chain(300))
+        assert graph.reconcile_and_wait().status == "reconciled"
+        for reader in readers:
+            assert reader.finish() == [[system.log.position]]
+    assert (log_path / "data.mdb").stat().st_size > 100 * SMALL_MAP
+    assert replay(system.log, "g") == graph.view()
+    system.close()
+    follower.join()
+    assert followed == [f"w{n}" * 20_000 for n in range(300)]
+
+
+def test_a_log_larger_than_the_first_map_opens_and_grows(open_system, monkeypatch):
+    monkeypatch.setattr(environment, "INITIAL_MAP_BYTES", SMALL_MAP)
+    for name in "ab":
+        graph = open_system({"step": lambda run: run.work_id * 3_000_000}).graph("g")
+        graph.schedule_update(add_work=[Work(name, agent="step")])
+        assert graph.reconcile_and_wait().status == "reconciled"
+    assert [graph.output(name) for name in "ab"] == ["a" * 3_000_000, "b" * 3_000_000]
+
+
+def stay_inside_a_read(path):
+    EventLog.open(path, readonly=True).environment.read(lambda txn: (say("in"), await_parent()))
+
+
+def test_a_killed_reader_neither_blocks_the_writer_nor_bloats_the_log(tmp_path):
+    """While its snapshot counts as held, LMDB reuses no page, and each commit takes new ones."""
+
+    def size_after_a_chain(path, with_reader):
+        with System(path, {"step": lambda run: None}) as system:
+            if with_reader:
+                with Child(stay_inside_a_read, path) as reader:
+                    assert reader.hear() == ["in"]
+            system.graph("g").schedule_update(add_work=chain(1000))
+            assert system.graph("g").reconcile_and_wait().status == "reconciled"
+        return (path / "data.mdb").stat().st_size
+
+    usual = size_after_a_chain(tmp_path / "usual", with_reader=False)
+    assert size_after_a_chain(tmp_path / "read", with_reader=True) < usual + (10 << 20)
+
+
+def hang_in_every_run(path):
+    def step(run):
+        say(run.work_id)
+        threading.Event().wait()
+
+    graph = System(path, {"step": step}).graph("g")
+    graph.schedule_update(add_work=[*chain(5, "a"), *chain(5, "b")])
+    graph.reconcile_and_wait()
+
+
+def race_to_recover(path):
+    say("ready")
+    await_parent()
+    runs = []
+    try:
+        system = System(path, {"step": lambda run: runs.append([run.work_id, run.run_id])})
+    except GraphError as error:
+        say(error.reason, runs)
+        return
+    with system:
+        for graph_id in system.recover():
+            system.graph(graph_id).reconcile_and_wait()
+        say("opened", runs)
+        await_parent()
+
+
+def race(path):
+    with ExitStack() as stack:
+        rivals = [stack.enter_context(Child(race_to_recover, path)) for _ in range(3)]
+        for rival in rivals:
+            rival.hear()
+        for rival in rivals:
+            rival.proceed()
+        outcomes = [rival.hear() for rival in rivals]
+        for rival in rivals:
+            rival.finish()
+    assert Counter(outcome for outcome, _ in outcomes) == {"opened": 1, "log_locked": 2}
+    return [run for _, runs in outcomes for run in runs]
+
+
+def test_of_processes_that_race_to_recover_one_does(log_path):
+    with Child(hang_in_every_run, log_path) as crashed:
+        crashed.hear(), crashed.hear()
+    before = stored_work(log_path)
+    runs = race(log_path)
+    assert sorted(name for name, _ in runs) == sorted(before) == sorted(completed(log_path))
+    for name in ("a0", "b0"):
+        assert dict(runs)[name] == before[name].run_id
+
+
+def test_of_processes_that_race_to_create_a_log_one_does(log_path):
+    assert race(log_path) == []
+    with EventLog.open(log_path, readonly=True) as log:
+        assert log.position == 0
+
+
+def test_the_lock_ends_with_its_process_and_readers_never_need_it(log_path, open_system):
+    with Child(hang_in_every_run, log_path) as writer:
+        writer.hear(), writer.hear()
+        with refused("log_locked", str(log_path), "readonly=True"):
+            open_system()
+        reader = EventLog.open(log_path, readonly=True)
+    with reader:
+        graph = open_system({"step": lambda run: None}).graph("g")
+        assert graph.reconcile_and_wait().status == "reconciled"
+        assert replay(reader, "g") == graph.view()
