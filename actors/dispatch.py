@@ -79,7 +79,6 @@ class Dispatcher:
         try:
             self._executor.run_claimed_intent(activation)
         except BaseException as error:
-            logger.warning("%r could not be dispatched", activation, exc_info=error)
             report = encode_report(TERMINAL_EVENT_ID, "failed", error)
             self._tell(m.Reported(task.ticket, report, never_started=True))
 

@@ -70,7 +70,7 @@ class Engine:
         self.views = [view.start(self.replies) for view in VIEW_ACTORS]
         core = Coordinator(settings, self.log.payload)
         self.coordinator = CoordinatorActor.start(
-            self.replies, core, store.address, self._dispatcher.perform
+            self.replies, core, store.address, self.log.payload, self._dispatcher.perform
         )
         send(store.address, Connect(self.coordinator, self.views))
 

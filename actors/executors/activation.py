@@ -21,9 +21,8 @@ from ...projections.content import (
     value_of,
 )
 from ...projections.drive.messages import Reported, Task
-from ...projections.failures import Failure, ReadPayload, failure_of
+from ...projections.failures import Failure, ReadPayload
 from ..replies import Replies, Reply, awaited
-from ..shell import logger
 from .agents import Fatal, RetryAfter
 
 # An emitter may be about two windows ahead of the log.
@@ -148,9 +147,7 @@ class Activation:
         on_durable: OnDurable = None,
     ) -> None:
         """A `Fatal` or a `RetryAfter` sets the matching argument by itself."""
-        failure = failure_of(error)
-        report = encode_report(TERMINAL_EVENT_ID, "failed", failure)
-        logger.warning("%r failed: %r", self, failure)
+        report = encode_report(TERMINAL_EVENT_ID, "failed", error)
         if isinstance(error, RetryAfter):
             retry_after = error.seconds
         elif retry_after is not None:
