@@ -40,7 +40,7 @@ class Model:
         )
 
     def ask(self, run: Run, prompt: str) -> str:
-        print(f"{run.work_id}: attempt {run.attempt}", file=sys.stderr)
+        say(run, f"attempt {run.attempt}")
         try:
             reply = self.client.chat.completions.create(
                 model=self.name,
@@ -57,6 +57,8 @@ class Model:
         choice = reply.choices[0]
         tokens = reply.usage and reply.usage.total_tokens
         run.note({"model": self.name, "tokens": tokens, "finish_reason": choice.finish_reason})
+        if choice.finish_reason == "length":
+            say(run, f"the reply was cut off at {self.max_tokens} tokens (see --max-tokens)")
         if not (text := (choice.message.content or "").strip()):
             raise ValueError("the model's answer is empty")
         return text
@@ -108,6 +110,7 @@ class Research:
         asked = {name: ask for name, ask in asked.items() if isinstance(ask, str) and ask.strip()}
         if unplanned := [name for name in run.args if name not in asked]:
             run.note({"unplanned": unplanned, "reply": reply})
+            say(run, f"no usable plan for {', '.join(unplanned)}; asking the question itself")
         return {name: asked.get(name, run.instruction) for name in run.args}
 
     def read(self, run: Run) -> dict[str, str]:
@@ -144,6 +147,10 @@ def read_files(paths: list[Path]) -> dict[str, str]:
         except (OSError, UnicodeError) as error:
             sys.exit(f"cannot read {path}: {error}")
     return files
+
+
+def say(run: Run, text: str) -> None:
+    sys.stderr.write(printable(f"{run.work_id}: {text}\n"))
 
 
 def printable(text: str) -> str:

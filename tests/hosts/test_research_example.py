@@ -36,7 +36,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.released.wait(PATIENCE)
             return
         status = step if isinstance(step, int) else 200
-        choices = [{"finish_reason": "stop", "message": {"role": "assistant", "content": step}}]
+        ending = "length" if str(step).endswith("…") else "stop"
+        choices = [{"finish_reason": ending, "message": {"role": "assistant", "content": step}}]
         body = {"choices": choices} if status == 200 else {"error": {"message": "mock refusal"}}
         self.send_response(status)
         self.send_header("content-type", "application/json")
@@ -89,9 +90,12 @@ def test_a_killed_run_repeats_only_the_call_that_was_cut_short(research, endpoin
 
 
 def test_a_refused_call_is_reported_and_the_next_run_tries_it_again(research, endpoint):
+    endpoint.script["plan"] = ['{"moon.txt": {"name": "moon.txt"}, …']
     endpoint.script["moon"] = [401]
     host = research()
     assert host.wait() == 1
+    assert "plan: the reply was cut off" in host.stderr
+    assert "plan: no usable plan for moon.txt, sun.txt" in host.stderr
     assert "read-1 failed" in host.stderr
     assert "mock refusal" in host.stderr
     assert calls(endpoint) == {"plan": 1, "moon": 1, "sun": 1}

@@ -1,5 +1,4 @@
 import signal
-import sys
 import time
 
 import pytest
@@ -154,7 +153,6 @@ def test_graph_retry_keeps_finished_work_and_unblocks_dependents(open_system):
     assert retried.value == {"by": "operator", "reason": "fixed the account"}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="forks after importing LMDB")
 def test_work_that_kills_its_host_ten_times_waits_for_a_person(start_host, open_system):
     host = start_host("""
         def crash(run):

@@ -117,7 +117,7 @@ def test_a_bad_value_or_key_is_refused_in_the_agent(open_system):
             run.note(float("nan"))
         with refused("invalid_id", "key"):
             run.emit(1, key=7)
-        with refused("invalid_argument", "partial"):
+        with refused("invalid_argument", "key"):
             run.emit(1, key="k", partial=True)
         return "went on"
 

@@ -208,8 +208,32 @@ def test_confirm_work_waits_for_a_person_after_a_timeout(open_system):
     assert (drive(graph).status, graph.output("pay")) == ("reconciled", "paid")
 
 
-def test_confirm_work_whose_thread_is_stuck_says_so(open_system, release):
+def test_confirm_work_whose_thread_is_stuck_can_still_be_resolved(open_system, release):
     agents = {"a": lambda run: release.wait(PATIENCE)}
     graph = open_system(agents, stop_grace=0.05).graph("g")
     result = drive(graph, Work("pay", "a", timeout=TIMEOUT, replay="confirm"))
-    assert "did not return" in result.failures["pay"]
+    assert reasons(result) == {"pay": "replay_confirm_required"}
+    assert "did not return" in graph.work("pay").error
+
+    graph = open_system(agents).graph("g")
+    graph.resolve("pay", output="paid", by="treasurer")
+    assert (drive(graph).status, graph.output("pay")) == ("reconciled", "paid")
+
+
+def test_a_confirmed_replay_never_runs_beside_the_stuck_thread(open_system, release):
+    attempts = []
+
+    def pay(run):
+        attempts.append(run.attempt)
+        run.note("started")
+        release.wait(PATIENCE)
+
+    graph = open_system({"a": pay}, stop_grace=0.02).graph("g")
+    graph.schedule_update(add_work=[Work("pay", "a", replay="confirm")])
+    wait_for(graph, "noted")
+
+    graph = open_system({"a": pay}, stop_grace=0.02).graph("g")
+    assert reasons(drive(graph)) == {"pay": "replay_confirm_required"}
+    graph.confirm_replay("pay")
+    assert drive(graph).status != "reconciled"
+    assert attempts == [1]
