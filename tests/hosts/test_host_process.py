@@ -100,5 +100,5 @@ def test_a_host_that_asks_hears_of_failures_and_timeouts_but_not_of_content(open
     drive(graph, Work("a", "echo", "private"), Work("b", "fail"), Work("c", "wait", timeout=0.05))
     warnings = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
     assert any("'b'" in text and "ZeroDivisionError" in text for text in warnings)
-    assert any("'c'" in text and "time" in text for text in warnings)
+    assert any("'c'" in text and "TimeoutError" in text for text in warnings)
     assert "private" not in caplog.text
