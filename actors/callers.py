@@ -8,7 +8,8 @@ import msgspec
 class Caller(msgspec.Struct, frozen=True):
     system: object
     graph_id: str
-    holds_slot: bool
+    # None for a supervisor, which holds no slot.
+    agent: str | None = None
 
 
 current_caller: ContextVar[Caller | None] = ContextVar("graphfold_caller", default=None)

@@ -102,7 +102,7 @@ class Engine:
                 "Add the work and return, or put the work in another graph.",
             )
         reply = self.replies.new()
-        self.tell(m.WakeUp(graph_id, reply, caller is not None and caller.holds_slot))
+        self.tell(m.WakeUp(graph_id, reply, caller and caller.agent))
         return reply
 
     def leave_drive(self, graph_id: str, reply: Reply) -> None:

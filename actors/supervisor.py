@@ -143,7 +143,7 @@ def call_supervisor(supervisor: Supervisor, engine: Engine, call: CallSupervisor
 
 def _take_turn(supervisor: Supervisor, sitting: _Sitting) -> None:
     engine = sitting.engine
-    caller = Caller(engine.store, sitting.call.graph_id, holds_slot=False)
+    caller = Caller(engine.store, sitting.call.graph_id)
 
     async def await_turn(start: Callable[[], Any]) -> None:
         current_caller.set(caller)

@@ -15,7 +15,7 @@ from .index import INDEX_VERSION
 FORMAT_VERSION = 1
 DATA_FILE = "data.mdb"
 # Address space, not disk. It doubles when it fills.
-INITIAL_MAP_BYTES = 16 << 30
+INITIAL_MAP_BYTES = 1 << 30
 
 META, FRAMES, PAYLOADS, INDEX, HOLDS = b"meta", b"frames", b"payloads", b"index", b"holds"
 FORMAT_KEY, INDEX_KEY = b"graphfold_format", b"index_version"

@@ -27,7 +27,12 @@ def encode_value(value: object, what: str) -> bytes | None:
     if value is None:
         return None
     try:
-        data = msgspec.json.encode(_plain(value, 0))
+        data = msgspec.json.encode(_plain(value, 0, [MAX_VALUE_BYTES]))
+        # The limit is on the text, so a string's quotes and escapes are free.
+        if len(data) > MAX_VALUE_BYTES and not (
+            isinstance(value, str) and len(value.encode()) <= MAX_VALUE_BYTES
+        ):
+            raise _TooLarge
     except UnicodeEncodeError:
         raise _not_json(what, "it holds a lone surrogate") from None
     except _NotJson as problem:
@@ -37,16 +42,11 @@ def encode_value(value: object, what: str) -> bytes | None:
             "value_too_deep",
             f"{what} is nested more than {MAX_VALUE_DEPTH} deep, or holds itself. Flatten it.",
         ) from None
-    # The limit is on the text, so a string's quotes and escapes are free.
-    size = len(data)
-    if size > MAX_VALUE_BYTES and isinstance(value, str):
-        size = len(value.encode())
-    if size > MAX_VALUE_BYTES:
+    except _TooLarge:
         raise GraphError(
             "value_too_large",
-            f"{what} takes {size:,} bytes, over the limit of 16 MiB. "
-            "Store it elsewhere and pass a reference.",
-        )
+            f"{what} is over the limit of 16 MiB. Store it elsewhere and pass a reference.",
+        ) from None
     return data
 
 
@@ -62,6 +62,10 @@ class _TooDeep(Exception):
     pass
 
 
+class _TooLarge(Exception):
+    pass
+
+
 def _not_json(what: str, problem: str) -> GraphError:
     return GraphError(
         "not_json",
@@ -70,9 +74,13 @@ def _not_json(what: str, problem: str) -> GraphError:
     )
 
 
-def _plain(value: object, depth: int) -> object:
-    """Refuse what the encoder would silently change, such as NaN, bytes, sets and integer keys."""
+def _plain(value: object, depth: int, room: list[int]) -> object:
+    """Refuse what the encoder would silently change, such as NaN, bytes, sets and integer keys.
+
+    `room` counts down bytes that are sure to be needed, so that a huge value is refused early.
+    """
     if isinstance(value, str):
+        _spend(room, len(value))
         return str.__str__(value)
     if value is None or isinstance(value, bool):
         return value
@@ -90,11 +98,20 @@ def _plain(value: object, depth: int) -> object:
         raise _TooDeep
     if isinstance(value, Mapping):
         items = cast("Mapping[object, object]", value).items()
-        return {_key(key): _plain(item, depth + 1) for key, item in items}
-    return [_plain(item, depth + 1) for item in cast("list[object]", value)]
+        return {_key(key, room): _plain(item, depth + 1, room) for key, item in items}
+    listed = cast("list[object]", value)
+    _spend(room, len(listed) + 1)  # Its brackets and commas.
+    return [_plain(item, depth + 1, room) for item in listed]
 
 
-def _key(key: object) -> str:
+def _spend(room: list[int], size: int) -> None:
+    room[0] -= size
+    if room[0] < 0:
+        raise _TooLarge
+
+
+def _key(key: object, room: list[int]) -> str:
     if not isinstance(key, str):
         raise _NotJson(f"it holds a key of type {type(key).__name__}")
+    _spend(room, len(key) + 4)
     return str.__str__(key)

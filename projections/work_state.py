@@ -92,7 +92,7 @@ def look_up_output(progress: Progress, work_id: str, read: ReadPayload) -> Calla
         items = progress.items_in_order(work_id)
         members = ((item.key, _result(progress.latest(item.work_id))) for item in items)
         outputs = Outputs({key: ref for key, ref in members if ref is not None}, read)
-        return lambda: outputs
+        return lambda: dict(outputs)
     replacement = progress.latest(work_id)
     load_state = look_up_work(progress, work_id, read)
     hint = f"See its replacement, {replacement.work_id!r}." if replacement is not node else None

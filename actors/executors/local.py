@@ -98,7 +98,7 @@ class LocalExecutor:
         self._encoder.close()
 
     def _call(self, job: _Job, function: Callable[[Run], object]) -> None:
-        current_caller.set(Caller(self._system, job.run.graph_id, holds_slot=True))
+        current_caller.set(Caller(self._system, job.run.graph_id, job.activation.agent))
         thread = vars(threading.current_thread())
         try:
             for _ in self._while_predecessor_runs(job):
@@ -119,7 +119,7 @@ class LocalExecutor:
             self._end(job, partial(job.activation.complete, output))
 
     async def _await(self, job: _Job, start: Callable[[], object]) -> None:
-        current_caller.set(Caller(self._system, job.run.graph_id, holds_slot=True))
+        current_caller.set(Caller(self._system, job.run.graph_id, job.activation.agent))
         task = job.task = asyncio.current_task()
         try:
             for _ in self._while_predecessor_runs(job):

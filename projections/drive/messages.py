@@ -94,7 +94,8 @@ class WakeUp(_Message, frozen=True):
 
     graph_id: str
     waiter: object = None
-    lends_slot: bool = False
+    # The name of the agent that waits.
+    lender: str | None = None
 
 
 class GaveUp(_Message, frozen=True):

@@ -63,8 +63,8 @@ class Drive:
         self.open_proposals = 0
         self.active = False
         self.in_store = True
-        # Waiter → whether it lent a slot.
-        self.waiters: dict[object, bool] = {}
+        # Waiter → the agent whose slot it lent.
+        self.waiters: dict[object, str | None] = {}
         self.new_claims = 0
         self.lost_plans = 0
         self.dispatch_failed = False

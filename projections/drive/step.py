@@ -181,13 +181,17 @@ class Coordinator:
         drive.to_review.update(dict.fromkeys(sorted(drive.set_aside)))
         drive.set_aside.clear()
         if message.waiter is not None:
-            drive.waiters[message.waiter] = message.lends_slot
-            context.slots.free += message.lends_slot
+            drive.waiters[message.waiter] = message.lender
+            if message.lender is not None:
+                context.slots.release(message.lender)
 
     def _on_gave_up(self, message: m.GaveUp) -> None:
         if message.graph_id in self._drives:
-            lent = self._drives[message.graph_id].waiters.pop(message.waiter, False)
-            self._context.slots.free -= lent
+            self._take_back(self._drives[message.graph_id].waiters.pop(message.waiter, None))
+
+    def _take_back(self, lender: str | None) -> None:
+        if lender is not None:
+            self._context.slots.take(lender)
 
     def _start_work(self) -> bool:
         """Select and propose starts. True if slots came back, so that another round may help."""
@@ -267,8 +271,8 @@ class Coordinator:
         del self._drives[drive.graph_id]
 
     def _answer_waiters(self, drive: Drive, value: object) -> None:
-        for waiter, lent in drive.waiters.items():
-            self._context.slots.free -= lent
+        for waiter, lender in drive.waiters.items():
+            self._take_back(lender)
             self._context.answer(waiter, value)
         drive.waiters.clear()
 
