@@ -132,7 +132,7 @@ def read(path: Path) -> dict[str, str]:
 def work(agent: str, verb: str, path: Path, after: list[str], **args: str) -> Work:
     name = printable(path.as_posix())
     digest = hashlib.sha256(ascii((OWN_DIGEST, agent, path.parts, after, args)).encode())
-    work_id = f"{name[-200:]}@{digest.hexdigest()[:12]}"
+    work_id = f"{name[-200:]}@{digest.hexdigest()[:8]}"
     return Work(work_id, agent, f"{verb} {name}", {"name": name, **args}, after)
 
 

@@ -101,7 +101,9 @@ function onControl(id, kind, action) {
 }
 
 onControl("slider", "input", (slider) => goTo(slider.valueAsNumber));
-onControl("position", "change", (box) => goToPosition(box.value ? box.valueAsNumber : view.position));
+onControl("position", "change", (box) =>
+  goToPosition(box.value ? box.valueAsNumber : view.position),
+);
 onControl("back", "click", () => goTo(view.step - 1));
 onControl("forward", "click", () => goTo(view.step + 1));
 onControl("search", "input", (box) => {

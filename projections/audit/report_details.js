@@ -7,7 +7,10 @@ function createPanel(choose, goToPosition) {
     ["input_not_committed", "Waits for inputs"],
     ["upstream_failed", "Held up by work that failed or was stopped"],
     ["approval_required", "Waits for approval"],
-    ["replay_confirm_required", "Its last attempt has an unknown outcome: confirm a replay or resolve it"],
+    [
+      "replay_confirm_required",
+      "Its last attempt has an unknown outcome: confirm a replay or resolve it",
+    ],
     ["operator_provision_unavailable", "The executor has no operator for it"],
     ["activation_limit", "Over the drive's limit, so it waits for the next wake-up"],
     ["graph_closed", "The graph was finished before it could start"],
@@ -18,7 +21,12 @@ function createPanel(choose, goToPosition) {
     ["attempt_rearmed", (attempt) => `Attempt ${attempt} ended`],
     ["work_stopped", () => "Stopped"],
   ]);
-  const LINK_WORDS = { record: "one record", each: "each", operator: "operator", replaces: "replaced" };
+  const LINK_WORDS = {
+    record: "one record",
+    each: "each",
+    operator: "operator",
+    replaces: "replaced",
+  };
   const panel = byId("panel");
   let shownBefore = null;
 
@@ -28,13 +36,18 @@ function createPanel(choose, goToPosition) {
     return element;
   }
 
-  const section = (name, title, ...children) => html("section", name, html("h3", "", title), ...children);
+  const section = (name, title, ...children) =>
+    html("section", name, html("h3", "", title), ...children);
   const aside = (text) => html("p", "aside", text);
   const badge = (look) => html("span", `badge ${look}`, LOOKS.get(look).join(" "));
 
   function facts(pairs) {
     const rows = pairs.filter(([, value]) => value);
-    return html("dl", "", ...rows.flatMap(([name, value]) => [html("dt", "", name), html("dd", "", value)]));
+    return html(
+      "dl",
+      "",
+      ...rows.flatMap(([name, value]) => [html("dt", "", name), html("dd", "", value)]),
+    );
   }
 
   function text(number) {
@@ -92,7 +105,8 @@ function createPanel(choose, goToPosition) {
       const link = button("position", () => goToPosition(entry.position), `#${entry.position}`);
       link.title = moment(timeAt(entry.position));
       const content = entry === ending ? null : text(entry.text);
-      const gist = content && html("summary", "", data.texts[entry.text][0].slice(0, 200).split("\n\n")[0]);
+      const gist =
+        content && html("summary", "", data.texts[entry.text][0].slice(0, 200).split("\n\n")[0]);
       const line = html("div", "", html("b", "", title), " ", html("span", "aside", entry.remark));
       if (content) line.append(html("details", "", gist, content));
       list.append(html("li", "", link, line));
@@ -113,8 +127,12 @@ function createPanel(choose, goToPosition) {
 
     const [by, revision, reason] = work.asked;
     const entries = work.entries.filter((entry) => entry.position <= view.position);
-    const lastRun = entries.findLast((entry) => ["completed", "failed", "retried"].includes(entry.kind));
+    const lastRun = entries.findLast((entry) =>
+      ["completed", "failed", "retried"].includes(entry.kind),
+    );
     const ending = lastRun?.kind === "retried" ? undefined : lastRun;
+    const setback = entries.findLast((entry) => entry.kind !== "replay_confirmed");
+    const isSetback = ["attempt_rearmed", "dispatch_failed"].includes(setback?.kind);
     const linked = (links, end) =>
       links.filter(holds).map((link) => [works[link[end]], LINK_WORDS[link.kind]]);
     const isInput = (link) => link.kind !== "replaces" && link.kind !== "operator";
@@ -125,7 +143,8 @@ function createPanel(choose, goToPosition) {
       html("p", "state", badge(lookOf(work)), tries),
       facts([
         ["Agent", work.agent],
-        ["Asked by", html("span", "", `${by}, in revision ${revision} `, toAdded)],
+        ["Asked by", by],
+        ["Added", html("span", "", toAdded, ` · revision ${revision}`)],
         ["Reason", reason],
         ["For each of", work.isGroup && work.each],
         ["Item of", work.group],
@@ -134,9 +153,15 @@ function createPanel(choose, goToPosition) {
       whyItWaits(work, row),
       textSection("instruction", "Instruction", work.instruction),
       ending?.kind === "failed" && textSection("error", "Error", ending.text),
-      ending?.kind === "completed" && section("output", "Output", text(ending.text) ?? aside("Empty.")),
+      isSetback && textSection("error", "Last error", setback.text),
+      ending?.kind === "completed" &&
+        section("output", "Output", text(ending.text) ?? aside("Empty.")),
       listSection("inputs", "Inputs", linked(work.links.filter(isInput), "source"), work.moreLinks),
-      listSection("items", "Items", work.items.filter(rowOf).map((item) => [item])),
+      listSection(
+        "items",
+        "Items",
+        work.items.filter(rowOf).map((item) => [item]),
+      ),
       history(work, entries, ending),
       textSection("item", "Item", work.item),
       textSection("args", "Args", work.args),
@@ -156,13 +181,26 @@ function createPanel(choose, goToPosition) {
         ["Began", moment(steps[0].time)],
         ["Elapsed", duration(steps[view.step].time - steps[0].time)],
       ]),
-      listSection("urgent", "Failed, or needs a decision", urgent.map((work) => [work])),
+      present.length === 0 && aside("Work appears once its whole update is committed."),
+      listSection(
+        "urgent",
+        "Failed, or needs a decision",
+        urgent.map((work) => [work]),
+      ),
       section(
         "help",
         "Reading this page",
-        html("p", "", "Click an item or a bar for its details. Move the slider to see the graph as it stood."),
+        html(
+          "p",
+          "",
+          "Click an item or a bar for its details. Move the slider to see the graph as it stood.",
+        ),
         html("p", "", "Scroll to zoom and drag to pan, in the graph and in the timeline."),
-        html("p", "", "A grey frame holds items that share edges. Select one to outline its own neighbours."),
+        html(
+          "p",
+          "",
+          "A grey frame holds items that share edges. Select one to outline its own neighbours.",
+        ),
       ),
       section(
         "source",

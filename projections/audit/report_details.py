@@ -17,6 +17,14 @@ MIN_TEXT, MAX_TEXT = 200, 10_000
 # Of each kind of event an item shows this many, and then only the latest.
 MAX_ENTRIES = 20
 
+_CAUSES: dict[ev.RearmCause, str] = {
+    "failed": "in an error",
+    "timeout": "in a timeout",
+    "lost": "with its process",
+    "interrupted": "in an interruption",
+    "undispatched": "before it reached the executor",
+}
+
 TextKind = Literal["instruction", "args", "value", "error"]
 
 
@@ -95,7 +103,8 @@ class Diary:
             by = "the host"
         else:
             by = f"session {source.session_id}, run {source.run_id}"
-        by = f"{event.by} (through {by})" if event.by else by
+        if event.by and by != f"the {event.by}":
+            by = f"{event.by}, through {by}"
         staged, self._staged = self._staged, []
         for part in staged:
             if isinstance(part, ev.WorkStopped):
@@ -164,7 +173,8 @@ def _remark(event: ev.Event) -> str:
         case ev.AttemptBegun():
             return _joined(event.version and f"host version {event.version}")
         case ev.AttemptRearmed():
-            return _joined(event.cause, event.delay > 0 and f"next try after {event.delay:g} s")
+            delay = event.delay > 0 and f"retry after {event.delay:.3g} s"
+            return _joined(_CAUSES[event.cause], delay)
         case ev.RuntimeEvent():
             return _joined(event.key and f"key {event.key}")
         case ev.ClaimCancelled():

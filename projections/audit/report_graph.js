@@ -1,7 +1,12 @@
 // The drawn graph, with zoom and pan.
 
 function createGraph(select) {
-  const EDGE_NAMES = { after: "input", each: "each", operator: "follow-up", replaces: "replaced by" };
+  const EDGE_NAMES = {
+    after: "input",
+    each: "each",
+    operator: "follow-up",
+    replaces: "replaced by",
+  };
   const canvas = byId("graph");
   const [worldWidth, worldHeight] = data.drawing.size;
   const units = data.drawing.units.map(named(["x", "y", "width", "height", "owner", "cells"]));
@@ -9,7 +14,7 @@ function createGraph(select) {
   const unitOf = new Map();
   const shapes = [];
   const camera = { x: 0, y: 0, scale: 1, fitted: true };
-  const agentOf = (work) => [...work.agent].slice(0, 26).join("");
+  const agentOf = (work) => [...work.agent].slice(0, 30).join("");
 
   function drawWork(work, isCell) {
     const { x, y, width, height } = work.box;
@@ -103,7 +108,8 @@ function createGraph(select) {
     aim(room.width / 2 - x * scale, room.height / 2 - 10 - y * scale, scale, fitted);
   }
 
-  const fit = () => centre(worldWidth / 2, worldHeight / 2, fittingScale(worldWidth, worldHeight), true);
+  const fit = () =>
+    centre(worldWidth / 2, worldHeight / 2, fittingScale(worldWidth, worldHeight), true);
 
   function zoom(factor, x = canvas.clientWidth / 2, y = canvas.clientHeight / 2) {
     const scale = clamp(camera.scale * factor, fittingScale(worldWidth, worldHeight) / 2, 3);
@@ -121,7 +127,11 @@ function createGraph(select) {
       left + width * scale <= canvas.clientWidth &&
       top + height * scale <= canvas.clientHeight;
     if (inSight && scale >= 0.55) return;
-    centre(x + width / 2, y + height / 2, Math.min(Math.max(scale, 0.9), fittingScale(width, height)));
+    centre(
+      x + width / 2,
+      y + height / 2,
+      Math.min(Math.max(scale, 0.9), fittingScale(width, height)),
+    );
   }
 
   units.forEach((unit, number) => {
@@ -131,10 +141,14 @@ function createGraph(select) {
     for (const member of [unit.owner, ...unit.cells]) unitOf.set(member, number);
   });
   for (const edge of edges) edge.element = svg("path", { d: edge.path });
-  canvas.classList.toggle("crowded", edges.length > 150);
+  canvas.style.setProperty("--thinning", clamp(Math.sqrt(60 / edges.length), 0.2, 1));
   for (const [kind, name] of Object.entries(EDGE_NAMES)) {
     if (!edges.some((edge) => edge.kind === kind)) continue;
-    const sample = svg("svg", { width: 26, height: 8 }, svg("path", { class: `edge ${kind}`, d: "M0 4H25" }));
+    const sample = svg(
+      "svg",
+      { width: 26, height: 8 },
+      svg("path", { class: `edge ${kind}`, d: "M0 4H25" }),
+    );
     byId("edge-key").append(html("span", "", sample, name));
   }
 

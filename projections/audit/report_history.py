@@ -33,7 +33,6 @@ class Row(NamedTuple):
     state: State
     phase: int
     attempts: int
-    run_id: str | None
     retry_at: float | None
     missing: int
     bad: int
@@ -143,7 +142,7 @@ class History:
         if rows and rows[-1][1:] == row[1:]:
             return False
         # A count of inputs alone earns no step, or a join would get one for each hidden input.
-        is_news = not rows or rows[-1][1:6] != row[1:6]
+        is_news = not rows or rows[-1][1:5] != row[1:5]
         if rows and rows[-1].position > self.steps[-1].position:
             rows.pop()  # The slider cannot reach it.
         rows.append(row)
@@ -158,14 +157,13 @@ class History:
             if case not in self._wide_states:
                 self._wide_states[case] = describe(progress, node).state
             state = self._wide_states[case]
-            return Row(position, state, node.phase, 0, None, None, node.missing, node.bad, ())
+            return Row(position, state, node.phase, 0, None, node.missing, node.bad, ())
         now = describe(progress, node)
         return Row(
             position,
             now.state,
             node.phase,
             now.attempts,
-            now.run_id,
             now.retry_at,
             node.missing,
             node.bad,

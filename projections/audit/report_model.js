@@ -4,7 +4,14 @@ const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
 const named = (names) => (values) => Object.fromEntries(names.map((name, i) => [name, values[i]]));
 const asRow = named([
-  "position", "state", "phase", "attempts", "runId", "retryAt", "missing", "bad", "waitingFor",
+  "position",
+  "state",
+  "phase",
+  "attempts",
+  "retryAt",
+  "missing",
+  "bad",
+  "waitingFor",
 ]);
 const asLink = named(["source", "kind", "since", "until"]);
 
@@ -102,10 +109,16 @@ function moment(time) {
   return isNaN(date) ? `${time} s` : date.toISOString().replace("T", " ").replace("Z", " UTC");
 }
 
-function duration(seconds) {
-  const units = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1], ["ms", 0.001]];
+function duration(seconds, digits = 3) {
+  const units = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+    ["s", 1],
+    ["ms", 0.001],
+  ];
   const [unit, size] = units.find(([, size]) => seconds >= size) ?? units.at(-1);
-  return `${Number((seconds / size).toPrecision(3))} ${unit}`;
+  return `${Number((seconds / size).toPrecision(digits))} ${unit}`;
 }
 
 /** Calls `drag` with each move of a pressed pointer, or `click` if it hardly moved. */
@@ -135,7 +148,11 @@ function onWheel(element, zoom) {
     event.preventDefault();
     const { left, top } = element.getBoundingClientRect();
     const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
-    zoom(Math.exp(-pixels / (event.ctrlKey ? 100 : 400)), event.clientX - left, event.clientY - top);
+    zoom(
+      Math.exp(-pixels / (event.ctrlKey ? 100 : 400)),
+      event.clientX - left,
+      event.clientY - top,
+    );
   };
   element.addEventListener("wheel", turned, { passive: false });
 }

@@ -22,10 +22,10 @@ from .report_layout import Size, lay_out, layers_of
 MAX_LINKS = 100_000
 MAX_EDGES = 6_000
 # This many items of one agent that feed the same work are drawn as a block, with shared edges.
-MIN_BLOCK = 7
+MIN_BLOCK = 5
 
 _HEIGHT, _CELL_HEIGHT, _HEADER, _PADDING, _GAP = 44, 26, 28, 8, 6
-_CHAR_WIDTH, _MAX_CHARS = 7.3, 26
+_CHAR_WIDTH, _MAX_CHARS = 7.3, 30
 _NEEDS_A_LOOK = (FAILED, APPROVAL, CONFIRM, RUNNING, STOPPING, UNAVAILABLE, CLAIMED_UNAVAILABLE)
 
 LinkKind = Literal["after", "each", "record", "operator", "replaces"]
@@ -48,11 +48,11 @@ class Unit(NamedTuple):
 
 
 def choose_work(progress: Progress, limit: int) -> dict[str, int]:
-    """Ids → numbers on the page. Trouble comes first, then each agent's work in turn."""
-    seen: Counter[tuple[str, bool, int]] = Counter()
+    """Ids → numbers on the page. Trouble comes first, then each sort of work in turn."""
+    seen: Counter[tuple[str, bool, int, int]] = Counter()
     ranks: dict[str, tuple[bool, int]] = {}
     for node in progress.nodes.values():
-        sort = node.spec.agent, node.is_group, node.phase
+        sort = node.spec.agent, node.is_group, node.phase, len(node.spec.after).bit_length()
         seen[sort] += 1
         is_urgent = node.phase in _NEEDS_A_LOOK and seen[sort] <= limit // 2
         ranks[node.work_id] = not is_urgent, seen[sort]
@@ -132,10 +132,12 @@ def _links(progress: Progress, node: Node, added_at: dict[str, int]) -> Iterator
                 yield Link(name, kind, start, added_at[successor])
             name, start = successor, max(start, added_at[successor])
         yield Link(name, kind, start)
-        for item in progress.groups.get(name, {}).values() if kind == "after" else ():
-            if item.work_id in progress.replaced_by:
-                stand_ins = through_replacements(item.work_id, kind)
-                yield from (link for link in stand_ins if link.source != item.work_id)
+        if kind == "after" and name in progress.groups:  # Its replaced items lie outside it.
+            for old in progress.replaced_by:
+                if old != name and progress.nodes[old].spec.work_id == name:
+                    yield from (
+                        link for link in through_replacements(old, kind) if link.source != old
+                    )
 
     if node.item is not None:
         yield Link(node.item.source.event.work_id, "each", since)
@@ -221,7 +223,7 @@ def _width(text: str) -> int:
 
 
 class _Grid:
-    """A unit's size, and the places of its cells: about as wide as high, filled by column."""
+    """A unit's size, and the places of its cells: a little wider than high, filled by column."""
 
     def __init__(self, progress: Progress, unit: Unit, labels: dict[str, str]) -> None:
         self._count = len(unit.cells)
@@ -232,7 +234,7 @@ class _Grid:
             return
         least = _width(f"{name} 0000 × {agent}") - 2 * _PADDING
         width = max((_width(labels[cell]) for cell in unit.cells), default=least)
-        columns = max(1, round(math.sqrt(self._count * _CELL_HEIGHT / width / 1.3)))
+        columns = max(1, round(math.sqrt(self._count * _CELL_HEIGHT / width * 1.4)))
         self._rows = max(1, math.ceil(self._count / columns))
         self._width = max(width, math.ceil((least + _GAP) / columns) - _GAP)
         self.size = (

@@ -75,21 +75,30 @@ function createTimeline(choose, goTo) {
     const y = 6 + bar.lane * laneHeight;
     bar.name = work?.id ?? "supervisor";
     bar.rect = svg("rect", { y, height: laneHeight * (laneHeight > 4 ? 0.86 : 1), rx: 2 });
-    bar.element = svg("g", { "data-bar": number }, svg("title", {}, `${what}: ${ending}`), bar.rect);
-    if (laneHeight >= 14) bar.text = bar.element.appendChild(svg("text", { y: y + laneHeight / 2 + 2.5 }));
+    bar.element = svg(
+      "g",
+      { "data-bar": number },
+      svg("title", {}, `${what}: ${ending}`),
+      bar.rect,
+    );
+    if (laneHeight >= 14)
+      bar.text = bar.element.appendChild(svg("text", { y: y + laneHeight / 2 + 2.5 }));
     canvas.append(bar.element);
   }
 
   function drawAxis() {
     axis.replaceChildren();
-    const label = (x, text, className = "") => svg("text", { x, y: height - 7, class: className }, text);
+    const label = (x, text, className = "") =>
+      svg("text", { x, y: height - 7, class: className }, text);
     const rough = ((span.to - span.from) / width) * 110;
     const power = 10 ** Math.floor(Math.log10(rough));
     const interval = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
     const taken = [];
     for (const gap of breaks.filter((gap) => gap.to > span.from && gap.from < span.to)) {
       const [left, right] = [xOf(gap.from), xOf(gap.to)];
-      axis.append(svg("rect", { class: "gap", x: left, width: right - left, height: height - AXIS }));
+      axis.append(
+        svg("rect", { class: "gap", x: left, width: right - left, height: height - AXIS }),
+      );
       const middle = (left + right) / 2;
       if (middle - (taken.at(-1) ?? -Infinity) < 80) continue;
       taken.push(middle);
@@ -102,7 +111,9 @@ function createTimeline(choose, goTo) {
       if (inGap || taken.some((middle) => Math.abs(middle - x) < 60)) continue;
       const step = lastAtMost(offsets, offset, (value) => value);
       const elapsed = steps[step].time - steps[0].time + offset - offsets[step];
-      axis.append(svg("line", { x1: x, x2: x, y2: height - AXIS }), label(x, tick ? duration(elapsed) : "0"));
+      const digits = clamp(Math.ceil(Math.log10(elapsed / interval)) + 1, 3, 12);
+      axis.append(svg("line", { x1: x, x2: x, y2: height - AXIS }));
+      axis.append(label(x, tick ? duration(elapsed, digits) : "0"));
     }
   }
 
