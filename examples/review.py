@@ -43,7 +43,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 COUNTS = ("files", "lines", "functions")
 # Changing the checks makes all work new, too.
 OWN_DIGEST = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-# Before Python 3.11.8, two threads in ast.parse can break each other.
+# On some Python 3.11 releases, two threads in ast.parse can break each other.
 PARSING = threading.Lock()
 
 console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)

@@ -11,11 +11,10 @@ from string import Template
 
 import msgspec
 
-from ...eventlog.errors import GraphError
 from ...eventlog.log import EventLog
 from ...eventlog.payloads import digest
-from ..progress.fold import Progress
-from ..view import impossible_history, pages_until
+from ..view import pages_until
+from .graphs import load_progress, require_graph
 from .report_details import Texts, work_details
 from .report_history import REASONS, History
 from .report_shape import choose_work, draw
@@ -26,18 +25,9 @@ _SCRIPTS = ("report_model", "report_graph", "report_timeline", "report_details",
 
 def render_report(log: EventLog, graph_id: str) -> str:
     """The page, for the log as it is at the call. Write it out as UTF-8."""
+    require_graph(log, graph_id)
     position, head = log.tip()
-    final = Progress(graph_id)
-    for page in pages_until(log, graph_id, position):
-        try:
-            final.apply(page)
-        except LookupError as error:
-            raise impossible_history(page, error) from None
-    if not final.position:
-        raise GraphError(
-            "graph_not_found",
-            f"the log at {log.path} has no graph {graph_id!r}. Check the id.",
-        )
+    final = load_progress(log, graph_id, position)
     shown = choose_work(final, MAX_WORK)
     texts = Texts()
     history = History(final, shown)
