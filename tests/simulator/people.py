@@ -1,0 +1,214 @@
+"""What hosts, reviewers and the supervisor ask for. Some of it is stale or wrong, as in life."""
+
+import itertools
+from functools import partial
+
+import msgspec
+
+from graphfold.eventlog import events as ev
+from graphfold.eventlog.errors import GraphError
+from graphfold.projections.admission import decisions
+from graphfold.projections.admission.requests import Finish, Retry, Stop, Work, encode_update
+from graphfold.projections.admission.runtime import TERMINAL_EVENT_ID, encode_report
+from graphfold.projections.admission.turns import TurnBuffer
+from graphfold.projections.admission.updates import commit_update
+from graphfold.projections.drive import messages as m
+from graphfold.projections.failures import Failure
+
+from .scenario import AGENTS
+from .store import Read, Write
+
+_MAX_WORK = 14
+
+
+class People:
+    def __init__(self, world):
+        self._world = world
+        self._rng = world.rng
+        self._serials = itertools.count(1)
+        self._sent = []
+
+    def act(self):
+        world = self._world
+        graph = world.oracle.graphs[self._rng.choice(world.scenario.graph_ids)]
+        if graph.paused and self._rng.random() < 0.5:
+            self.wake(graph)
+        else:
+            getattr(self, self._rng.choice(world.scenario.actions))(graph)
+
+    def add(self, graph):
+        if len(graph.work) < _MAX_WORK:
+            added = self._new_work(graph)
+            self.update(graph, added, self._stops(graph, 0.15, [work.work_id for work in added]))
+
+    def stop(self, graph):
+        if graph.work:
+            self.update(graph, stop=self._stops(graph, 1.0))
+
+    def finish(self, graph):
+        if self._rng.random() < 0.25:
+            self.update(graph, stop=self._stops(graph, 0.3), finish=self._finish(graph))
+
+    def repeat(self, _graph):
+        """As a script does that is run again."""
+        if self._sent:
+            self._submit(*self._rng.choice(self._sent))
+
+    def pause(self, graph):
+        self._write(graph, "pause", partial(decisions.pause, event=ev.GraphPaused()))
+
+    def wake(self, graph):
+        max_turns = self._world.scenario.max_supervisor_turns
+        command = partial(decisions.wake, event=ev.GraphWoken(), max_turns=max_turns)
+        self._write(graph, "wake", command)
+
+    def wait(self, graph):
+        self._world.host.wait(graph.graph_id)
+
+    def give_up(self, graph):
+        host = self._world.host
+        if host.waiters:
+            host.give_up(self._rng.choice(host.waiters))
+        else:
+            self.wait(graph)
+
+    def decide(self, graph):
+        options = []
+        for work in graph.work.values():
+            state = graph.state(work)
+            if state == "needs_approval":
+                options += [(kind, work) for kind in ("approve", "approve", "approve", "reject")]
+            elif state == "failed":
+                options += [("retry", work)] * 2
+            elif state in ("needs_confirm", "running"):
+                options += [("confirm", work), ("resolve", work)]
+        if graph.work and (not options or self._rng.random() < 0.1):
+            kind = self._rng.choice(("approve", "reject", "retry", "confirm", "resolve"))
+            options = [(kind, self._rng.choice(list(graph.work.values())))]
+        if options:
+            self.decide_on(graph, *self._rng.choice(options))
+
+    def decide_on(self, graph, kind, work):
+        if kind == "resolve":
+            facet = self._rng.choice(("completed", "failed"))
+            report = encode_report(TERMINAL_EVENT_ID, facet, "as a reviewer found it")
+            command = partial(decisions.resolve, event=ev.Resolved(work.work_id), report=report)
+        else:
+            decision, event = {
+                "approve": (decisions.approve, ev.Approved),
+                "reject": (decisions.reject, ev.Rejected),
+                "retry": (decisions.retry, ev.Retried),
+                "confirm": (decisions.confirm_replay, ev.ReplayConfirmed),
+            }[kind]
+            command = partial(decision, event=event(work.work_id))
+        self._write(graph, f"{kind} {work.work_id}", command)
+
+    def call_supervisor(self, call):
+        world, host = self._world, self._world.host
+        graph, buffer = world.oracle.graphs[call.graph_id], TurnBuffer(host.agents)
+        world.oracle.on_turn_begun(call)
+
+        def read(ask):
+            host.jobs.append(partial(host.store.mailbox.append, Read(call.graph_id, ask)))
+
+        def go_on(covers):
+            if world.is_calm or len(graph.work) >= _MAX_WORK or self._rng.random() < 0.5:
+                host.jobs.append(partial(end, covers))
+            else:
+                read(partial(submit, covers, self._turn_request(graph, call, buffer.requests)))
+
+        def submit(covers, request, ledger):
+            try:
+                buffer.add(ledger, request)
+            except GraphError as refusal:
+                world.note("refusal", refusal.reason)
+            go_on(covers)
+
+        def end(covers):
+            error = Failure("ValueError", "bad answer") if world.fault("turn_fails") else None
+            world.oracle.on_turn_ended(call, buffer.requests, error)
+            host.mailbox.append(m.TurnEnded(call.graph_id, covers, buffer.requests, error))
+
+        read(lambda ledger: go_on(ledger.position))
+
+    def _turn_request(self, graph, call, earlier):
+        buffered = [work.work_id for request in earlier for work in request.added]
+        if self._rng.random() < 0.1:
+            request = encode_update(finish=self._finish(graph))
+        else:
+            added = self._new_work(graph, buffered, most=2)
+            request = encode_update(added, self._stops(graph, 0.3, buffered))
+        serial = str(next(self._serials))
+        source = ev.Source(call.root_session_id, call.wake_id, call.attempt_id, serial)
+        return msgspec.structs.replace(request, fresh_source=source)
+
+    def _new_work(self, graph, buffered=(), most=4):
+        rng, chance = self._rng, self._world.chance
+        names, added = [*graph.work, *buffered], []
+        for _ in range(rng.randint(1, most)):
+            work_id, options = f"w{next(self._serials)}", {}
+            if names:
+                options["after"] = rng.sample(names, min(len(names), rng.choice((0, 1, 1, 2, 3))))
+                if chance("each"):
+                    options["each"] = rng.choice(names[-3:])
+                    del options["after"][rng.random() < 0.3 :]
+                elif chance("follow_up"):
+                    options["operator"] = rng.choice(names)
+                if chance("replaces"):
+                    options["replaces"] = rng.choice(names)
+                    # Naming what it replaces is a cycle, which few updates should spend a step on.
+                    if rng.random() < 0.8:
+                        options["after"] = []
+            if graph.records and chance("input_ids"):
+                options["input_ids"] = [rng.choice(list(graph.records))]
+            if chance("retry"):
+                options["retry"] = Retry(rng.choice((2, 3)), delay=rng.choice((0.0, 1.0)))
+            added.append(
+                Work(
+                    work_id,
+                    agent=rng.choice(AGENTS),
+                    instruction=rng.choice(("", f"do {work_id}")),
+                    join="all_settled" if chance("all_settled") else "all_completed",
+                    timeout=rng.choice((1.0, 3.0)) if chance("timeout") else None,
+                    approval=chance("approval"),
+                    replay="confirm" if chance("confirm") else "safe",
+                    **options,
+                )
+            )
+            names.append(work_id)
+        if rng.random() < 0.3:
+            rng.shuffle(added)
+        return added
+
+    def _stops(self, graph, chance, also=()):
+        rng = self._rng
+        if "stop" not in self._world.scenario.actions or rng.random() >= chance:
+            return []
+        running = [name for name, work in graph.work.items() if work.intent and work.intent.is_open]
+        names = running if running and rng.random() < 0.5 else [*graph.work, *also]
+        return [Stop(rng.choice(names), "not needed", cascade=rng.random() < 0.4)] if names else []
+
+    def _finish(self, graph):
+        return Finish(list(graph.records)[-1:], "enough")
+
+    def update(self, graph, add_work=(), stop=(), finish=None):
+        key = f"key{next(self._serials)}" if self._rng.random() < 0.3 else None
+        self._sent.append((graph, encode_update(add_work, stop, finish, key=key)))
+        self._submit(*self._sent[-1])
+
+    def _submit(self, graph, request):
+        command = partial(commit_update, request=request, agents=self._world.host.agents)
+        on_accepted = partial(self._world.oracle.on_update_accepted, graph, request, [*graph.work])
+        self._write(graph, request, command, on_accepted)
+
+    def _write(self, graph, what, command, on_accepted=None):
+        world = self._world
+
+        def on_reply(result):
+            if isinstance(result, GraphError):
+                world.note("refusal", result.reason)
+            elif on_accepted is not None:
+                on_accepted(result)
+
+        world.note("command", graph.graph_id, what)
+        world.host.store.mailbox.append(Write(graph.graph_id, command, on_reply))

@@ -1,0 +1,93 @@
+"""Bugs that seeds have found, cut down to a few updates. The oracle judges these runs too.
+
+A seed's run changes whenever the simulator does, so the seeds themselves are not kept.
+"""
+
+from collections import defaultdict
+
+from graphfold.actors import Stop, Work
+from graphfold.projections.drive.slots import AgentLimits
+from simulator.seeds import watchdog
+from simulator.world import World
+
+
+def quiet_world(seed, **fixed):
+    plain = {
+        "graph_ids": ["g"],
+        "max_concurrency": 32,
+        "limits": {},
+        "max_new_activations": None,
+        "has_supervisor": False,
+        "chances": defaultdict(float),
+    }
+    return World(seed, replays_every_commit=True, **plain | fixed)
+
+
+def run_updates(*updates):
+    """Each update meets an idle graph. The seeds vary the order of steps, and the keys emitted."""
+    graphs = []
+    for seed in range(12):
+        world = quiet_world(seed)
+        graphs.append(world.oracle.graphs["g"])
+        with watchdog():
+            for update in updates:
+                world.people.update(graphs[-1], **update)
+                world.run_until_rest()
+            world.settle()
+    return graphs
+
+
+def having(work_id, graphs):
+    found = [graph for graph in graphs if work_id in graph.work]
+    assert found
+    return found
+
+
+def test_each_follows_a_source_that_one_update_replaces_twice_in_reverse_order():
+    graphs = run_updates(
+        {"add_work": [Work("v1", "fast", approval=True), Work("all", "fast", each="v1")]},
+        {"add_work": [Work("v3", "fast", replaces="v2"), Work("v2", "fast", replaces="v1")]},
+    )
+    assert any(graph.work["v3"].emitted_keys for graph in graphs)
+    for graph in graphs:
+        assert list(graph.work["all"].items) == graph.work["v3"].emitted_keys
+
+
+def test_a_cascade_reaches_work_that_names_one_item():
+    graphs = run_updates(
+        {"add_work": [Work("list", "fast"), Work("all", "fast", each="list", approval=True)]},
+        {"add_work": [Work("next", "fast", after=["all/a"])]},
+        {"stop": [Stop("list", cascade=True)]},
+    )
+    assert all(graph.work["next"].is_stopped for graph in having("next", graphs))
+
+
+def test_a_cascade_ends_when_replaced_each_work_points_back_at_its_target():
+    graphs = run_updates(
+        {"add_work": [Work("a1", "fast", approval=True), Work("b1", "fast", each="a1")]},
+        {
+            "add_work": [
+                Work("a2", "fast", each="b1", replaces="a1"),
+                Work("b2", "fast", replaces="b1"),
+            ]
+        },
+        {"stop": [Stop("a2/a", cascade=True)]},
+    )
+    assert all(graph.work["a2/a"].is_stopped for graph in having("a2/a", graphs))
+
+
+def test_a_rate_holds_when_starts_are_slow_to_prepare_or_commit():
+    for seed in range(30):
+        world = quiet_world(
+            seed,
+            limits={"paced": AgentLimits(interval=0.5)},
+            executor="dying",
+            chances=defaultdict(float, time_passes=0.5),
+            steps=100,
+            actions=["wait"],
+            faults=[],
+        )
+        graph = world.oracle.graphs["g"]
+        world.people.update(graph, [Work(name, "paced") for name in "abcd"])
+        world.run()
+        assert all(graph.state(graph.work[name]) == "completed" for name in "abcd")

@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from graphfold.eventlog import events as ev
+from graphfold.projections.drive import attempts
+from simulator.seeds import run_seeds, watchdog
+from simulator.world import World
+
+FAULTS = (
+    "crash before a commit",
+    "crash after a commit",
+    "crash between steps",
+    "commit_fails",
+    "close",
+    "eviction",
+    "clock_step",
+    "worker_lost",
+    "launch_fails",
+    "turn_fails",
+    "agent_gone",
+    "waits_for_graph",
+    "give_up",
+    *(f"inspect_{answer}" for answer in ("running", "finished", "unknown", "cannot_tell")),
+    *(
+        f"status_{status}"
+        for status in ("cancelled", "failed", "limit_reached", "waiting", "reconciled")
+    ),
+)
+
+
+def simulate(*arguments, hash_seed="0"):
+    environment = {
+        **os.environ,
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "PYTHONHASHSEED": hash_seed,
+    }
+    command = [sys.executable, "-P", *arguments]
+    return subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=True
+    ).stdout
+
+
+@pytest.mark.parametrize("first", range(0, 600, 100))
+def test_every_rule_holds_under_faults(first):
+    failures = run_seeds(range(first, first + 100), replays_every_commit=True)
+    assert not failures, "\n".join(map(str, failures))
+
+
+def test_the_seeds_meet_every_event_fault_and_status():
+    tally = Counter()
+    for seed in range(600):
+        with watchdog():
+            tally += World(seed).run().tally
+    tags = [kind.__struct_config__.tag for kind in get_args(ev.Event)]
+    assert [name for name in (*tags, *FAULTS) if not tally[name]] == []
+
+
+def test_a_seed_gives_the_same_steps_under_any_hash_seed():
+    script = (
+        "from simulator.trace import Trace\n"
+        "from simulator.world import World\n"
+        "for seed in range(40):\n"
+        "    print(World(seed, trace=Trace(print)).run().log.head.hex())\n"
+    )
+    first, second = (simulate("-c", script, hash_seed=hash_seed) for hash_seed in "12")
+    assert "attempt_begun" in first
+    assert first.splitlines() == second.splitlines()
+
+
+def test_replaying_every_commit_does_not_change_the_run():
+    for seed in range(20):
+        assert World(seed).run().log.head == World(seed, replays_every_commit=True).run().log.head
+
+
+def test_a_broken_rule_is_reported_with_its_seed(monkeypatch):
+    on_inspected = attempts.on_inspected
+    monkeypatch.setattr(
+        attempts,
+        "on_inspected",
+        lambda context, flight, _: on_inspected(context, flight, "unknown"),
+    )
+    failures = run_seeds(range(150))
+    assert "no_overlap" in {failure.rule for failure in failures}
+    assert f"-m simulator --trace {failures[0].seed}" in str(failures[0])
+    assert run_seeds([failures[0].seed]) == failures[:1]
+
+
+def test_the_command_runs_seeds_and_traces_one():
+    assert simulate("-m", "simulator", "--seeds", "5", "--jobs", "1").startswith(
+        "5 seeds, 0 failed"
+    )
+    assert simulate("-m", "simulator", "--trace", "3").endswith("seed 3 passed\n")
