@@ -1,8 +1,10 @@
+import signal
 import threading
 
 import pytest
 from faults.killing import kill_until_finished
 from faults.processes import Child, say
+from support import PATIENCE
 
 from graphfold.actors import System, Work
 from graphfold.projections import replay
@@ -27,9 +29,14 @@ def hang_in_the_second_step(path):
             say(run.work_id, run.run_id)
             threading.Event().wait()
 
-    graph = System(path, {"step": step}).graph("g")
-    graph.schedule_update(add_work=WORK)
-    graph.reconcile_and_wait()
+    # Python leaves SIGINT ignored if the tests were started in the background.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with System(path, {"step": step}) as system:
+            system.graph("g").schedule_update(add_work=WORK)
+            system.graph("g").reconcile_and_wait()
+    except KeyboardInterrupt:
+        say("interrupted")
 
 
 def test_after_a_kill_safe_work_runs_again_and_confirm_work_waits(log_path, open_system):
@@ -67,4 +74,14 @@ def test_opening_starts_no_work_and_recover_does(log_path, open_system):
     assert (system.log.position, ran.is_set()) == (position, False)
 
     assert system.recover() == ["g"]
-    assert ran.wait(60)
+    assert ran.wait(PATIENCE)
+
+
+def test_ctrl_c_leaves_stuck_runs_behind_and_the_script_resumes(log_path, open_system):
+    with Child(hang_in_the_second_step, log_path) as child:
+        run_ids = dict([child.hear(), child.hear()])
+        child.process.send_signal(signal.SIGINT)
+        assert child.finish() == [["interrupted"]]
+    graph = open_system({"step": lambda run: run.run_id}).graph("g")
+    assert graph.reconcile_and_wait().deferred["payment"].reason == "replay_confirm_required"
+    assert (graph.output("safe"), graph.work("done").attempts) == (run_ids["safe"], 1)

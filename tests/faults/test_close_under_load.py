@@ -17,11 +17,10 @@ CLOSED = ("system_closed", "log_closed")
 
 
 def until_closed(action):
-    for number in itertools.count():
-        try:
+    with pytest.raises(GraphError) as caught:
+        for number in itertools.count():
             action(number)
-        except GraphError as error:
-            return error.reason
+    return caught.value.reason
 
 
 @pytest.mark.parametrize("grace", [0, 0, 0.01, 5])

@@ -125,6 +125,10 @@ UNFIT = {
     "16 MiB and a byte of text": (lambda: "x" * (MIB_16 + 1), "value_too_large"),
     "16 MiB and a byte of wide text": (lambda: "😀" * (MIB_16 // 4) + "x", "value_too_large"),
     "16 MiB and a byte of JSON": (lambda: ["x" * (MIB_16 - 3)], "value_too_large"),
+    "2^100 values built from shared parts": (
+        lambda: nested(100, lambda inner: [inner, inner, "x" * 1000]),
+        "value_too_large",
+    ),
     "129 lists deep": (lambda: nested(129), "value_too_deep"),
     "129 dicts deep": (lambda: nested(129, lambda inner: {"k": inner}), "value_too_deep"),
     "5,000 deep": (lambda: nested(5000), "value_too_deep"),

@@ -1,9 +1,13 @@
 """The log's files: who may read them, and what happens when they are damaged."""
 
 import os
+import resource
 import stat
+import sys
 
+import lmdb
 import pytest
+from faults.processes import run_child
 from support import refused
 
 from graphfold.actors import ControlStore, System, Work
@@ -42,6 +46,32 @@ def test_modes_that_the_owner_widened_stay(log_path):
     (log_path / "data.mdb").chmod(0o640)
     System(log_path).close()
     assert shared_files(log_path) == ["log", "data.mdb"]
+
+
+def test_commits_are_flushed_to_the_disk(log_path, monkeypatch):
+    """No kill can show this, since the page cache outlives a process."""
+    flags, open_environment = [], lmdb.open
+
+    def spy(*args, **options):
+        environment = open_environment(*args, **options)
+        flags.append(environment.flags())
+        return environment
+
+    monkeypatch.setattr(lmdb, "open", spy)
+    System(log_path).close()
+    used = {(each["sync"], each["metasync"], each["writemap"]) for each in flags}
+    assert used == {(True, True, False)}
+
+
+def open_under_an_address_limit(path):
+    resource.setrlimit(resource.RLIMIT_AS, (8 << 30, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    with ControlStore.open(path) as store:
+        assert store.commit_schedule_update("g", [Work("a", "step")]).created
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others do not apply this limit")
+def test_a_log_opens_with_little_address_space(log_path):
+    run_child(open_under_an_address_limit, log_path)
 
 
 @pytest.fixture

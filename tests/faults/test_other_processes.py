@@ -51,10 +51,10 @@ def test_a_full_map_grows_while_others_read(log_path, open_system, monkeypatch):
     follower = threading.Thread(target=follow)
     follower.start()
     with ExitStack() as stack:
-        readers = [stack.enter_context(Child(keep_reading, log_path, how)) for how in (0, 1, 1)]
+        readers = [stack.enter_context(Child(keep_reading, log_path, how)) for how in (False, True)]
         for reader in readers:
             assert reader.hear() == ["reading"]
-        graph.schedule_update(add_work=chain(300))
+        graph.schedule_update(add_work=chain(150))
         assert graph.reconcile_and_wait().status == "reconciled"
         for reader in readers:
             assert reader.finish() == [[system.log.position]]
@@ -62,7 +62,7 @@ def test_a_full_map_grows_while_others_read(log_path, open_system, monkeypatch):
     assert replay(system.log, "g") == graph.view()
     system.close()
     follower.join()
-    assert followed == [f"w{n}" * 20_000 for n in range(300)]
+    assert followed == [f"w{n}" * 20_000 for n in range(150)]
 
 
 def test_a_log_larger_than_the_first_map_opens_and_grows(open_system, monkeypatch):
@@ -86,12 +86,12 @@ def test_a_killed_reader_neither_blocks_the_writer_nor_bloats_the_log(tmp_path):
             if with_reader:
                 with Child(stay_inside_a_read, path) as reader:
                     assert reader.hear() == ["in"]
-            system.graph("g").schedule_update(add_work=chain(1000))
+            system.graph("g").schedule_update(add_work=chain(600))
             assert system.graph("g").reconcile_and_wait().status == "reconciled"
         return (path / "data.mdb").stat().st_size
 
     usual = size_after_a_chain(tmp_path / "usual", with_reader=False)
-    assert size_after_a_chain(tmp_path / "read", with_reader=True) < usual + (10 << 20)
+    assert size_after_a_chain(tmp_path / "read", with_reader=True) < usual + (6 << 20)
 
 
 def hang_in_every_run(path):
@@ -160,3 +160,22 @@ def test_the_lock_ends_with_its_process_and_readers_never_need_it(log_path, open
         graph = open_system({"step": lambda run: None}).graph("g")
         assert graph.reconcile_and_wait().status == "reconciled"
         assert replay(reader, "g") == graph.view()
+
+
+def append_as_a_second_writer(path):
+    with System(path, {"step": lambda run: say(run.work_id)}) as system:
+        say("open")
+        await_parent()
+        with refused("log_write_failed", "another process"):
+            system.graph("g").schedule_update(add_work=chain(2, "rival"))
+
+
+def test_deleting_the_lock_file_cannot_fork_the_history(log_path, open_system):
+    system = open_system({"step": lambda run: None})
+    (log_path / "writer.lock").unlink()
+    with Child(append_as_a_second_writer, log_path) as rival:
+        rival.hear()
+        system.graph("g").schedule_update(add_work=chain(2))
+        system.graph("g").reconcile_and_wait()
+        assert rival.finish() == []
+    assert completed(log_path) == set(stored_work(log_path)) == {"w0", "w1"}

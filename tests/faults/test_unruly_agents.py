@@ -12,7 +12,7 @@ import pytest
 from faults.processes import Child, await_parent, run_child, say
 from support import PATIENCE, refused, wait_for
 
-from graphfold.actors import Stop, System, Work
+from graphfold.actors import Agent, Stop, System, Work
 from graphfold.eventlog import EventLog, GraphError
 from graphfold.projections import replay
 
@@ -255,7 +255,7 @@ def test_an_agent_may_wait_for_another_graph_even_with_one_slot(open_system):
         inner.reconcile_and_wait()
         return inner.output("a")
 
-    system = open_system({"descend": descend}, max_concurrency=1)
+    system = open_system({"descend": Agent(descend, max_concurrency=1)}, max_concurrency=1)
     graph = system.graph("g4")
     graph.schedule_update(add_work=[Work("a", "descend", args=4)])
     assert graph.reconcile_and_wait(PATIENCE).status == "reconciled"
