@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Awaitable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from ...projections.failures import Failure
 from .activation import Activation
@@ -16,7 +16,9 @@ class _LoadedOnUse(Generic[T]):
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, run: "Run", owner: type) -> T:
+    def __get__(self, run: "Run | None", owner: type) -> T:
+        if run is None:  # Tools such as `mock.create_autospec` look at the class.
+            return cast("T", self)
         attributes = vars(run)
         value = attributes[self._name] = getattr(attributes["_activation"], self._name)
         return value
