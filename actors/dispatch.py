@@ -7,7 +7,7 @@ from typing import cast, get_args
 
 from ..eventlog import ids
 from ..eventlog.limits import check_choice
-from ..projections.admission.runtime import TERMINAL_EVENT_ID, encode_report
+from ..projections.admission.runtime import UNDISPATCHED_EVENT_ID, encode_report
 from ..projections.drive import messages as m
 from ..projections.drive.prepare import Renderer, prepare
 from .executors.activation import Activation, Channel
@@ -79,8 +79,8 @@ class Dispatcher:
         try:
             self._executor.run_claimed_intent(activation)
         except BaseException as error:
-            report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-            self._tell(m.Reported(task.ticket, report, never_started=True))
+            report = encode_report(UNDISPATCHED_EVENT_ID, "failed", error)
+            self._tell(m.Reported(task.ticket, report))
 
     def _inspect(self, task: m.Task) -> None:
         # The earlier process numbered this attempt's events too.

@@ -25,6 +25,10 @@ from .draft import Draft, Entry, inconsistent, require_open, revision_conflict
 from .ledger import Ledger
 
 
+class UnusableId(GraphError):
+    """A refusal of an id that the host supplied. It is no race, so planning again will not help."""
+
+
 def provision_event(
     progress: Progress, node: Node, inputs: list[ResolvedInput], session_id: str | None = None
 ) -> OperatorProvisioned:
@@ -70,8 +74,8 @@ def start(draft: Draft, revision: int, entries: Sequence[Entry]) -> None:
     try:
         for event, payload in entries:
             draft.append(event, payload)
-    except GraphError:
-        if revision != ledger.revision:
+    except GraphError as refusal:
+        if revision != ledger.revision and not isinstance(refusal, UnusableId):
             raise revision_conflict(ledger, revision) from None
         raise
 
@@ -90,12 +94,20 @@ def check_provision(ledger: Ledger, event: OperatorProvisioned) -> None:
         raise _not_runnable(ledger, owner)
     else:
         inputs = []
-    is_derived = event.session_id.startswith(ids.SESSION_PREFIX)
-    if event != provision_event(ledger, owner, inputs, None if is_derived else event.session_id):
+    session_id = event.session_id
+    if session_id.startswith(ids.SESSION_PREFIX) and session_id != ids.session_id(
+        ledger.graph_id, event.work_id
+    ):
+        raise UnusableId(
+            "provision_conflict",
+            f"the session id of work {event.work_id!r} is not the derived one. "
+            f"A host's own must not start with {ids.SESSION_PREFIX!r}.",
+        )
+    if event != provision_event(ledger, owner, inputs, session_id):
         raise GraphError(
             "provision_conflict",
-            f"the operator, session or edges of work {event.work_id!r} do not follow from it and "
-            f"its inputs. A host's own session id must not start with {ids.SESSION_PREFIX!r}.",
+            f"the operator or edges of work {event.work_id!r} do not follow from its inputs. "
+            "Read them again.",
         )
 
 
@@ -123,8 +135,10 @@ def check_claim(ledger: Ledger, event: IntentClaimed, is_held: Callable[[bytes],
         type(first) is IntentClaimed
         and (first.turn_id == event.turn_id or first.run_id == event.run_id)
     ) or any(map(is_held, ledger.holds_of(event))):
-        raise claim_conflict(
-            event.work_id, "another claim holds its turn or run id in that session"
+        raise UnusableId(
+            "intent_claim_conflict",
+            f"work {event.work_id!r} cannot be claimed: another claim holds its turn or run id in "
+            "that session. Use ids that never repeat, also across restarts.",
         )
 
 
@@ -192,7 +206,7 @@ def provision_conflict(work_id: str) -> GraphError:
 def claim_conflict(work_id: str, problem: str) -> GraphError:
     return GraphError(
         "intent_claim_conflict",
-        f"work {work_id!r} cannot be claimed: {problem}. Read it again, and use new ids.",
+        f"work {work_id!r} cannot be claimed: {problem}. Read it again.",
     )
 
 

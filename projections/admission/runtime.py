@@ -20,8 +20,10 @@ from .claims import find_claim, run_ended, stale_attempt
 from .draft import Draft, inconsistent
 from .ledger import Ledger
 
-# The id of every terminal that graphfold itself writes.
+# The ids of the terminals that graphfold itself writes. The second is for a run that its executor
+# could not start.
 TERMINAL_EVENT_ID = "graphfold:end"
+UNDISPATCHED_EVENT_ID = "graphfold:undispatched"
 
 
 class Report(msgspec.Struct, frozen=True, gc=False):

@@ -17,7 +17,7 @@ from .cascade import expand_stops
 from .draft import Draft, inconsistent
 from .ledger import Ledger, StoredUpdate, source_key
 from .outline import Outline, changed_work
-from .requests import UpdateRequest
+from .requests import Stop, UpdateRequest
 from .wakes import supersede_open_wakes
 
 
@@ -98,7 +98,7 @@ class Planner:
         added, stops, finish = self._with_operators(request.added), request.stops, request.finish
         if request.source is None and request.update_id is None:
             added = [work for work in added if self._is_new(work)]
-            stops = [stop for stop in stops if not outline.is_stopped(stop.target_id)]
+            stops = [stop for stop in stops if self._stops_something(stop)]
             done = outline.finish
             if (
                 done
@@ -166,6 +166,14 @@ class Planner:
             if differences:
                 raise changed_work(work.work_id, differences)
         return False
+
+    def _stops_something(self, stop: Stop) -> bool:
+        outline = self._outline
+        if not outline.is_stopped(stop.target_id):
+            return True
+        # A person may stop work first, and decide on the cascade later.
+        is_open = outline.finish is None
+        return is_open and stop.cascade and len(expand_stops(outline, [], [stop])) > 1
 
     def _check_agents(self, added: list[WorkAdded]) -> None:
         if self._agents is not None:

@@ -86,8 +86,6 @@ def on_reported(context: Context, flight: Flight, message: Reported) -> None:
     elif report is None:
         _rearm(context, flight, claim, "lost", message.receipt)
     elif report.facet == "failed":
-        if message.never_started and _retry_delay(flight.node, claim, report) is None:
-            flight.drive.dispatch_failed = True
         _fail(context, flight, claim, report, "failed", message.receipt)
     else:
         _finish(context, flight, claim, report, message.receipt)

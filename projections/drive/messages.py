@@ -122,7 +122,6 @@ class Reported(_Message, frozen=True):
     ticket: int
     report: Report | None
     receipt: object = None
-    never_started: bool = False
 
 
 class Inspected(_Message, frozen=True):

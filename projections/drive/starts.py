@@ -6,7 +6,7 @@ from functools import partial
 from ...eventlog.errors import GraphError
 from ...eventlog.events import AttemptBegun, DispatchFailed, ProvisionDeferred
 from ...eventlog.payloads import digest
-from ..admission.claims import claim_event, provision_event, start
+from ..admission.claims import UnusableId, claim_event, provision_event, start
 from ..admission.draft import Entry
 from ..failures import Failure, ReadPayload, encode_failure
 from ..progress.inputs import resolve_inputs
@@ -111,7 +111,9 @@ def _entries(context: Context, flight: Flight, preparation: Preparation | None) 
 
 def _on_reply(context: Context, flight: Flight, plan: _Plan, result: object) -> None:
     drive, claim = flight.drive, flight.node.claim
-    if isinstance(result, GraphError) or claim is None or not claim.open:
+    if isinstance(result, UnusableId):
+        _report_fault(context, flight, Failure(GraphError.__name__, result.message))
+    elif isinstance(result, GraphError) or claim is None or not claim.open:
         _withdraw(context, flight)
         if isinstance(result, GraphError) and result.reason not in _NOT_A_LOSS:
             plan.not_lost -= 1

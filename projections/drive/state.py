@@ -67,7 +67,6 @@ class Drive:
         self.waiters: dict[object, str | None] = {}
         self.new_claims = 0
         self.lost_plans = 0
-        self.dispatch_failed = False
         # The wake and attempt ids of the supervisor turn that runs.
         self.turn: tuple[str, str] | None = None
         self.turn_backoff: Literal["waiting", "over"] | None = None

@@ -5,10 +5,11 @@ from typing import Literal
 
 import msgspec
 
+from ..admission.runtime import UNDISPATCHED_EVENT_ID
 from ..failures import Failure, ReadPayload, decode_failure
 from ..progress.explain import Deferred, deferral
 from ..progress.fold import Progress
-from ..progress.nodes import Node
+from ..progress.nodes import Node, Ref
 from ..progress.phases import FAILED, STARTABLE
 from ..work_state import look_up_error
 
@@ -30,7 +31,6 @@ def look_up_result(
     progress: Progress,
     read: ReadPayload,
     *,
-    dispatch_failed: bool = False,
     out_of_turns: bool = False,
     stale: bool = False,
 ) -> Callable[[], DriveResult]:
@@ -40,7 +40,7 @@ def look_up_result(
     stops: dict[str, StopOutcome] = {}
     wakes = progress.wakes
     exhausted = wakes.exhausted and not progress.closed
-    failed = dispatch_failed or out_of_turns or exhausted
+    failed = out_of_turns or exhausted
     for work_id in progress.withdrawn:
         stops[work_id] = _stop_outcome(progress.nodes[work_id])
     for node in progress.incomplete.values():
@@ -89,6 +89,9 @@ def _stop_outcome(node: Node) -> StopOutcome:
 
 def _is_taken_in(progress: Progress, failed: Node) -> bool:
     """Whether all_settled work has this failure among its inputs, directly or through a join."""
+    terminal = failed.claim and failed.claim.terminal
+    if terminal is None or terminal.event.event_id == UNDISPATCHED_EVENT_ID:
+        return False  # A fault of the drive, and not of the work.
     reached, seen = [failed], {failed.work_id}
     for node in reached:
         if node.item is None and node.spec.replaces is not None:
@@ -97,7 +100,7 @@ def _is_taken_in(progress: Progress, failed: Node) -> bool:
             dependent = progress.nodes[work_id]
             is_own_group = node.item is not None and work_id == node.spec.work_id
             settles = dependent.spec.join == "all_settled" and not is_own_group
-            if settles and _reads(progress, dependent, failed):
+            if settles and _reads(progress, dependent, terminal):
                 return True
             if dependent.is_group and work_id not in seen:
                 seen.add(work_id)
@@ -105,10 +108,9 @@ def _is_taken_in(progress: Progress, failed: Node) -> bool:
     return False
 
 
-def _reads(progress: Progress, dependent: Node, failed: Node) -> bool:
+def _reads(progress: Progress, dependent: Node, terminal: Ref) -> bool:
     """Whether its claim holds this very failure, or it can still be claimed."""
     if dependent.claim is None:
         return dependent.status == "requested" and (dependent.is_group or not progress.closed)
-    terminal = failed.claim and failed.claim.terminal
     # A claim is made after its inputs, and a later retry or replacement has a later terminal.
-    return terminal is not None and terminal.position < dependent.claim.position
+    return terminal.position < dependent.claim.position

@@ -240,7 +240,6 @@ class Coordinator:
             result = look_up_result(
                 progress,
                 context.read,
-                dispatch_failed=drive.dispatch_failed,
                 out_of_turns=supervision.is_out_of_turns(context, drive),
                 stale=drive.is_stale,
             )
@@ -258,7 +257,7 @@ class Coordinator:
         return bool(drive.flights or drive.timed_backoffs) or self._selection.has_work(drive)
 
     def _rest(self, drive: Drive) -> None:
-        drive.active = drive.dispatch_failed = False
+        drive.active = False
         drive.new_claims = drive.lost_plans = 0
         self._selection.leave(drive)
         self._context.effects.append(m.Pin(drive.graph_id, False))

@@ -51,7 +51,12 @@ def read_committed_projection(graph_id: str, events: Iterable[OperatorEvent]) ->
     records: list[Record] = []
     partials = 0
     ended: set[tuple[str, str]] = set()
-    for event in sorted(set(events), key=attrgetter("seq")):
+    seen: set[tuple[str, str, str, str]] = set()
+    for event in sorted(events, key=_run_order):
+        identity = (event.operator_id, event.session_id, event.run_id, event.runtime_event_id)
+        if identity in seen:
+            continue
+        seen.add(identity)
         if (event.session_id, event.run_id) in ended:
             raise GraphError(
                 "event_after_terminal",
@@ -63,10 +68,13 @@ def read_committed_projection(graph_id: str, events: Iterable[OperatorEvent]) ->
             continue
         if event.terminal is not None:
             ended.add((event.session_id, event.run_id))
-        identity = (event.operator_id, event.session_id, event.run_id, event.runtime_event_id)
         record_id = ids.record_id(graph_id, *identity)
         records.append(Record(record_id, *identity, event.seq, event.emitted_at, event.terminal))
     return RecordProjection(_in_order(records), partials)
+
+
+def _run_order(event: OperatorEvent) -> tuple[int, bool, float, str]:
+    return event.seq, event.terminal is not None, event.emitted_at, event.runtime_event_id
 
 
 class _Run(msgspec.Struct, gc=False):
