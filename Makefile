@@ -17,6 +17,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports
 
 soak: $(VENV)/has-test
+	PYTHONPATH=tests $(BIN)/python -m simulator --seeds 100000
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
 
 bench: $(VENV)/has-bench

@@ -37,6 +37,8 @@ class Executor(Protocol):
         """Start the attempt and return. Ignore an attempt that is already running.
 
         Its claim and begin are durable. Report its end through `activation`, from any thread.
+        A person may confirm a replay while an attempt that ignored its stop still runs: wait for
+        that one to end.
         """
         ...
 

@@ -74,6 +74,10 @@ class _Dependents:
                 name = self._pending[name].replaces if name in self._pending else None
             elif node.item is None:
                 yield from node.dependents or ()
+                # Its items stop with it, so whatever names one of them depends on it too.
+                for item in self._ledger.groups.get(name, {}).values():
+                    readers = self._direct(self._ledger.latest(item.work_id).work_id)
+                    yield from (other for other in readers if other != name)
                 name = node.spec.replaces
             else:
                 # Stopping one item spares its siblings, but not what joins them all.
@@ -86,15 +90,17 @@ class _Dependents:
                 name = None
 
     def _joins_of(self, group_id: str) -> Iterator[str]:
-        groups = [group_id]
+        groups, seen = [group_id], {group_id}
         for name in groups:
             for dependent_id in self._direct(name):
                 dependent = self._ledger.nodes.get(dependent_id)
                 spec = dependent.spec if dependent else self._pending[dependent_id]
-                if spec.each is not None and spec.work_id == dependent_id:
-                    groups.append(dependent_id)
-                else:
+                if spec.each is None or spec.work_id != dependent_id:
                     yield dependent_id
+                # The update is not yet admitted, so its links may form a cycle.
+                elif dependent_id not in seen and not self._is_replaced(dependent_id):
+                    seen.add(dependent_id)
+                    groups.append(dependent_id)
 
     def _is_replaced(self, work_id: str) -> bool:
         return work_id in self._ledger.replaced_by or work_id in self._replaced

@@ -33,6 +33,7 @@ _STOP_REASONS = {
 
 def launch(context: Context, flight: Flight, claim: Claim) -> None:
     """Its begin is durable."""
+    context.slots.unplan_start(flight.node.spec.agent)
     flight.claim, flight.attempt, flight.stage = claim, claim.attempt, "running"
     if context.closing or flight.drive.progress.paused or is_withdrawn(flight.node):
         _rearm(context, flight, claim, "undispatched")

@@ -58,7 +58,7 @@ class Selection:
             drive.new_claims += node.claim is None
             if drive.backoffs:
                 forget_backoff(context, drive, node.work_id)
-            slots.count_start(node.spec.agent, now)
+            slots.plan_start(node.spec.agent)
             selected.setdefault(drive, []).append(context.take_off(drive, node, "planned"))
             rotation[drive] = None
         return selected

@@ -19,12 +19,15 @@ class Slots:
         self.free = total
         self._limits = limits
         self._running: Counter[str] = Counter()
+        # Agents with a rate, whose next start is selected but not yet launched.
+        self._starting: set[str] = set()
         self.next_start = {agent: limit.first_start for agent, limit in limits.items()}
 
     def admits(self, agent: str, now: float) -> bool:
         limit = self._limits.get(agent)
         return limit is None or (
             now >= self.next_start[agent]
+            and agent not in self._starting
             and (limit.max_concurrency is None or self._running[agent] < limit.max_concurrency)
         )
 
@@ -37,6 +40,15 @@ class Slots:
         self.free += 1
         if agent in self._limits:
             self._running[agent] -= 1
+
+    def plan_start(self, agent: str) -> None:
+        """Else starts that are slow to prepare or commit would pile up, and launch together."""
+        limit = self._limits.get(agent)
+        if limit is not None and limit.interval:
+            self._starting.add(agent)
+
+    def unplan_start(self, agent: str) -> None:
+        self._starting.discard(agent)
 
     def count_start(self, agent: str, now: float) -> None:
         limit = self._limits.get(agent)

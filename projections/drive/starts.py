@@ -124,6 +124,7 @@ def _on_reply(context: Context, flight: Flight, plan: _Plan, result: object) -> 
 
 
 def _withdraw(context: Context, flight: Flight) -> None:
+    context.slots.unplan_start(flight.node.spec.agent)
     if flight.claim is None and flight.node.claim is None:
         flight.drive.new_claims -= 1
     context.land(flight)

@@ -87,7 +87,9 @@ class Dependencies:
         if target.status == "requested":
             target.status = "superseded"
         if followers := self._streams.pop(target.work_id, None):
-            self._streams[replacement.work_id] = followers
+            # The same update may already have replaced the replacement.
+            heir_id = self.latest(replacement.work_id).work_id
+            self._streams.setdefault(heir_id, []).extend(followers)
 
     def _follow(self, group: Node, source_id: str) -> None:
         self._link(group, (source_id,))
@@ -167,7 +169,10 @@ class Dependencies:
         claim = node.claim
         requested = node.status == "requested"
         if claim is None:
-            pass
+            # A stop cannot undo `each` work that is complete, for as long as its items stand.
+            is_whole = node.phase == COMPLETED and not node.missing
+            if is_whole and node.work_id not in self.replaced_by:
+                return COMPLETED
         elif claim.terminal is not None:
             phase = _TERMINAL_PHASES[claim.terminal.event.facet]
             # A stop cannot undo a result, though a replacement outdates it.
