@@ -1,7 +1,6 @@
 """The `graphfold` command: arguments and printing only."""
 
 import io
-import signal
 import sys
 from typing import cast
 
@@ -9,6 +8,7 @@ import typer
 
 from .events import events
 from .files import backup, export, import_, report
+from .guard import continue_in_child, exit_on_signals
 from .replay import replay
 from .status import status
 from .verify import verify
@@ -19,6 +19,12 @@ __all__ = ["main"]
 
 def main() -> None:
     cast("io.TextIOWrapper", sys.stdout).reconfigure(errors="backslashreplace")
+    exit_on_signals()
+    continue_in_child()
+    build_app()(prog_name="graphfold")
+
+
+def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Read, prove and copy graphfold logs. "
         "Exits with 0 on success, 1 when the log is bad, and 2 on a wrong call.",
@@ -30,6 +36,4 @@ def main() -> None:
     )
     for command in (status, replay, events, why, verify, export, import_, backup, report):
         app.command(command.__name__.rstrip("_"))(command)
-    # As an exception, a kill lets a half-built log be removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="graphfold")
+    return app

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..eventlog import EventLog, GraphError
+from ..eventlog.errors import CorruptLog
 from ..eventlog.importing import BadExport
 from ..projections.audit.graphs import require_graph
-from ..projections.audit.verify import Damage
 from . import terminal
 
 BAD_LOG, WRONG_CALL = 1, 2
@@ -68,7 +68,7 @@ def _fail(error: GraphError, code: int, as_json: bool) -> NoReturn:
 def _place(error: GraphError) -> dict[str, int]:
     if isinstance(error, BadExport):
         return {"line": error.line}
-    return {"position": error.position} if isinstance(error, Damage) else {}
+    return {"position": error.position} if isinstance(error, CorruptLog) else {}
 
 
 def _discard_output() -> None:

@@ -15,6 +15,7 @@ from ..eventlog.copying import OnProgress, Tip, back_up
 from ..eventlog.export import export_lines
 from ..eventlog.importing import import_log
 from ..projections.admission.reindex import index_segments
+from ..projections.audit.report import render_report
 from ..projections.audit.verify import find_fault
 from . import terminal
 from .exits import reading, reporting_errors
@@ -72,8 +73,6 @@ def backup(
 
 def report(path: Log, graph: GraphId, output: ReportFile, as_json: AsJson = False) -> None:
     """Write one self-contained HTML page about a graph."""
-    from ..projections.audit.report import render_report
-
     with reading(path, graph, as_json) as log:
         with terminal.progress_bar("Drawing"):
             page = render_report(log, graph).encode()
@@ -94,10 +93,10 @@ def _create(output: Path, log: EventLog) -> BinaryIO:
 
 def _lines(file: BinaryIO, on_progress: OnProgress) -> Iterator[bytes]:
     done, size = 0, os.fstat(file.fileno()).st_size
-    while lines := file.readlines(1 << 20):
-        yield from lines
-        done += sum(map(len, lines))
-        if size:  # A pipe has none.
+    for number, line in enumerate(file):
+        yield line
+        done += len(line)
+        if size and not number % 1000:  # A pipe has no size.
             on_progress(done, size)
 
 

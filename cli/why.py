@@ -135,4 +135,6 @@ class _Printer:
 
 
 def _asker(request: Request) -> str:
-    return request.origin if request.by is None else f"{request.by}, through {request.origin}"
+    if request.by is None or request.origin.startswith(f"the {request.by} "):
+        return request.origin
+    return f"{request.by}, through {request.origin}"

@@ -12,7 +12,7 @@ from msgspec import inspect
 
 from .copying import IndexSegments, Loader, Tip, new_log
 from .environment import FORMAT_VERSION
-from .errors import GraphError
+from .errors import CorruptLog, GraphError
 from .events import Event, Stored, payload_digest
 from .export import END, FRAME, HEADER, line_check
 from .frames import GENESIS, HASH_BYTES, MAX_FRAME_EVENTS, Frame, pack_frame
@@ -20,8 +20,8 @@ from .log import EventLog
 from .payloads import digest_of
 
 T = TypeVar("T")
-# The first position at which a log's history is wrong, and why.
-FindFault = Callable[[EventLog], tuple[int, str] | None]
+# The admission rules lie a layer above.
+FindFault = Callable[[EventLog], CorruptLog | None]
 
 _EVENT_TYPES: dict[object, type[Stored]] = {
     kind.__struct_config__.tag: kind for kind in get_args(Event)
@@ -67,7 +67,7 @@ def import_log(
         tip = reader.read()
         loader.flush()
         if fault := find_fault(loader.log):
-            raise BadExport(reader.line_of_position[fault[0]], fault[1])
+            raise BadExport(reader.line_of_position[fault.position], fault.problem)
     return tip
 
 
@@ -102,7 +102,7 @@ class _Reader:
         if fields.get("type") != HEADER:
             raise self._refusal("this is not the header of a graphfold export")
         if (found := fields.get("format")) != FORMAT_VERSION:
-            problem = f"the export has format {found}, and this graphfold reads {FORMAT_VERSION}"
+            problem = f"the export has format {found!r}, and this graphfold reads {FORMAT_VERSION}"
             raise BadExport(self._number, problem, "Use the graphfold that wrote it.")
         self._convert(fields, _Header)
 

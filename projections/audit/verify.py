@@ -14,7 +14,7 @@ from itertools import islice
 import msgspec
 
 from ...eventlog.copying import OnProgress, check_link, no_progress
-from ...eventlog.errors import GraphError, corrupt
+from ...eventlog.errors import CorruptLog, GraphError, corrupt
 from ...eventlog.events import Event, IntentClaimed, payload_digest, tag_of
 from ...eventlog.frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ...eventlog.index import GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
@@ -29,6 +29,7 @@ from ..progress.inputs import claimed_inputs
 from .payloads import payload_problem
 
 _NOWHERE = sys.maxsize
+_INDEX_REMEDY = "If no frames were removed, `graphfold backup` makes a copy with a new index."
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -40,12 +41,6 @@ class Verified(msgspec.Struct, frozen=True):
     frames: int
     payloads: int
     noted_head_at: int | None
-
-
-class Damage(GraphError):
-    def __init__(self, position: int, message: str) -> None:
-        super().__init__("log_corrupt", message)
-        self.position = position
 
 
 def verify(
@@ -81,11 +76,11 @@ def verify(
     )
 
 
-def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> tuple[int, str] | None:
-    """For a log that has no index yet: the first position that is wrong, and why."""
+def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> CorruptLog | None:
+    """For a log that has no index yet: the first thing that is wrong with it."""
     audit = _Audit(log, on_progress, with_index=False)
     audit.run(None)
-    return None if audit.damage is None else (audit.damage.position, audit.problem)
+    return audit.damage
 
 
 class _Trail(msgspec.Struct, gc=False):
@@ -103,8 +98,7 @@ class _Audit:
         self.position, self.head = 0, GENESIS
         self.graphs: dict[str, _Trail] = {}
         self.noted_head_at: int | None = None
-        self.damage: Damage | None = None
-        self.problem = ""
+        self.damage: CorruptLog | None = None
         self._log = log
         # The first position known to be wrong. Only what lies before it is still of interest.
         self._limit = _NOWHERE
@@ -139,8 +133,8 @@ class _Audit:
                 self._fault(self.position + 1, "the table of frames has lost rows")
             elif (stray := next(payloads, None)) is not None:
                 self._stray_payload(stray[0])
-            elif self.head == noted_head:  # Only news for an empty log.
-                self.noted_head_at = self.position
+            elif not self.position and noted_head == GENESIS:
+                self.noted_head_at = 0
         except GraphError as error:
             self._failed(self.position + 1, error)
 
@@ -240,7 +234,7 @@ class _Audit:
                 at = bisect_left(starts, position)
                 if 0 < position <= self.position and position not in starts[at : at + 1]:
                     self._index_fault(position, "lists a frame that the log does not have")
-            self._fault(self.position + 1, "the index lists frames that the log does not have")
+            self._index_fault(self.position + 1, "lists frames that the log does not have")
         elif rows["holds"] != len(self._holds):
             self._index_fault(self.position + 1, "holds a turn or run id that no claim took")
 
@@ -252,21 +246,24 @@ class _Audit:
         self._on_progress(self._frames_done, 2 * self.census.rows["frames"])
 
     def _index_fault(self, position: int, problem: str) -> None:
-        self._fault(position, f"the index {problem}")
+        self._keep_if_first(CorruptLog(position, f"the index {problem}", _INDEX_REMEDY))
 
     def _fault(self, position: int, problem: str) -> None:
-        self._keep_if_first(position, problem, corrupt(position, problem).message)
+        self._keep_if_first(corrupt(position, problem))
 
-    def _failed(self, position: int, error: Exception, what: str = "it cannot be read") -> None:
+    def _failed(self, position: int, error: Exception, what: str = "its frame is invalid") -> None:
         reason = error.reason if isinstance(error, GraphError) else "unknown_id"
         if reason == "log_busy":
             raise error
-        if reason == "log_corrupt":
-            return self._keep_if_first(position, str(error).partition(". Restore")[0], str(error))
-        # A refusal's last sentence is advice for a live caller.
+        if isinstance(error, CorruptLog):
+            self._keep_if_first(error)
+            return
+        if reason == "log_unreadable":
+            what = "LMDB cannot read on from there"
+        # The last sentence is advice for a live caller.
         cause = str(error).rsplit(". ", 1)[0].rstrip(".")
-        return self._fault(position, f"{what} ({reason}: {cause})")
+        self._fault(position, f"{what} ({reason}: {cause})")
 
-    def _keep_if_first(self, position: int, problem: str, message: str) -> None:
-        if position < self._limit:
-            self._limit, self.problem, self.damage = position, problem, Damage(position, message)
+    def _keep_if_first(self, damage: CorruptLog) -> None:
+        if damage.position < self._limit:
+            self._limit, self.damage = damage.position, damage

@@ -1,6 +1,5 @@
 """One work item's story: who asked for it, what it read, its prompt, its attempts, its end."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -130,6 +129,8 @@ class _Trace:
         self._read = log.payload
         self._work_id = work_id
         self._updates: list[tuple[int, float, ev.ScheduleUpdated]] = []
+        # Work id → the index of its update.
+        self._added_by: dict[str, int] = {}
         # The position of a claim → its attempts.
         self._attempts: dict[int, list[Attempt]] = {}
         self._update_concerns_it = False
@@ -144,8 +145,7 @@ class _Trace:
 
     def request_of(self, node: Node) -> Request:
         """An item of `each` work was asked for with its group."""
-        at = bisect_left(self._updates, node.spec_position, key=lambda update: update[0])
-        position, time, update = self._updates[at]
+        position, time, update = self._updates[self._added_by[node.spec.work_id]]
         source = update.source
         if (wake := self.progress.wakes.by_id.get(source.run_id)) is not None:
             origin = f"the supervisor (woken: {wake.claimed.reason})"
@@ -219,6 +219,8 @@ class _Trace:
             yield spec.replaces, "was replaced by"
 
     def _observe(self, frame: Frame, position: int, event: ev.Event) -> None:
+        if type(event) is ev.WorkAdded:
+            self._added_by[event.work_id] = len(self._updates)
         if type(event) is ev.ScheduleUpdated:
             self._updates.append((position, frame.time, event))
             concerns_it, self._update_concerns_it = self._update_concerns_it, False
