@@ -8,10 +8,9 @@ from cluster.board import Board, eventually, is_alive
 from cluster.loopback import keepers, shared_cluster
 from support import PATIENCE, refused, wait_for
 
-from graphfold.actors import Agent, Fatal, Retry, RetryAfter, Stop, Work, command
+from graphfold.actors import Agent, Fatal, RayExecutor, Retry, RetryAfter, Stop, Work, command
 from graphfold.actors.executors.agents import check_agents
 from graphfold.actors.executors.local import LocalExecutor
-from graphfold.actors.executors.ray import RayExecutor
 from graphfold.actors.workers import Loop
 
 
