@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import get_args
+from unittest import mock
 
 import msgspec
 import pytest
@@ -83,7 +84,7 @@ def test_the_reference_has_each_operation_with_its_arguments(name):
     for member in vars(PUBLIC[name]):
         if not member.startswith("_"):
             value = inspect.getattr_static(PUBLIC[name], member)
-            if inspect.isroutine(value) and not inspect.isdatadescriptor(value):
+            if inspect.isfunction(value) or isinstance(value, classmethod):
                 calls = f"{INSTANCES[name]}.{member}", f"{name}.{member}"
                 assert_documented(getattr(PUBLIC[name], member), *calls)
             else:
@@ -164,3 +165,8 @@ def test_the_example_executor_is_retried_and_stopped(tmp_path, monkeypatch, open
     )
     assert (graph.work("a").attempts, graph.view().omitted_partials) == (2, 1)
     assert executor.running == {}
+
+
+@pytest.mark.parametrize("name", INSTANCES)
+def test_a_host_can_mock_each_public_class(name):
+    assert mock.create_autospec(PUBLIC[name], instance=True).__class__ is PUBLIC[name]

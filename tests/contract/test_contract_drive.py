@@ -82,6 +82,14 @@ def test_a_follow_up_may_replace_failed_work_on_its_own_operator(open_system):
     assert [operator.work_id for operator in graph.view().operators] == ["a", "b"]
 
 
+def test_follow_ups_run_although_their_operators_owner_was_stopped_first(open_system):
+    graph = open_system(AGENTS).graph("g")
+    graph.schedule_update([job("a"), job("f", operator="a"), job("g", operator="a")], [Stop("a")])
+    assert drive(graph).status == "reconciled"
+    assert states_of(graph) == {"a": "stopped", "f": "completed", "g": "completed"}
+    assert len(graph.view().operators) == 1
+
+
 def test_input_ids_hand_over_records_of_a_run_that_goes_on(open_system, executor):
     graph = open_system(executor=executor).graph("g")
     graph.schedule_update([job("source")])

@@ -95,6 +95,19 @@ def test_records_are_listed_by_time_operator_run_and_seq_in_whichever_order_they
         ]
 
 
+def test_an_event_id_gives_one_record():
+    first = event("a", 0)
+    projection = read_committed_projection("g", [replace(first, seq=1), first, first])
+    assert [record.seq for record in projection.records] == [0]
+
+
+def test_events_that_share_the_terminals_seq_are_all_judged_alike():
+    end = event("a", 0, terminal="completed")
+    for number in range(20):
+        other = replace(event("a", 0), runtime_event_id=f"other {number}")
+        assert len(read_committed_projection("g", [end, other]).records) == 2
+
+
 def test_partial_events_are_counted_and_skipped():
     events = [event("a", 0, partial=True), event("a", 1), event("a", 2, partial=True)]
     projection = read_committed_projection("g", events)

@@ -168,6 +168,14 @@ def test_eight_lost_plans_in_a_row_are_stale(open_system, lost_plans, status):
     assert states_of(graph)[f"v{lost_plans}"] == "completed"
 
 
+def test_a_claim_refused_at_the_current_revision_is_a_failure_with_its_cause(open_system):
+    graph = open_system(AGENTS, new_id=lambda: "always the same").graph("g")
+    graph.schedule_update([job("a"), job("a2", operator="a")])
+    result = drive(graph)
+    assert result.status == "failed"
+    assert "run id" in result.failures["a2"]
+
+
 def test_the_first_status_that_applies_is_reported(open_system):
     def status(**options):
         nonlocal system

@@ -118,6 +118,14 @@ def test_a_cascade_stops_all_dependents_before_their_inputs(open_system):
     assert states_of(graph) == {**dict.fromkeys(order, "stopped"), "other": "completed"}
 
 
+def test_a_cascade_from_work_that_is_already_stopped_stops_its_dependents_once(open_system):
+    graph = open_system(AGENTS).graph("g")
+    graph.schedule_update([job("a"), job("b", after=["a"])], [Stop("a")])
+    assert graph.schedule_update(stop=[Stop("a", cascade=True)]).created
+    assert not graph.schedule_update(stop=[Stop("a", cascade=True)]).created
+    assert states_of(graph) == {"a": "stopped", "b": "stopped"}
+
+
 def test_a_cascade_follows_replacements(open_system):
     graph = open_system(AGENTS).graph("g")
     graph.schedule_update([job("a", agent="hold"), job("b", after=["a"])])

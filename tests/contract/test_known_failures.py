@@ -108,6 +108,18 @@ def test_a_failed_dispatch_never_reports_reconciled(open_system, executor, step,
             assert result.failures == {"a": "ConnectionError: no runtime"}
 
 
+def test_a_failed_dispatch_is_not_hidden_by_an_all_settled_join(open_system, executor):
+    def start(activation):
+        if activation.work_id == "a":
+            raise ConnectionError("no runtime")
+        activation.complete()
+
+    executor.run_claimed_intent = start
+    graph = open_system(executor=executor).graph("g")
+    graph.schedule_update([job("a"), job("b", after=["a"], join="all_settled")])
+    assert [drive(graph).status for _ in range(2)] == ["failed", "failed"]
+
+
 @pytest.mark.parametrize(
     ("scenario", "plan"), [("during_a_turn", "second plan"), ("after_a_turn", "first plan")]
 )

@@ -221,12 +221,11 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(salt=salts)
     def wake_steps(self, salt):
         die, graph_id, model = self.pick(salt)
-        store, wake_id = self.store, die.choice("xyz")
-        for _ in range(die.randint(1, 6)):
-            attempt_id, root = die.choice("123"), die.choice(["one", "two"])
-            wake, limit = model.wakes.get(wake_id), die.choice([None, 1, 2])
-            if wake and wake.attempts and die.random() < 0.5:
-                attempt_id = list(wake.attempts)[-1]
+        store, wake_id = self.store, die.choice([*model.wakes, f"wake {next(self.serials)}"][-3:])
+        for _ in range(die.randint(4, 12)):
+            attempt_id, root = die.choice("12345"), die.choice(["one", "two"])
+            wake, limit = model.wakes.get(wake_id), die.choice([None, None, 1, 2])
+            current = [attempt_id, *(wake.attempts if wake else ())][-1]
             steps = {
                 "claim_wake": (store.claim_supervisor_wake, (), {"root_session_id": root}),
                 "begin_wake": (
@@ -236,7 +235,7 @@ class StoreMachine(RuleBasedStateMachine):
                 ),
                 "complete_wake": (
                     store.complete_supervisor_wake_attempt,
-                    (attempt_id, die.choice(OUTCOMES)),
+                    (die.choice([current, current, attempt_id]), die.choice(OUTCOMES)),
                     {},
                 ),
                 "exhaust_wake": (store.exhaust_supervisor_wake, (), {}),
@@ -383,13 +382,12 @@ def test_the_store_agrees_with_its_model(tmp_path):
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=int(os.environ.get("GRAPHFOLD_MACHINE_EXAMPLES", "20")),
+            max_examples=int(os.environ.get("GRAPHFOLD_MACHINE_EXAMPLES", "40")),
             stateful_step_count=40,
             deadline=None,
             database=None,
             suppress_health_check=list(HealthCheck),
         ),
     )
-    print(sorted(seen.items()))
     # A run that never got far would agree with any model.
     assert {"update", "claim", "report", "route", "complete_wake", "reopen", "cycle"} <= set(+seen)
