@@ -1,9 +1,10 @@
+import os
 import signal
 import threading
 
 import pytest
 from faults.killing import kill_until_finished
-from faults.processes import Child, say
+from faults.processes import Child, run_child, say
 from support import PATIENCE
 
 from graphfold.actors import System, Work
@@ -85,3 +86,16 @@ def test_ctrl_c_leaves_stuck_runs_behind_and_the_script_resumes(log_path, open_s
     graph = open_system({"step": lambda run: run.run_id}).graph("g")
     assert graph.reconcile_and_wait().deferred["payment"].reason == "replay_confirm_required"
     assert (graph.output("safe"), graph.work("done").attempts) == (run_ids["safe"], 1)
+
+
+def die_in_every_run(path):
+    with System(path, {"step": lambda run: os.kill(os.getpid(), signal.SIGKILL)}) as system:
+        system.graph("g").schedule_update(add_work=[Work("a", agent="step")])
+        say(system.graph("g").reconcile_and_wait().deferred["a"].reason)
+
+
+def test_work_that_keeps_killing_its_host_ends_up_waiting_for_a_person(log_path):
+    for _ in range(10):
+        with Child(die_in_every_run, log_path) as child:
+            assert child.process.wait(PATIENCE) == -signal.SIGKILL
+    assert run_child(die_in_every_run, log_path) == [["replay_confirm_required"]]

@@ -99,7 +99,7 @@ def host(path, seed, decision):
             if not unknown or decision == "wait":
                 break
             for name in unknown:
-                if decision == "confirm":
+                if decision == "confirm" or name not in true_outputs(seed):
                     say("confirming", name)
                     graph.confirm_replay(name)
                 else:
