@@ -5,7 +5,11 @@ from functools import partial
 
 import msgspec
 
-from graphfold.projections.admission.runtime import TERMINAL_EVENT_ID, encode_report
+from graphfold.projections.admission.runtime import (
+    TERMINAL_EVENT_ID,
+    UNDISPATCHED_EVENT_ID,
+    encode_report,
+)
 from graphfold.projections.drive import messages as m
 
 
@@ -65,9 +69,9 @@ class Executor:
         world, run = self._world, Run(task)
         world.oracle.on_run(run, task)
         if world.fault("launch_fails"):
-            run.outcome = encode_report(TERMINAL_EVENT_ID, "failed", f"{run} did not start")
+            run.outcome = encode_report(UNDISPATCHED_EVENT_ID, "failed", f"{run} did not start")
             run.has_ended = True
-            world.host.mailbox.append(m.Reported(task.ticket, run.outcome, never_started=True))
+            world.host.mailbox.append(m.Reported(task.ticket, run.outcome))
             return
         self.running.append(run)
         self._kept[run.run_id, run.attempt] = run

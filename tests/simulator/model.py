@@ -36,6 +36,8 @@ class WorkModel:
     # Key → work id, for `each` work only.
     items: dict[str, str] | None = None
     is_stopped: bool = False
+    # Complete `each` work outlasts its stop, until something under it changes.
+    outlasts_stop: bool = False
     replaced_by: str | None = None
     intent: Intent | None = None
     emitted_keys: list[str] = field(default_factory=list)
@@ -86,7 +88,7 @@ class GraphModel:
         work = self.latest(name)
         if work.terminal:
             return "good" if work.terminal.facet == "completed" else "bad"
-        if work.is_stopped:
+        if work.is_stopped and not work.outlasts_stop:
             is_winding_up = work.intent and (work.intent.attempt or not work.intent.is_cancelled)
             return None if is_winding_up else "bad"
         if work.items is None:
@@ -115,7 +117,7 @@ class GraphModel:
             return "needs_confirm" if intent.needs_confirm else "runnable"
         if work.terminal and work.terminal.facet == "completed" and work.replaced_by is None:
             return "completed"
-        if not work.is_wanted:
+        if not (work.is_wanted or work.outlasts_stop):
             return "withdrawn"
         if work.terminal:
             return "failed"
@@ -171,6 +173,10 @@ class GraphModel:
     def _apply_update(self, event):
         staged, self._staged = self._staged, []
         for part in staged:
+            work = self.work.get(part.work_id)
+            if work is not None and work.items is not None:
+                work.outlasts_stop = self.outcome(work.work_id) == "good"
+        for part in staged:
             if isinstance(part, ev.WorkAdded):
                 self.work[part.work_id] = WorkModel(part.work_id, part, {} if part.each else None)
         for part in staged:
@@ -179,6 +185,27 @@ class GraphModel:
             elif part.replaces is not None:
                 self.work[part.replaces].replaced_by = part.work_id
         self.revision, self.closed = event.revision, event.finish is not None
+        self._let_stops_take_hold(
+            [part.work_id for part in staged if isinstance(part, ev.WorkAdded)]
+        )
+
+    def _let_stops_take_hold(self, added=()):
+        for work in self.work.values():
+            if work.outlasts_stop and (
+                work.replaced_by
+                or self.outcome(work.work_id) != "good"
+                or self._has_new_source(work, added)
+            ):
+                work.outlasts_stop = False
+                self._let_stops_take_hold(added)
+
+    def _has_new_source(self, group, added):
+        """New work reopens the `each` work above it, even if it ends at once."""
+        source = self.latest(group.spec.each)
+        if source.work_id in added:
+            return True
+        is_live = source.items is not None and (source.outlasts_stop or not source.is_stopped)
+        return is_live and self._has_new_source(source, added)
 
     def _apply_to_work(self, event, work, intent):
         match event:
@@ -213,6 +240,7 @@ class GraphModel:
                 intent.is_resolved = True
             case ev.Retried():
                 work.intent = None
+                self._let_stops_take_hold()
 
     def _apply_to_wakes(self, event):
         match event:

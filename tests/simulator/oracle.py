@@ -148,7 +148,8 @@ class Oracle:
         for name in reached:
             for work in map(graph.work.get, known_before):
                 depends = name in work.spec.after or name == work.spec.each
-                if depends and work.replaced_by is None and work.work_id not in reached:
+                is_replaced = work.replaced_by or graph.work[work.spec.work_id].replaced_by
+                if depends and not is_replaced and work.work_id not in reached:
                     is_over = work.is_stopped or graph.state(work) == "completed"
                     require(is_over, "cascade", work.work_id, "depends on", name)
                     reached.append(work.work_id)

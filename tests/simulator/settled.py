@@ -41,7 +41,8 @@ def check_replay(world, graph_id):
         state = graph.state(work)
         if state == "each":
             is_same = (row.state == "completed") == (graph.outcome(row.work_id) == "good")
-            _check_items(graph, work)
+            if work.is_wanted:
+                _check_items(graph, work)
         else:
             is_same = (row.state, row.deferred and row.deferred.reason) in _SHOWN_AS[state]
         require(is_same, "view_matches_model", graph_id, "should be", state, row)

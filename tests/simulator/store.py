@@ -102,7 +102,11 @@ class Store:
 
     def _decide(self, transaction, message):
         if isinstance(message, m.Commit):
-            return [self._decide_one(transaction, *entry) for entry in message.commands]
+            results = [self._decide_one(transaction, *entry) for entry in message.commands]
+            for result in results:
+                if isinstance(result, GraphError):
+                    self._world.note(f"coordinator refused: {result.reason}")
+            return results
         return self._decide_one(transaction, message.graph_id, message.command)
 
     def _decide_one(self, transaction, graph_id, command):

@@ -76,6 +76,53 @@ def test_a_cascade_ends_when_replaced_each_work_points_back_at_its_target():
     assert all(graph.work["a2/a"].is_stopped for graph in having("a2/a", graphs))
 
 
+def test_stopped_each_work_is_no_longer_complete_once_an_item_is_replaced_by_stopped_work():
+    graphs = run_updates(
+        {"add_work": [Work("list", "fast"), Work("all", "fast", each="list")]},
+        {"stop": [Stop("all")]},
+        {"add_work": [Work("redo", "fast", replaces="all/a")], "stop": [Stop("redo")]},
+        {"add_work": [Work("join", "fast", after=["all"])]},
+    )
+    assert all(graph.work["join"].intent is None for graph in having("redo", graphs))
+
+
+def test_work_is_not_set_aside_when_its_deferral_is_refused():
+    """A retry reopens its input while it is being provisioned."""
+    refused = 0
+    for seed in range(300):
+        world = quiet_world(
+            seed,
+            executor="dying",
+            chances=defaultdict(float, fails=0.5, no_operator=0.5),
+            actions=["decide"],
+            action_rate=0.3,
+            faults=[],
+            steps=60,
+        )
+        graph = world.oracle.graphs["g"]
+        world.people.update(
+            graph,
+            [Work("first", "fast"), Work("then", "fast", after=["first"], join="all_settled")],
+        )
+        refused += world.run().tally["coordinator refused: work_not_runnable"]
+    assert refused
+
+
+def test_an_approval_is_void_once_a_failed_input_is_replaced_by_stopped_work():
+    world = quiet_world(0, chances=defaultdict(float, fails=1.0))
+    graph = world.oracle.graphs["g"]
+    gate = Work("gate", "fast", after=["first"], join="all_settled", approval=True)
+    world.people.update(graph, [Work("first", "fast"), gate])
+    world.run_until_rest()
+    world.people.pause(graph)
+    world.people.decide_on(graph, "approve", graph.work["gate"])
+    world.people.update(graph, [Work("second", "fast", replaces="first")], [Stop("second")])
+    world.people.wake(graph)
+    world.run_until_rest()
+    assert graph.work["gate"].intent is None
+    assert world.tally["approval_requested"] == 2
+
+
 def test_a_rate_holds_when_starts_are_slow_to_prepare_or_commit():
     for seed in range(30):
         world = quiet_world(
