@@ -8,6 +8,7 @@ import msgspec
 from ..eventlog import ids
 from ..eventlog.errors import GraphError
 from ..eventlog.identity import identity_key
+from ..eventlog.limits import invalid
 from .folds.records import Record
 from .folds.routes import Route, Trace
 from .topology import Edge
@@ -68,6 +69,8 @@ def build_readiness_snapshot(
     results: dict[str, PolicyReadiness] = {}
     readiness_ids: set[str] = set()
     for policy in policies:
+        if not isinstance(policy, MapPolicy | AllSettledPolicy):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise invalid("a policy", policy, "a MapPolicy or an AllSettledPolicy")
         if policy.operator_id in results or policy.readiness_id in readiness_ids:
             raise GraphError(
                 "duplicate_policy",

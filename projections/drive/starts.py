@@ -135,7 +135,7 @@ def _defer(context: Context, flight: Flight) -> None:
     drive.set_aside.add(event.work_id)
     _withdraw(context, flight)
     if event.work_id not in drive.progress.unavailable:
-        context.propose(drive, lambda draft: draft.append(event))
+        _record_why(context, drive, event, None)
 
 
 def _report_fault(context: Context, flight: Flight, error: Failure) -> None:
@@ -145,4 +145,16 @@ def _report_fault(context: Context, flight: Flight, error: Failure) -> None:
     _withdraw(context, flight)
     known = drive.progress.dispatch_errors.get(event.work_id)
     if known is None or known[1] != event.payload:
-        context.propose(drive, lambda draft: draft.append(event, payload))
+        _record_why(context, drive, event, payload)
+
+
+def _record_why(
+    context: Context, drive: Drive, event: ProvisionDeferred | DispatchFailed, payload: bytes | None
+) -> None:
+    def on_reply(result: object) -> None:
+        # Its inputs reopened meanwhile. With no reason in the log, it must get another try.
+        if isinstance(result, GraphError):
+            drive.set_aside.discard(event.work_id)
+            drive.to_review[event.work_id] = None
+
+    context.propose(drive, lambda draft: draft.append(event, payload), on_reply)

@@ -87,15 +87,17 @@ class Progress(Dependencies):
         withdrawn = [nodes[stop.work_id] for stop in stops]
         for node in withdrawn:
             node.status = "stopped"
+        replaced: list[Node] = []
         for node in added:
             if node.spec.replaces is not None:
-                withdrawn.append(nodes[node.spec.replaces])
-                self._replace(withdrawn[-1], node)
+                replaced.append(nodes[node.spec.replaces])
+                self._replace(replaced[-1], node)
         for node in added:
             spec = node.spec
             if spec.after or spec.each or spec.operator:
                 self._connect(node)
-        for node in withdrawn:
+        # Replaced work first, so that its dependents reopen even if its replacement ends at once.
+        for node in replaced + withdrawn:
             self.withdrawn[node.work_id] = None
             self._refresh(node)
             self._open_gate(node.work_id)
