@@ -64,7 +64,7 @@ def backup(
     destination: Annotated[Path, Argument(metavar="DEST", help=_NEW_LOG)],
     as_json: AsJson = False,
 ) -> None:
-    """Make a consistent copy of a log, also of one that is being written."""
+    """Make a consistent copy of a log, also of a live one."""
     with reading(path, as_json=as_json) as log:
         with terminal.progress_bar("Copying") as on_progress:
             tip = back_up(log, destination, index_segments, on_progress)

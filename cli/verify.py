@@ -17,7 +17,7 @@ Head = Annotated[
 
 
 def verify(path: Log, head: Head = None, as_json: AsJson = False) -> None:
-    """Check the hash chain, payload digests, admission rules and indexes."""
+    """Check the chain, the payloads, the rules and the indexes."""
     with reading(path, as_json=as_json) as log:
         with terminal.progress_bar("Verifying") as on_progress:
             found = verify_log(log, head, on_progress)

@@ -22,7 +22,7 @@ WorkId = Annotated[str, Argument(metavar="WORK", help="The work's id.")]
 def why(
     path: Log, graph: GraphId, work: WorkId, everything: Everything = False, as_json: AsJson = False
 ) -> None:
-    """Who asked for a work item, what it read, its prompt, its attempts and its end."""
+    """Who asked for an item, what it read and was told, and how it went."""
     with reading(path, graph, as_json) as log:
         story = explain_work(log, graph, work)
         if as_json:

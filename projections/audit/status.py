@@ -198,8 +198,11 @@ def _names(work_ids: tuple[str, ...]) -> str:
 
 def _supervisor(progress: Progress, read: ReadPayload) -> str | None:
     wakes = progress.wakes
-    error = f" ({decode_failure(read(*wakes.last_error))})" if wakes.last_error else ""
+    payload = read(*wakes.last_error) if wakes.last_error else None
+    error = "" if payload is None else f" ({decode_failure(payload)})"
     if wakes.exhausted and not progress.closed:
         return f"exhausted; waits for graph.wake{error}"
     wake = next(iter(wakes.open.values()), None)
-    return None if wake is None else f"a wake for {wake.claimed.reason} is {wake.status}{error}"
+    return (
+        None if wake is None else f"woken ({wake.claimed.reason}); its turn is {wake.status}{error}"
+    )

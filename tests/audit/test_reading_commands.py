@@ -182,6 +182,15 @@ def test_why_names_the_supervisor(open_system, log_path):
     assert "by the supervisor (woken: idle)" in cli("why", log_path, "-g", "g", "planned").stdout
 
 
+def test_status_tells_of_an_open_supervisor_turn(open_system, log_path):
+    seen = []
+    system = open_system(
+        AGENTS, supervisor=lambda turn: seen.append(cli("status", log_path).stdout)
+    )
+    system.graph("g").reconcile_and_wait()
+    assert "supervisor: woken (idle); its turn is running" in seen[0]
+
+
 def test_report_writes_a_page(sample, tmp_path):
     written = cli_json("report", sample, "-g", "report", "-o", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_bytes()
