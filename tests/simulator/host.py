@@ -60,6 +60,9 @@ class Host:
         )
         self._coordinator = Coordinator(settings, world.log.payload)
 
+    def __repr__(self):
+        return "<host>"
+
     def next_due(self):
         return self._due
 

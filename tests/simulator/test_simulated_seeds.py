@@ -1,14 +1,14 @@
 import os
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import get_args
 
 import pytest
 
 from graphfold.eventlog import events as ev
-from graphfold.projections.drive import attempts
+from graphfold.projections.drive.slots import Slots
 from simulator.seeds import run_seeds, watchdog
 from simulator.world import World
 
@@ -54,9 +54,11 @@ def test_every_rule_holds_under_faults(first):
 
 def test_the_seeds_meet_every_event_fault_and_status():
     tally = Counter()
-    for seed in range(600):
+    # Three failed turns in a row are too rare to leave to chance in so few seeds.
+    failing = {"has_supervisor": True, "steps": 180, "chances": defaultdict(float, turn_fails=1.0)}
+    for seed in range(620):
         with watchdog():
-            tally += World(seed).run().tally
+            tally += World(seed, **(failing if seed >= 600 else {})).run().tally
     tags = [kind.__struct_config__.tag for kind in get_args(ev.Event)]
     assert [name for name in (*tags, *FAULTS) if not tally[name]] == []
 
@@ -79,14 +81,9 @@ def test_replaying_every_commit_does_not_change_the_run():
 
 
 def test_a_broken_rule_is_reported_with_its_seed(monkeypatch):
-    on_inspected = attempts.on_inspected
-    monkeypatch.setattr(
-        attempts,
-        "on_inspected",
-        lambda context, flight, _: on_inspected(context, flight, "unknown"),
-    )
+    monkeypatch.setattr(Slots, "admits", lambda slots, agent, now: True)
     failures = run_seeds(range(150))
-    assert "no_overlap" in {failure.rule for failure in failures}
+    assert {failure.rule for failure in failures} == {"agent_concurrency", "agent_rate"}
     assert f"-m simulator --trace {failures[0].seed}" in str(failures[0])
     assert run_seeds([failures[0].seed]) == failures[:1]
 
