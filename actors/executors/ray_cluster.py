@@ -23,8 +23,9 @@ from ..workers import Workers, spawn_thread
 from . import ray_messages as m
 from .activation import Activation
 from .agents import AgentFunction
-from .ray_keeper import Keeper, api, task_for
+from .ray_keeper import Keeper, task_for
 from .ray_link import Link, require_connection
+from .ray_worker import api
 
 _ANSWER_SECONDS = 2.0
 _START_SECONDS = 60.0
@@ -200,16 +201,18 @@ class Share:
                 raise GraphError("system_closed", "the system is closed. Open it again.")
             if self._own is None or self._own.ended.is_set():
                 require_connection()
+                name, namespace = self._own_prefix + os.urandom(4).hex(), namespace_of(self._log)
                 keeper = api.remote(Keeper).options(
-                    name=self._own_prefix + os.urandom(4).hex(),
-                    namespace=namespace_of(self._log),
+                    name=name,
+                    namespace=namespace,
                     lifetime="detached",
                     num_cpus=0,
                     resources=_ON_THE_HEAD,
                     max_restarts=0,
+                    enable_task_events=False,
                     max_concurrency=_KEEPER_CALLS,
                 )
-                self._own = Link(keeper.remote(self._agents), is_new=True)
+                self._own = Link(keeper.remote(name, namespace, self._agents), is_new=True)
                 if self._is_closed:  # The close did not wait for a slow cluster.
                     self._own.send(m.Retire())
             return self._own

@@ -9,17 +9,13 @@ import asyncio
 from collections import defaultdict
 from typing import Any
 
-import ray
 from ray import exceptions
 
 from ...projections.admission.runtime import TERMINAL_EVENT_ID, Report, encode_report
 from ...projections.drive.messages import Inspection
 from ...projections.failures import Failure, failure_of
 from . import ray_messages as m
-from .ray_worker import run_attempt
-
-# Ray's own annotations are too partial for strict checking.
-api: Any = ray
+from .ray_worker import api, run_attempt
 
 # How much goes to a host at once, and how far a run may get ahead of its host.
 _PAGE = 1024
@@ -73,7 +69,8 @@ class _Host:
 class Keeper:
     """Ray runs all of its methods on one event loop."""
 
-    def __init__(self, agents: list[m.RemoteAgent]) -> None:
+    def __init__(self, name: str, namespace: str, agents: list[m.RemoteAgent]) -> None:
+        self._name = name, namespace
         self._agents = {agent.name: (task_for(agent), agent.code) for agent in agents}
         self._handle: Any = api.get_runtime_context().current_actor
         self._attempts: dict[m.AttemptKey, _Attempt] = {}
@@ -171,9 +168,7 @@ class Keeper:
         try:
             if not attempt.has_ended:
                 task, code = self._agents[order.agent]
-                attempt.task = task.remote(
-                    self._handle, order.key, order.agent, code, order.content
-                )
+                attempt.task = task.remote(self._name, order.key, order.agent, code, order.content)
                 del order
                 reports = await attempt.task
         except _CANNOT_START as error:

@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
+import ray
 
 from ...projections.admission.runtime import TERMINAL_EVENT_ID, Report, encode_report
 from ...projections.failures import Failure
@@ -21,6 +22,9 @@ from .agents import Agent, Fatal, RetryAfter
 from .local import LocalExecutor
 from .ray_messages import INTERRUPTED, AttemptKey, Content, weight_of
 
+# Ray's own annotations are too partial for strict checking.
+api: Any = ray
+
 # A run that ends sooner than this is spared the call that listens for a stop.
 _QUICK_SECONDS = 0.02
 # An emitter waits once this much has not left for the keeper.
@@ -28,12 +32,13 @@ _WINDOW = 256
 
 
 def run_attempt(
-    keeper: Any, key: AttemptKey, agent: str, code: bytes, content: bytes
+    keeper_name: tuple[str, str], key: AttemptKey, agent: str, code: bytes, content: bytes
 ) -> list[Report]:
     """Returns the reports that the keeper does not have yet. The last one is the outcome."""
     executor = _executor_for(agent, code)
     activation = _RemoteActivation(key, agent, pickle.loads(content))
     try:
+        keeper = _keeper_named(*keeper_name)
         # Unlike `ray.get`, waiting on a future does not lend the task's CPUs to other tasks.
         if not keeper.begin.remote(key).future().result():
             return [INTERRUPTED]
@@ -42,6 +47,12 @@ def run_attempt(
     except BaseException:
         # Ray would give this process to another task while the agent still ran in it.
         os._exit(1)
+
+
+@cache
+def _keeper_named(name: str, namespace: str) -> Any:
+    """Looked up once, which costs less than a handle that travels with every task."""
+    return api.get_actor(name, namespace)
 
 
 @cache
