@@ -43,8 +43,14 @@ class Run:
         self.work_id = activation.work_id
         self.run_id = activation.run_id
         self.attempt = activation.attempt
-        self.cancelled = threading.Event()
         self._activation = activation
+
+    @property
+    def cancelled(self) -> threading.Event:
+        """Set when the run should stop: on a stop, a timeout, a pause or a close."""
+        # Made on first use, since most runs never need one. `setdefault` settles a race.
+        attributes = vars(self)
+        return attributes.get("_cancelled") or attributes.setdefault("_cancelled", threading.Event())
 
     def emit(self, value: object, key: str | None = None, partial: bool = False) -> Awaitable[None]:
         """Commit a value before the run ends. With a `key`, it feeds `each` work.
