@@ -176,10 +176,8 @@ class EventLog:
         """The content of the event at `position`, checked against the digest in that event."""
         if expected is None:
             return None
-        environment = self.environment
-        data = environment.read(
-            lambda txn: txn.get(position_key(position), db=environment.payloads)
-        )
+        environment, key = self.environment, position_key(position)
+        data = environment.read(lambda txn: txn.get(key, None, environment.payloads))
         if data is None:
             raise corrupt(position, "its payload is missing")
         if digest(data) != expected:

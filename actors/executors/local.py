@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import inspect
 import os
 import threading
 import time
@@ -31,6 +30,7 @@ class _Job:
         self.activation = activation
         self.key = (log_path, activation.session_id, activation.run_id)
         self.run = Run(activation)
+        self.is_cancelled = False
         self.task: asyncio.Task[Any] | None = None
 
 
@@ -82,6 +82,7 @@ class LocalExecutor:
     def stop_session(self, session_id: str, reason: str | None = None) -> None:
         job = self._jobs.get(session_id)
         if job is not None:
+            job.is_cancelled = True
             job.run.cancelled.set()
             if job.task is not None:
                 with contextlib.suppress(RuntimeError):  # The host has closed its loop.
@@ -101,14 +102,16 @@ class LocalExecutor:
         current_caller.set(Caller(self._system, job.run.graph_id, job.activation.agent))
         thread = vars(threading.current_thread())
         try:
-            for _ in self._while_predecessor_runs(job):
+            for _ in self._while_predecessor_runs(job) if job.run.attempt > 1 else ():
                 time.sleep(_POLL_SECONDS)
             thread[_RUN_OF_THREAD] = job.key
             try:
-                output = None if job.run.cancelled.is_set() else function(job.run)
+                output = None if job.is_cancelled else function(job.run)
             finally:
                 del thread[_RUN_OF_THREAD]
-            if inspect.isawaitable(output):  # Such as from a lambda around an async function.
+            if hasattr(
+                type(output), "__await__"
+            ):  # Such as from a lambda around an async function.
                 self._loop.spawn(partial(self._await, job, lambda: output))
                 return
         except BaseException as error:
@@ -122,12 +125,11 @@ class LocalExecutor:
         current_caller.set(Caller(self._system, job.run.graph_id, job.activation.agent))
         task = job.task = asyncio.current_task()
         try:
-            for _ in self._while_predecessor_runs(job):
+            for _ in self._while_predecessor_runs(job) if job.run.attempt > 1 else ():
                 await asyncio.sleep(_POLL_SECONDS)
             self._async_runs.add(job.key)
             try:
-                is_cancelled = job.run.cancelled.is_set()
-                output = None if is_cancelled else await cast("Awaitable[object]", start())
+                output = None if job.is_cancelled else await cast("Awaitable[object]", start())
             finally:
                 self._async_runs.discard(job.key)
         except BaseException as error:
@@ -144,10 +146,8 @@ class LocalExecutor:
 
     def _while_predecessor_runs(self, job: _Job) -> Iterator[None]:
         """A thread cannot be killed, so it may outlive its attempt, and even its system."""
-        if job.run.attempt == 1:
-            return
         deadline = time.monotonic() + self._patience
-        while not job.run.cancelled.is_set() and (
+        while not job.is_cancelled and (
             job.key in self._async_runs
             or any(vars(thread).get(_RUN_OF_THREAD) == job.key for thread in threading.enumerate())
         ):
@@ -161,7 +161,7 @@ class LocalExecutor:
     def _end(self, job: _Job, report: Callable[[], None]) -> None:
         # The next attempt may come the moment that this one is reported.
         self._forget(job)
-        if job.run.cancelled.is_set():
+        if job.is_cancelled:
             job.activation.interrupted()
         else:
             report()

@@ -85,7 +85,7 @@ def check_provision(ledger: Ledger, event: OperatorProvisioned) -> None:
     owner = find_work(ledger, event.work_id)
     if event.work_id in ledger.operators:
         raise provision_conflict(event.work_id)
-    if owner.is_group or owner.spec.operator is not None:
+    if owner.spec.operator is not None or (owner.spec.each is not None and owner.is_group):
         raise inconsistent(f"work {event.work_id!r} has no operator of its own")
     if owner.status == "requested":
         _require_phase(ledger, owner, CLAIMABLE)

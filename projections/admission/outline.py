@@ -55,10 +55,11 @@ class Outline:
         refuse_repeats(added)
         may_cycle = False
         for work in added:
-            if self.spec(work.work_id) is not None:
+            if work.work_id in self.ledger.nodes or work.work_id in self.added:
                 raise changed_work(work.work_id)
             # Work that only names what came before it cannot close a cycle.
-            may_cycle = may_cycle or work.replaces is not None or not self._knows_inputs(work)
+            if not may_cycle and (work.after or work.each or work.operator or work.replaces):
+                may_cycle = work.replaces is not None or not self._knows_inputs(work)
             self.added[work.work_id] = work
             if "/" in work.work_id:
                 self._prefixes.update(prefixes_of(work.work_id))
@@ -83,7 +84,7 @@ class Outline:
 
     def _knows_inputs(self, work: WorkAdded) -> bool:
         nodes, added = self.ledger.nodes, self.added
-        return all(name in added or name in nodes for name in _inputs(work))
+        return not [name for name in _inputs(work) if name not in added and name not in nodes]
 
     def _check_names(self, work: WorkAdded) -> None:
         for field, names in (

@@ -40,7 +40,9 @@ def launch(context: Context, flight: Flight, claim: Claim) -> None:
         return
     context.slots.count_start(flight.node.spec.agent, context.now)
     context.effects.append(Launch(_task(flight, claim)))
-    _watch_timeout(context, flight, 0.0)
+    flight.drive.to_review.pop(flight.node.work_id, None)  # The lines above were its review.
+    if flight.node.spec.timeout is not None:
+        _watch_timeout(context, flight, 0.0)
 
 
 def inquire(context: Context, drive: Drive, node: Node, claim: Claim) -> None:

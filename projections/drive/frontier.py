@@ -14,7 +14,7 @@ class Frontier:
     """There is a lane per agent, so that an agent at its limit holds up no other."""
 
     def __init__(self) -> None:
-        self._lanes: dict[_Lane, OrderedDict[str, tuple[int, Node]]] = {}
+        self.lanes: dict[_Lane, OrderedDict[str, tuple[int, Node]]] = {}
         self._lane_of: dict[str, _Lane] = {}
         self._serials = itertools.count()
         self._busy_operators: set[str] = set()
@@ -31,9 +31,9 @@ class Frontier:
         if known is not None:
             self._leave_lane(node.work_id)
         self._lane_of[node.work_id] = lane
-        if lane not in self._lanes:
-            self._lanes[lane] = OrderedDict()
-        self._lanes[lane][node.work_id] = (next(self._serials), node)
+        if lane not in self.lanes:
+            self.lanes[lane] = OrderedDict()
+        self.lanes[lane][node.work_id] = (next(self._serials), node)
 
     def discard(self, node: Node) -> None:
         if node.work_id in self._lane_of:
@@ -44,13 +44,13 @@ class Frontier:
 
     def agents(self, allow_new: bool) -> list[str]:
         """The agents that have work here."""
-        return [agent for agent, is_new in self._lanes if allow_new or not is_new]
+        return [agent for agent, is_new in self.lanes if allow_new or not is_new]
 
     def pick(self, allow_new: bool, admits: Callable[[str], bool]) -> Node | None:
         """Take the oldest work that may start. Its operator is busy until `free_operator`."""
         while True:
             oldest: tuple[int, Node] | None = None
-            for (agent, is_new), lane in self._lanes.items():
+            for (agent, is_new), lane in self.lanes.items():
                 if (allow_new or not is_new) and admits(agent):
                     head = next(iter(lane.values()))
                     if oldest is None or head[0] < oldest[0]:
@@ -59,7 +59,7 @@ class Frontier:
                 return None
             node = oldest[1]
             self._leave_lane(node.work_id)
-            owner = node.operator_owner
+            owner = node.spec.operator or node.work_id
             if owner not in self._busy_operators:
                 self._busy_operators.add(owner)
                 return node
@@ -85,8 +85,8 @@ class Frontier:
 
     def _leave_lane(self, work_id: str) -> None:
         lane = self._lane_of.pop(work_id)
-        del self._lanes[lane][work_id]
-        if not self._lanes[lane]:
-            del self._lanes[lane]
-            if not self._lanes:
+        del self.lanes[lane][work_id]
+        if not self.lanes[lane]:
+            del self.lanes[lane]
+            if not self.lanes:
                 self._lane_of.clear()  # Gives back the memory of a large fan-out.

@@ -6,7 +6,7 @@ from functools import partial
 from ..progress.nodes import Node, Ref
 from ..progress.phases import WAITING
 from .review import forget_backoff
-from .state import Context, Drive, Flight
+from .state import MAX_LOST_PLANS, Context, Drive, Flight
 
 
 class Selection:
@@ -17,8 +17,12 @@ class Selection:
         self._blocked: dict[str, OrderedDict[Drive, None]] = {}
         self._rate_timers: set[str] = set()
 
+    @property
+    def has_entrants(self) -> bool:
+        return bool(self._rotation or self._blocked)
+
     def enter(self, drive: Drive) -> None:
-        if drive not in self._rotation and self.has_work(drive):
+        if drive.frontier.lanes and drive not in self._rotation and self.has_work(drive):
             self._rotation[drive] = None
 
     def leave(self, drive: Drive) -> None:
@@ -27,7 +31,9 @@ class Selection:
             drives.pop(drive, None)
 
     def has_work(self, drive: Drive) -> bool:
-        return self._may_start(drive) and bool(drive.frontier.agents(self._allows_new(drive)))
+        if not (drive.frontier.lanes and self._may_start(drive)):
+            return False
+        return self._allows_new(drive) or bool(drive.frontier.agents(allow_new=False))
 
     def is_limited(self, drive: Drive) -> bool:
         """Whether only `max_new_activations` keeps some work from starting."""
@@ -48,7 +54,7 @@ class Selection:
             if not rotation:
                 break
             drive = rotation.popitem(last=False)[0]
-            if not self._may_start(drive):
+            if not (drive.frontier.lanes and self._may_start(drive)):
                 continue
             node = drive.frontier.pick(self._allows_new(drive), admits)
             if node is None:
@@ -77,7 +83,7 @@ class Selection:
 
     def _may_start(self, drive: Drive) -> bool:
         return drive.active and not (
-            drive.progress.paused or drive.is_stale or self._context.closing
+            drive.progress.paused or drive.lost_plans >= MAX_LOST_PLANS or self._context.closing
         )
 
     def _allows_new(self, drive: Drive) -> bool:

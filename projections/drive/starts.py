@@ -49,7 +49,8 @@ def begin_starts(
             flight.inputs = resolve_inputs(progress, node, results)
             is_new = node.operator_owner not in progress.operators
             candidates.append(Candidate(flight.ticket, drive.graph_id, node, flight.inputs, is_new))
-    _propose(context, drive, claimed)
+    if claimed:
+        _propose(context, drive, claimed)
     if settings.prepares_inline:
         on_prepared(context, drive, [prepare(each, read, settings.new_id) for each in candidates])
     elif candidates:

@@ -163,14 +163,15 @@ class Context:
 
     def end(self, flight: Flight) -> None:
         """Free what it held. Whatever starts in its place commits after its end does."""
-        if flight.stage != "ended":
-            flight.stage = "ended"
+        flight.stage = "ended"
+        if flight.timer:
             self.clear_timer(flight)
-            self.release_slot(flight)
-            flight.drive.frontier.free_operator(flight.node)
+        self.release_slot(flight)
+        flight.drive.frontier.free_operator(flight.node)
 
     def land(self, flight: Flight) -> None:
         """Forget it, and look at its work afresh."""
-        self.end(flight)
+        if flight.stage != "ended":
+            self.end(flight)
         del self.flights[flight.ticket], flight.drive.flights[flight.node.work_id]
         flight.drive.to_review[flight.node.work_id] = None

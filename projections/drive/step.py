@@ -198,6 +198,8 @@ class Coordinator:
         context = self._context
         results: dict[Drive, dict[str, Ref]] = {}
         payloads: dict[int, bytes | None] = {}
+        if not context.outbox and not self._selection.has_entrants:
+            return False
         if context.settings.prepares_inline:
             for proposal in context.outbox:
                 if proposal.result is not None:
@@ -212,7 +214,8 @@ class Coordinator:
             self._selection.enter(drive)
         selected = self._selection.select()
         for drive, node in ahead:
-            drive.frontier.discard(node)  # If it got no slot, the commit brings it back.
+            if node.work_id not in drive.flights:
+                drive.frontier.discard(node)  # It got no slot, and the commit brings it back.
 
         def read(position: int, digest: bytes | None) -> bytes | None:
             return payloads[position] if position < 0 else context.read(position, digest)
@@ -228,6 +231,8 @@ class Coordinator:
             return
         context, progress = self._context, drive.progress
         is_busy = bool(drive.open_proposals) or self._has_running_work(drive)
+        if is_busy and not context.settings.has_supervisor:
+            return
         is_limited = not is_busy and self._selection.is_limited(drive)
         if is_limited and not progress.limited:
             event = LimitReached(context.settings.max_new_activations or 0)
