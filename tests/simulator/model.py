@@ -204,7 +204,7 @@ class GraphModel:
         source = self.latest(group.spec.each)
         if source.work_id in added:
             return True
-        is_live = source.items is not None and (source.outlasts_stop or not source.is_stopped)
+        is_live = source.items is not None and not source.is_stopped
         return is_live and self._has_new_source(source, added)
 
     def _apply_to_work(self, event, work, intent):

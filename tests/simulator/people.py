@@ -27,6 +27,8 @@ class People:
         self._rng = world.rng
         self._serials = itertools.count(1)
         self._sent = []
+        # The requests of the supervisor's next turns, where a test fixes them.
+        self.planned_turns = []
 
     def act(self):
         world = self._world
@@ -106,13 +108,16 @@ class People:
     def call_supervisor(self, call):
         world, host = self._world, self._world.host
         graph, buffer = world.oracle.graphs[call.graph_id], TurnBuffer(host.agents)
+        planned = self.planned_turns.pop(0) if self.planned_turns else []
         world.oracle.on_turn_begun(call)
 
         def read(ask):
             host.jobs.append(partial(host.store.mailbox.append, Read(call.graph_id, ask)))
 
         def go_on(covers):
-            if world.is_calm or len(graph.work) >= _MAX_WORK or self._rng.random() < 0.5:
+            if planned:
+                read(partial(submit, covers, planned.pop(0)))
+            elif world.is_calm or len(graph.work) >= _MAX_WORK or self._rng.random() < 0.5:
                 host.jobs.append(partial(end, covers))
             else:
                 read(partial(submit, covers, self._turn_request(graph, call, buffer.requests)))
@@ -121,7 +126,7 @@ class People:
             try:
                 buffer.add(ledger, request)
             except GraphError as refusal:
-                world.note("refusal", refusal.reason)
+                world.note(f"turn refused: {refusal.reason}")
             go_on(covers)
 
         def end(covers):
@@ -189,7 +194,8 @@ class People:
         return [Stop(rng.choice(names), "not needed", cascade=rng.random() < 0.4)] if names else []
 
     def _finish(self, graph):
-        return Finish(list(graph.records)[-1:], "enough")
+        names = [*graph.records, *graph.work]
+        return Finish(self._rng.sample(names, min(len(names), 1)), "enough")
 
     def update(self, graph, add_work=(), stop=(), finish=None):
         key = f"key{next(self._serials)}" if self._rng.random() < 0.3 else None

@@ -5,7 +5,8 @@ A seed's run changes whenever the simulator does, so the seeds themselves are no
 
 from collections import defaultdict
 
-from graphfold.actors import Stop, Work
+from graphfold.actors import Finish, Stop, Work
+from graphfold.projections.admission.requests import encode_update
 from graphfold.projections.drive.slots import AgentLimits
 from simulator.seeds import watchdog
 from simulator.world import World
@@ -35,6 +36,14 @@ def run_updates(*updates):
                 world.run_until_rest()
             world.settle()
     return graphs
+
+
+def run_turn(world, *updates):
+    """The supervisor's next turn asks for these, whatever is refused."""
+    requests = [encode_update(**update) for update in updates]
+    world.people.planned_turns.append(requests)
+    world.people.update(world.oracle.graphs["g"], [Work("news", "fast")])
+    world.settle()
 
 
 def having(work_id, graphs):
@@ -86,6 +95,17 @@ def test_stopped_each_work_is_no_longer_complete_once_an_item_is_replaced_by_sto
     assert all(graph.work["join"].intent is None for graph in having("redo", graphs))
 
 
+def test_stopped_each_work_is_no_longer_complete_once_its_stopped_source_is_not():
+    chain = [Work("list", "fast"), Work("a", "fast", each="list"), Work("b", "fast", each="a")]
+    graphs = run_updates(
+        {"add_work": chain},
+        {"stop": [Stop("list", cascade=True)]},
+        {"add_work": [Work("relist", "fast", replaces="list")]},
+        {"add_work": [Work("join", "fast", after=["b"])]},
+    )
+    assert all(graph.work["join"].intent is None for graph in graphs)
+
+
 def test_work_is_not_set_aside_when_its_deferral_is_refused():
     """A retry reopens its input while it is being provisioned."""
     refused = 0
@@ -121,6 +141,32 @@ def test_an_approval_is_void_once_a_failed_input_is_replaced_by_stopped_work():
     world.run_until_rest()
     assert graph.work["gate"].intent is None
     assert world.tally["approval_requested"] == 2
+
+
+def test_items_stop_when_one_turn_adds_their_group_and_then_stops_it():
+    items = []
+    for seed in range(12):
+        world = quiet_world(seed, has_supervisor=True, max_supervisor_turns=100)
+        world.is_calm = True
+        graph = world.oracle.graphs["g"]
+        world.people.update(graph, [Work("list", "fast"), Work("first", "fast", each="list")])
+        world.run_until_rest()
+        run_turn(world, {"add_work": [Work("all", "fast", each="list")]}, {"stop": [Stop("all")]})
+        items += map(graph.work.get, graph.work["all"].items.values())
+    assert items
+    assert all(item.is_stopped and item.intent is None for item in items)
+
+
+def test_a_turn_cannot_finish_with_a_result_that_it_has_just_replaced():
+    world = quiet_world(0, has_supervisor=True, max_supervisor_turns=100)
+    world.is_calm = True
+    graph = world.oracle.graphs["g"]
+    world.people.update(graph, [Work("draft", "fast")])
+    world.run_until_rest()
+    redo = Work("redo", "fast", replaces="draft")
+    run_turn(world, {"add_work": [redo]}, {"finish": Finish(["draft"])})
+    assert world.tally["turn refused: result_not_committed"] == 1
+    assert not graph.closed
 
 
 def test_a_rate_holds_when_starts_are_slow_to_prepare_or_commit():
