@@ -104,18 +104,21 @@ def check_no_delay(world):
     ]
     if len(open_attempts) >= scenario.max_concurrency or scenario.max_new_activations is not None:
         return
-    busy = {work.spec.operator or work.work_id for work in open_attempts}
     for graph in graphs:
-        for work in graph.work.values():
-            if not graph.paused and graph.state(work) == "runnable":
-                rearm = work.intent and work.intent.rearms.get(work.intent.attempt)
-                is_held_back = (
-                    work.is_set_aside
-                    or work.spec.agent in scenario.limits
-                    or (work.spec.operator or work.work_id) in busy
-                    or (rearm and rearm.due is not None)
-                )
-                require(is_held_back, "starts_without_delay", graph.graph_id, work.work_id)
+        if graph.paused:
+            continue
+        runnable = [work for work in graph.work.values() if graph.state(work) == "runnable"]
+        # Work waits for its turn on its operator, also behind work that waits for its agent.
+        ahead = open_attempts + [work for work in runnable if work.spec.agent in scenario.limits]
+        taken = {work.spec.operator or work.work_id for work in ahead}
+        for work in runnable:
+            rearm = work.intent and work.intent.rearms.get(work.intent.attempt)
+            is_held_back = (
+                work.is_set_aside
+                or (work.spec.operator or work.work_id) in taken
+                or (rearm and rearm.due is not None)
+            )
+            require(is_held_back, "starts_without_delay", graph.graph_id, work.work_id)
 
 
 def check_at_rest(world, was_helped):
