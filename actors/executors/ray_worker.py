@@ -8,17 +8,18 @@ import threading
 from collections.abc import Awaitable, Mapping
 from concurrent.futures import Future
 from functools import cache
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
-import msgspec
 import ray
 
 from ...projections.admission.runtime import TERMINAL_EVENT_ID, Report, encode_report
+from ...projections.drive.messages import Reported, Task
 from ...projections.failures import Failure
 from ..replies import Reply
 from ..workers import Loop
-from .activation import Activation, Credit, OnDurable
-from .agents import Agent, Fatal, RetryAfter
+from .activation import Activation, Channel, Credit
+from .agents import Agent
 from .local import LocalExecutor
 from .ray_messages import INTERRUPTED, AttemptKey, Content, weight_of
 
@@ -130,6 +131,9 @@ class _RemoteActivation(Activation):
         self.outbox = _Outbox()
         self._content = content
         self._numbers = itertools.count(1)
+        # All that `complete`, `fail` and `interrupted` need, so that their rules apply unchanged.
+        self._task = cast("Task", SimpleNamespace(ticket=0))
+        self._channel = cast("Channel", SimpleNamespace(send=self._on_end))
 
     @property
     def instruction(self) -> str:
@@ -175,32 +179,8 @@ class _RemoteActivation(Activation):
         what = f"the note of {self.work_id!r}"
         return self._put(encode_report(event_id or self._next_id(), "noted", value, None, what))
 
-    def complete(self, output: object = None, *, on_durable: OnDurable = None) -> None:
-        try:
-            what = f"the output of {self.work_id!r}"
-            report = encode_report(TERMINAL_EVENT_ID, "completed", output, None, what)
-        except BaseException as error:
-            self.fail(error, fatal=True)
-        else:
-            self.outbox.put(report)
-
-    def fail(
-        self,
-        error: BaseException | str,
-        *,
-        fatal: bool = False,
-        retry_after: float | None = None,
-        on_durable: OnDurable = None,
-    ) -> None:
-        report = msgspec.structs.replace(
-            encode_report(TERMINAL_EVENT_ID, "failed", error),
-            fatal=fatal or isinstance(error, Fatal),
-            retry_after=error.seconds if isinstance(error, RetryAfter) else retry_after,
-        )
-        self.outbox.put(report)
-
-    def interrupted(self, *, on_durable: OnDurable = None) -> None:
-        self.outbox.put(INTERRUPTED)
+    def _on_end(self, message: Reported) -> None:
+        self.outbox.put(message.report or INTERRUPTED)
 
     def _next_id(self) -> str:
         """Numbered here, so that a later host may feed the same reports to the log again."""

@@ -185,6 +185,9 @@ def test_errors_are_logged_and_steer_retries(start):
     def hopeless(run):
         raise Fatal("no such account")
 
+    def grouped(run):
+        raise ExceptionGroup("as from a TaskGroup", [Fatal("no such account")])
+
     def bad_emit(run):
         try:
             run.emit(float("nan"))
@@ -195,6 +198,7 @@ def test_errors_are_logged_and_steer_retries(start):
         "flaky": flaky,
         "busy": busy,
         "hopeless": hopeless,
+        "grouped": grouped,
         "exits": lambda run: sys.exit(3),
         "not_json": lambda run: {1, 2},
         "bad_emit": bad_emit,
@@ -213,11 +217,12 @@ def test_errors_are_logged_and_steer_retries(start):
         "flaky": 3,
         "busy": 2,
         "hopeless": 1,
+        "grouped": 1,
         "exits": 3,
         "not_json": 1,
         "bad_emit": 1,
     }
-    assert set(failures) == {"hopeless", "exits", "not_json"}
+    assert set(failures) == {"hopeless", "grouped", "exits", "not_json"}
     assert failures["hopeless"] == "Fatal: no such account"
     assert "in hopeless" in failures["hopeless"].traceback
     assert failures["exits"] == "SystemExit: 3"
