@@ -81,7 +81,7 @@ def test_replaying_every_commit_does_not_change_the_run():
 
 
 def test_a_broken_rule_is_reported_with_its_seed(monkeypatch):
-    monkeypatch.setattr(Slots, "admits", lambda slots, agent, now: True)
+    monkeypatch.setattr(Slots, "admits", lambda slots, agent, now, borrows=False: True)
     failures = run_seeds(range(150))
     assert {failure.rule for failure in failures} == {"agent_concurrency", "agent_rate"}
     assert f"-m simulator --trace {failures[0].seed}" in str(failures[0])
