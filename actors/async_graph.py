@@ -1,18 +1,34 @@
 """A handle on one graph for async hosts. Each method is its `Graph` twin, run off the loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..projections.drive.status import DriveResult
 from .engine import Engine
-from .graph import Graph, check_timeout, still_running
-from .replies import awaited
+from .graph import Graph, still_running
+from .replies import awaited, check_timeout
 from .subscriptions import AsyncSubscription
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _Question:
+    """Unlike a coroutine, it cannot be mistaken for its answer. Calling it first does no harm."""
+
+    def __init__(self, ask: Callable[[], Awaitable[bool]]) -> None:
+        self._ask = ask
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        return self._ask().__await__()
+
+    def __call__(self) -> Awaitable[bool]:
+        return self
+
+    def __bool__(self) -> bool:
+        raise TypeError("write `await graph.is_closed`")
 
 
 class _Twin:
@@ -52,7 +68,7 @@ class AsyncGraph(_Twin):
     @property
     def is_closed(self) -> Awaitable[bool]:
         """`await graph.is_closed`"""
-        return self._engine.calls.call(lambda: self._graph.is_closed)
+        return _Question(partial(self._engine.calls.call, lambda: self._graph.is_closed))
 
     async def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
         """Waiting takes no thread, and cancelling the wait cancels no work."""

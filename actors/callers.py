@@ -5,11 +5,12 @@ from contextvars import ContextVar
 import msgspec
 
 
-class Caller(msgspec.Struct, frozen=True):
+class Caller(msgspec.Struct, eq=False):
     system: object
     graph_id: str
     # None for a supervisor, which holds no slot.
     agent: str | None = None
+    is_supervisor: bool = False
 
 
 current_caller: ContextVar[Caller | None] = ContextVar("graphfold_caller", default=None)

@@ -36,6 +36,8 @@ T = TypeVar("T")
 
 # How many of an async host's calls may be in the actors' mailboxes at once.
 _ASYNC_CALLS = 16
+# How many graphs may be in a supervisor call at once.
+_SUPERVISOR_TURNS = 32
 _RATE_SCAN_FRAMES = 10_000
 
 
@@ -55,7 +57,7 @@ class Engine:
         self.settings = settings
         self.loop = loop
         self.calls = Workers("call", limit=_ASYNC_CALLS)
-        self.turns = Workers("supervisor")
+        self.turns = Workers("supervisor", limit=_SUPERVISOR_TURNS)
         self._close_lock = threading.Lock()
         self._is_closed = False
         channel = Channel(self.log.payload, self.tell, self.replies)
@@ -102,7 +104,10 @@ class Engine:
                 "Add the work and return, or put the work in another graph.",
             )
         reply = self.replies.new()
-        self.tell(m.WakeUp(graph_id, reply, caller and caller.agent))
+        if caller is not None and caller.is_supervisor:  # The other graph needs turns too.
+            self.turns.widen(1)
+            reply.add_done_callback(lambda _: self.turns.widen(-1))
+        self.tell(m.WakeUp(graph_id, reply, caller and caller.agent, caller))
         return reply
 
     def leave_drive(self, graph_id: str, reply: Reply) -> None:

@@ -1,6 +1,5 @@
 """A handle on one graph."""
 
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import msgspec
 
 from ..eventlog import events as ev
-from ..eventlog.limits import check_id, check_number, check_work_ref, invalid
+from ..eventlog.errors import GraphError
+from ..eventlog.limits import check_id, check_work_ref, invalid
 from ..projections.admission import decisions
 from ..projections.admission.draft import Draft
 from ..projections.admission.requests import Finish, Stop, Work, check_author, encode_update
@@ -19,6 +19,7 @@ from ..projections.policies import Policy, PolicyReadiness
 from ..projections.view import GraphView, judge_policies
 from ..projections.work_state import WorkState, look_up_output, look_up_work
 from .engine import Engine
+from .replies import check_timeout
 from .subscriptions import Subscription
 
 
@@ -59,6 +60,12 @@ class Graph:
     def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
         """Join the drive until nothing runs or is due. On TimeoutError the work goes on."""
         timeout = check_timeout(timeout)
+        if self._engine.loop.is_current():
+            raise GraphError(
+                "reentrant_wait",
+                f"waiting for graph {self.id!r} here would block every async agent. "
+                "Use await asyncio.to_thread(graph.reconcile_and_wait).",
+            )
         reply = self._engine.join_drive(self.id)
         try:
             load = reply.result(timeout)
@@ -151,12 +158,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.id!r}>"
-
-
-def check_timeout(timeout: float | None) -> float | None:
-    if timeout is None:
-        return None
-    return min(check_number(timeout, "timeout"), threading.TIMEOUT_MAX)
 
 
 def still_running(graph_id: str, timeout: float | None) -> TimeoutError:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..eventlog.environment import forked
 from ..eventlog.errors import GraphError
+from ..eventlog.limits import check_number
 
 Reply = Future[Any]
 
@@ -57,6 +58,12 @@ class Replies:
             waiting = list(self._open)
         for reply in waiting:
             self.settle(reply, self.ended_with)
+
+
+def check_timeout(timeout: float | None) -> float | None:
+    if timeout is None:
+        return None
+    return min(check_number(timeout, "timeout"), threading.TIMEOUT_MAX)
 
 
 async def awaited(reply: Reply) -> Any:

@@ -13,7 +13,7 @@ from ..eventlog.frames import Frame
 from ..eventlog.limits import check_count
 from ..eventlog.log import EventLog
 from ..projections.timeline import GraphEvent, graph_events
-from .replies import Replies, Reply, awaited
+from .replies import Replies, Reply, awaited, check_timeout
 from .workers import Workers
 
 _READ_AHEAD_EVENTS = 256
@@ -125,7 +125,7 @@ class Subscription:
 
     def get(self, timeout: float | None = None) -> GraphEvent | None:
         """The next event, or None at the end. Raises TimeoutError if none comes in time."""
-        cursor = self._cursor
+        cursor, timeout = self._cursor, check_timeout(timeout)
         deadline = None if timeout is None else time.monotonic() + timeout
         while not cursor.is_over:
             if cursor.ready:
@@ -168,6 +168,10 @@ class AsyncSubscription:
         self._cursor = _Cursor(path, bulletin, graph_id, after)
         self._workers = workers
         self._advancing: asyncio.Future[Reply | None] | None = None
+
+    async def get(self, timeout: float | None = None) -> GraphEvent | None:
+        async with asyncio.timeout(check_timeout(timeout)):
+            return await anext(self, None)
 
     def close(self) -> None:
         self._cursor.close()

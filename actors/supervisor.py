@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -143,22 +144,24 @@ def call_supervisor(supervisor: Supervisor, engine: Engine, call: CallSupervisor
 
 def _take_turn(supervisor: Supervisor, sitting: _Sitting) -> None:
     engine = sitting.engine
-    caller = Caller(engine.store, sitting.call.graph_id)
+    caller = Caller(engine.store, sitting.call.graph_id, is_supervisor=True)
+    ended: SimpleQueue[BaseException | None] = SimpleQueue()
 
     async def await_turn(start: Callable[[], Any]) -> None:
         current_caller.set(caller)
-        error = None
         try:
             await start()
         except BaseException as raised:
-            error = raised
-        engine.turns.submit(partial(sitting.end, error))
+            ended.put(raised)
+        else:
+            ended.put(None)
 
     current_caller.set(caller)
     try:
         view = sitting.view = engine.view(sitting.call.graph_id)
         if is_async(supervisor):
             engine.loop.spawn(partial(await_turn, partial(supervisor, AsyncTurn(sitting, view))))
+            sitting.end(ended.get())  # This thread is the turn's place under the limit.
         elif inspect.iscoroutine(outcome := supervisor(Turn(sitting, view))):
             outcome.close()
             raise invalid(

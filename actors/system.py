@@ -28,7 +28,7 @@ from .graph import Graph
 from .shell import logger
 from .store_client import StoreClient, check_callable, random_ids
 from .supervisor import Supervisor, call_supervisor
-from .workers import Loop, call_on, spawn_thread
+from .workers import Loop, call_on, is_async, spawn_thread
 
 DEFAULT_GRACE = 5.0
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")
@@ -175,6 +175,8 @@ class AsyncSystem:
 
     async def open(self) -> Self:
         """For hosts that cannot use `async with`."""
+        if self._system is not None and self._system.engine.replies.ended_with is None:
+            return self
         opening = asyncio.ensure_future(
             call_on(spawn_thread, partial(self._open, asyncio.get_running_loop()))
         )
@@ -240,5 +242,7 @@ def _known_agents(agents: object, executor: Executor | None) -> dict[str, Agent]
         raise invalid("agents", agents, "agents or an executor, not both")
     if not all(callable(getattr(executor, name, None)) for name in _EXECUTOR_METHODS):
         raise invalid("executor", executor, f"an object with {', '.join(_EXECUTOR_METHODS)}")
+    if any(is_async(getattr(executor, name)) for name in _EXECUTOR_METHODS):
+        raise invalid("executor", executor, "one with plain methods, which may hand work to a loop")
     executors = getattr(executor, "agents", None)
     return None if executors is None else check_agents(executors)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import math
 import queue
 import threading
 import time
@@ -19,7 +20,7 @@ T = TypeVar("T")
 class Workers:
     """Unlike a ThreadPoolExecutor's, a stuck thread here holds up neither other jobs nor exit."""
 
-    def __init__(self, name: str, limit: int | None = None) -> None:
+    def __init__(self, name: str, limit: float = math.inf) -> None:
         self._name = f"graphfold-{name}"
         self._limit = limit
         self._jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -34,13 +35,23 @@ class Workers:
             if self._closed:  # Late calls still get their answer, which is usually an error.
                 spawn_thread(job)
                 return
-            if self._spare <= 0 and len(self._threads) != self._limit:
-                thread = threading.Thread(target=self._work, name=self._name, daemon=True)
-                thread.start()
-                self._threads.append(thread)
-            else:
-                self._spare -= 1
+            if self._spare <= 0 and len(self._threads) < self._limit:
+                self._start_thread()
+            self._spare -= 1
             self._jobs.put(job)
+
+    def widen(self, by: int) -> None:
+        """Change the limit, for as long as a job waits for others that may be queued behind it."""
+        with self._lock:
+            self._limit += by
+            if self._spare < 0 and len(self._threads) < self._limit and not self._closed:
+                self._start_thread()
+
+    def _start_thread(self) -> None:
+        thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+        thread.start()
+        self._threads.append(thread)
+        self._spare += 1
 
     async def call(self, function: Callable[[], T]) -> T:
         return await call_on(self.submit, function)
@@ -88,6 +99,10 @@ class Loop:
                 )
                 self._thread.start()
         self._loop.call_soon_threadsafe(callback, context=contextvars.Context())
+
+    def is_current(self) -> bool:
+        """Whether the caller is on our own loop."""
+        return self._thread is threading.current_thread()
 
     def spawn(self, coroutine: Callable[[], Coroutine[Any, Any, None]]) -> None:
         def create() -> None:

@@ -86,6 +86,8 @@ class EventLog:
         `closed` keeps those with or without a finish, `waiting` those with work deferred for that
         reason.
         """
+        if closed not in (None, True, False):
+            raise invalid("closed", closed, "True, False or None, and a reason as waiting=")
         if waiting is not None:
             check_choice(waiting, "waiting", DEFERRED_REASONS)
         found = [

@@ -19,6 +19,7 @@ from .handoff import (
 from .progress.inputs import ResolvedInput
 from .progress.nodes import Claim, Node, Ref
 
+_KEPT_OUTPUTS = 16
 _decode_instruction = msgspec.json.Decoder(tuple[str, msgspec.Raw]).decode
 
 
@@ -28,10 +29,17 @@ class Outputs(Mapping[str, Any]):
     def __init__(self, entries: "Mapping[str, Ref | Outputs]", read: ReadPayload) -> None:
         self._entries = entries
         self._read = read
+        self._loaded: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        entry = self._entries[name]
-        return entry if isinstance(entry, Outputs) else value_of(entry, self._read)
+        entry, loaded = self._entries[name], self._loaded
+        if isinstance(entry, Outputs):
+            return entry
+        if name not in loaded:
+            if len(loaded) >= _KEPT_OUTPUTS:  # A wide join must not end up all in memory.
+                loaded = self._loaded = {}
+            loaded[name] = value_of(entry, self._read)
+        return loaded[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries

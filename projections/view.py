@@ -6,7 +6,7 @@ import msgspec
 
 from ..eventlog.errors import GraphError, corrupt
 from ..eventlog.frames import Frame
-from ..eventlog.limits import check_count
+from ..eventlog.limits import check_count, invalid
 from ..eventlog.log import EventLog
 from .folds import ReadinessFold, RecordFold, RouteFold, ScheduleFold
 from .folds.readiness import Readiness
@@ -51,6 +51,8 @@ def assemble_view(
 
 def replay(log: EventLog, graph_id: str, at: int | None = None) -> GraphView:
     """The graph as it stood once the event at position `at` was applied, or as it stands now."""
+    if not hasattr(log, "frame_pages"):  # Most often the log's path.
+        raise invalid("log", log, "EventLog.open(path, readonly=True)")
     schedule, records = ScheduleFold(graph_id), RecordFold(graph_id)
     routes, readiness = RouteFold(graph_id), ReadinessFold(graph_id)
     for page in pages_until(log, graph_id, at):

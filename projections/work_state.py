@@ -15,7 +15,7 @@ from .failures import Failure, ReadPayload, decode_failure
 from .progress.explain import Deferred, describe
 from .progress.fold import Progress
 from .progress.nodes import Node, Ref
-from .progress.phases import COMPLETED, FAILED, State
+from .progress.phases import COMPLETED, FAILED, STARTABLE, UNCLAIMED, WAITING, State
 
 
 class WorkState(msgspec.Struct, frozen=True):
@@ -95,7 +95,13 @@ def look_up_output(progress: Progress, work_id: str, read: ReadPayload) -> Calla
         return lambda: dict(outputs)
     replacement = progress.latest(work_id)
     load_state = look_up_work(progress, work_id, read)
-    hint = f"See its replacement, {replacement.work_id!r}." if replacement is not node else None
+    hint = None
+    if replacement is not node:
+        hint = f"See its replacement, {replacement.work_id!r}."
+    elif progress.closed and node.phase in UNCLAIMED:
+        hint = "The graph was finished before it ran. Put it in a new graph."
+    elif progress.paused and node.phase in (*STARTABLE, WAITING):
+        hint = "The graph is paused. Call graph.wake()."
 
     def explain() -> Any:
         raise GraphError("no_output", f"work {work_id!r} has no output: {_why(load_state(), hint)}")
@@ -121,4 +127,6 @@ def _why(work: WorkState, hint: str | None) -> str:
             f"it is pending ({work.deferred.reason}{waiting_for and ': ' + waiting_for}). "
             "Clear that, then call graph.reconcile_and_wait()."
         )
+    if work.error is not None:
+        return f"it is {work.state}, after {work.error}. Call graph.reconcile_and_wait()."
     return f"it is {work.state}. Call graph.reconcile_and_wait() first."

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import threading
 from collections.abc import Awaitable, Callable, Generator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -147,12 +147,15 @@ class Activation:
         on_durable: OnDurable = None,
     ) -> None:
         """A `Fatal` or a `RetryAfter` sets the matching argument by itself."""
+        causes = _leaves(error)
+        if len(causes) == 1:
+            error = causes[0]
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)
         if isinstance(error, RetryAfter):
             retry_after = error.seconds
         elif retry_after is not None:
             retry_after = check_number(retry_after, "retry_after")
-        fatal = fatal or isinstance(error, Fatal)
+        fatal = fatal or any(isinstance(cause, Fatal) for cause in causes)
         report = msgspec.structs.replace(report, fatal=fatal, retry_after=retry_after)
         self._channel.send(Reported(self._task.ticket, report, on_durable))
 
@@ -183,3 +186,11 @@ class Activation:
 
     def __repr__(self) -> str:
         return f"<attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"
+
+
+def _leaves(error: BaseException | str) -> list[BaseException | str]:
+    """A TaskGroup wraps whatever its tasks raise."""
+    if isinstance(error, BaseExceptionGroup):
+        parts = cast("BaseExceptionGroup[BaseException]", error).exceptions
+        return [leaf for part in parts for leaf in _leaves(part)]
+    return [error]

@@ -23,10 +23,12 @@ _RunKey = tuple[Path | None, str, str]
 # A thread carries its run under this name, where a system that reopens the log can see it too.
 _RUN_OF_THREAD = "graphfold_run"
 _POLL_SECONDS = 0.02
+_LONG_TEXT = 100_000
 
 
 class _Job:
-    def __init__(self, activation: Activation, log_path: Path | None) -> None:
+    def __init__(self, activation: Activation, log_path: Path | None, system: object) -> None:
+        self.caller = Caller(system, activation.graph_id, activation.agent)
         self.activation = activation
         self.key = (log_path, activation.session_id, activation.run_id)
         self.run = Run(activation)
@@ -61,7 +63,10 @@ class LocalExecutor:
         return request.session_id if request.agent in self.agents else None
 
     def run_claimed_intent(self, activation: Activation) -> None:
-        job, function = _Job(activation, self._log_path), self.agents[activation.agent].function
+        job, function = (
+            _Job(activation, self._log_path, self._system),
+            self.agents[activation.agent].function,
+        )
         with self._lock:
             running = self._jobs.get(activation.session_id)
             if running is not None and (running.key, running.run.attempt) == (
@@ -99,7 +104,7 @@ class LocalExecutor:
         self._encoder.close()
 
     def _call(self, job: _Job, function: Callable[[Run], object]) -> None:
-        current_caller.set(Caller(self._system, job.run.graph_id, job.activation.agent))
+        current_caller.set(job.caller)
         thread = vars(threading.current_thread())
         try:
             for _ in self._while_predecessor_runs(job) if job.run.attempt > 1 else ():
@@ -122,7 +127,7 @@ class LocalExecutor:
             self._end(job, partial(job.activation.complete, output))
 
     async def _await(self, job: _Job, start: Callable[[], object]) -> None:
-        current_caller.set(Caller(self._system, job.run.graph_id, job.activation.agent))
+        current_caller.set(job.caller)
         task = job.task = asyncio.current_task()
         try:
             for _ in self._while_predecessor_runs(job) if job.run.attempt > 1 else ():
@@ -141,8 +146,12 @@ class LocalExecutor:
                 self._end(job, partial(job.activation.fail, error))
         else:
             self._leave_forked_child(None)
-            # Encoding a large output takes too long for the host's loop.
-            self._encoder.submit(partial(self._end, job, partial(job.activation.complete, output)))
+            end = partial(self._end, job, partial(job.activation.complete, output))
+            # Only a string is safe to encode elsewhere: other tasks may change a list or a dict.
+            if isinstance(output, str) and len(output) > _LONG_TEXT:
+                self._encoder.submit(end)
+            else:
+                end()
 
     def _while_predecessor_runs(self, job: _Job) -> Iterator[None]:
         """A thread cannot be killed, so it may outlive its attempt, and even its system."""
@@ -161,6 +170,7 @@ class LocalExecutor:
     def _end(self, job: _Job, report: Callable[[], None]) -> None:
         # The next attempt may come the moment that this one is reported.
         self._forget(job)
+        job.caller.agent = None  # A task that it left behind has no slot to lend.
         if job.is_cancelled:
             job.activation.interrupted()
         else:

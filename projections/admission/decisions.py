@@ -13,7 +13,7 @@ from ...eventlog.events import (
 )
 from ..progress.explain import describe
 from ..progress.nodes import Node
-from ..progress.phases import APPROVAL, BEGINNABLE, CONFIRM, FAILED, RUNNING
+from ..progress.phases import APPROVAL, BEGINNABLE, CONFIRM, FAILED, RUNNING, STARTABLE
 from ..work_state import find_work
 from .claims import find_claim
 from .draft import Draft, inconsistent, require_open
@@ -53,6 +53,8 @@ def resolve(draft: Draft, event: Resolved, report: Report) -> None:
 def retry(draft: Draft, event: Retried) -> None:
     """On `each` work, retries every failed item."""
     ledger = draft.ledger
+    if event.work_id in ledger.dispatch_errors and ledger.nodes[event.work_id].phase in STARTABLE:
+        return  # It never ran, and the wake-up that follows tries it again.
     items = [ledger.latest(item.work_id) for item in ledger.groups.get(event.work_id, {}).values()]
     failed = [item.work_id for item in items if item.phase == FAILED]
     for work_id in failed or [event.work_id]:
@@ -75,6 +77,8 @@ def wake(draft: Draft, event: GraphWoken, max_turns: int) -> None:
 def check_approval(ledger: Ledger, event: Approved | Rejected) -> None:
     node = find_work(ledger, event.work_id)
     require_open(ledger)
+    if node.is_group and node.spec.approval:
+        raise _refusal(ledger, node, "approval_not_requested", f"its items, {node.work_id}/<key>")
     if node.phase != APPROVAL:
         raise _refusal(ledger, node, "approval_not_requested", "work that waits for approval")
 

@@ -3,7 +3,8 @@
 An outline never touches its ledger, so several updates can be judged before any is applied.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import Finished, WorkAdded, WorkStopped
@@ -70,7 +71,7 @@ class Outline:
         if may_cycle:
             refuse_cycles(
                 [work.work_id for work in added],
-                self._waits_on,
+                self._successors(),
                 "Each waits for the next. Remove one of those links from after, each or replaces.",
             )
         for stop in stops:
@@ -140,6 +141,32 @@ class Outline:
                 replaced = spec.replaces if spec else None
         self._replaced_by[target_id] = work.work_id
 
+    def _successors(self) -> Callable[[str], Iterator[str]]:
+        """Stored work leads back to new work only through work that is now replaced."""
+        downstream = cache(self._downstream_of_replaced)
+        return lambda work_id: (
+            name
+            for name in self._waits_on(work_id)
+            if name in self.added or name in self._replaced_by or name in downstream()
+        )
+
+    def _downstream_of_replaced(self) -> set[str]:
+        ledger = self.ledger
+        reached = [name for name in self._replaced_by if name in ledger.nodes]
+        found = set(reached)
+        for work_id in reached:
+            node = ledger.nodes[work_id]
+            for name in (
+                *(node.dependents or ()),
+                *ledger.readers.get(work_id, ()),
+                *ledger.gated.get(work_id, ()),
+                node.spec.replaces,
+            ):
+                if name is not None and name not in found:
+                    found.add(name)
+                    reached.append(name)
+        return found
+
     def _waits_on(self, work_id: str) -> Iterator[str]:
         replacement = self.replacement(work_id)
         spec = self.spec(work_id)
@@ -155,11 +182,20 @@ class Outline:
             if owner and owner not in self.ledger.operators and not self.replacement(owner):
                 yield owner
 
+    def _is_reopened(self, name: str) -> bool:
+        """Whether an update that is not yet applied replaces the work, or its source."""
+        node = self.ledger.latest(name)
+        while node.work_id not in self._replaced_by:
+            if not node.is_group:
+                return False
+            node = self.ledger.latest(node.spec.each or "")
+        return True
+
     def _records_of(self, name: str) -> list[str]:
         ledger = self.ledger
         if name in ledger.records:
             return [name]
-        if name in ledger.nodes:
+        if name in ledger.nodes and not self._is_reopened(name):
             node = ledger.latest(name)
             if node.is_group and not node.missing:
                 items = ledger.items_in_order(node.work_id)

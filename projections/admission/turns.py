@@ -7,7 +7,7 @@ from ...eventlog.events import WakeAttemptBegun, WakeAttemptCompleted, WakeClaim
 from .draft import Draft
 from .ledger import Ledger
 from .requests import UpdateRequest
-from .updates import Planner, UpdatePlan, append_update, plan_updates
+from .updates import Planner, UpdatePlan, append_update, commit_update, plan_updates
 
 
 class TurnBuffer:
@@ -50,5 +50,8 @@ def deliver_turn(
     """The delivery and all of the turn's updates, or nothing."""
     plans = plan_updates(draft.ledger, requests, agents)
     draft.append(delivered)
-    for plan in plans:
+    for plan in plans[:1]:
         append_update(draft, plan)
+    # Planned again, since an earlier update may have made items that must stop with their group.
+    for request in requests[1:]:
+        commit_update(draft, request, agents)

@@ -149,7 +149,9 @@ class Planner:
                 if spec is None or spec.operator is None:
                     break
                 owner = spec.operator
-            return msgspec.structs.replace(work, operator=owner, agent=agent)
+            # Remembered, so that a long line of follow-ups is not walked again for each.
+            new[work.work_id] = msgspec.structs.replace(work, operator=owner, agent=agent)
+            return new[work.work_id]
 
         return [work if work.operator is None else completed(work) for work in added]
 

@@ -96,6 +96,8 @@ class WakeUp(_Message, frozen=True):
     waiter: object = None
     # The name of the agent that waits.
     lender: str | None = None
+    # The same for all waits of one run, which has only one slot to lend.
+    loan: object = None
 
 
 class GaveUp(_Message, frozen=True):

@@ -7,7 +7,7 @@ from functools import partial
 
 from ..admission.runtime import wind_up
 from ..progress.nodes import Claim, Node
-from ..progress.phases import STARTABLE, STOPPING
+from ..progress.phases import CLAIMED_UNAVAILABLE, STARTABLE, STOPPING, UNAVAILABLE
 from . import attempts
 from .messages import StopSession
 from .state import Context, Drive, Flight
@@ -52,7 +52,9 @@ def _review_flight(context: Context, drive: Drive, flight: Flight, claim: Claim)
 def _review_grounded(context: Context, drive: Drive, node: Node) -> None:
     claim = node.claim
     if node.phase in STARTABLE:
-        if node.work_id not in drive.set_aside and _is_due(context, drive, node):
+        if node.phase in (UNAVAILABLE, CLAIMED_UNAVAILABLE) and context.lacks_agent(node):
+            drive.frontier.discard(node)  # No wake-up of this system can change that.
+        elif node.work_id not in drive.set_aside and _is_due(context, drive, node):
             drive.frontier.add(node)
         return
     drive.frontier.discard(node)

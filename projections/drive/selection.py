@@ -46,7 +46,9 @@ class Selection:
         selected: dict[Drive, list[Flight]] = {}
 
         def admits(agent: str) -> bool:
-            return slots.admits(agent, now)
+            return slots.admits(agent, now) or (
+                drive.borrows and slots.admits(agent, now, borrows=True)
+            )
 
         while slots.free > 0:
             if self._blocked:
@@ -77,6 +79,10 @@ class Selection:
                 del self._blocked[agent]
             elif context.slots.admits(agent, context.now):
                 self._rotation.setdefault(drives.popitem(last=False)[0])
+            elif context.slots.admits(agent, context.now, borrows=True):
+                if borrower := next((drive for drive in drives if drive.borrows), None):
+                    del drives[borrower]
+                    self._rotation.setdefault(borrower)
             elif next_start > context.now and agent not in self._rate_timers:
                 self._rate_timers.add(agent)
                 context.agenda.add(next_start, partial(self._rate_timers.remove, agent))

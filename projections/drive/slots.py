@@ -19,16 +19,22 @@ class Slots:
         self.free = total
         self._limits = limits
         self._running: Counter[str] = Counter()
+        self._loans: Counter[object] = Counter()
+        self._lent: Counter[str] = Counter()
         # Agents with a rate, whose next start is selected but not yet launched.
         self._starting: set[str] = set()
         self.next_start = {agent: limit.first_start for agent, limit in limits.items()}
 
-    def admits(self, agent: str, now: float) -> bool:
+    def admits(self, agent: str, now: float, borrows: bool = False) -> bool:
+        """An agent's lent slots go only to graphs that an agent waits for, so 1 works as a lock."""
         limit = self._limits.get(agent)
-        return limit is None or (
+        if limit is None:
+            return True
+        running = self._running[agent] + (0 if borrows else self._lent[agent])
+        return (
             now >= self.next_start[agent]
             and agent not in self._starting
-            and (limit.max_concurrency is None or self._running[agent] < limit.max_concurrency)
+            and (limit.max_concurrency is None or running < limit.max_concurrency)
         )
 
     def take(self, agent: str) -> None:
@@ -40,6 +46,19 @@ class Slots:
         self.free += 1
         if agent in self._limits:
             self._running[agent] -= 1
+
+    def lend(self, agent: str, loan: object) -> None:
+        self._loans[loan] += 1
+        if self._loans[loan] == 1:
+            self._lent[agent] += 1
+            self.release(agent)
+
+    def take_back(self, agent: str, loan: object) -> None:
+        self._loans[loan] -= 1
+        if not self._loans[loan]:
+            del self._loans[loan]
+            self._lent[agent] -= 1
+            self.take(agent)
 
     def plan_start(self, agent: str) -> None:
         """Else starts that are slow to prepare or commit would pile up, and launch together."""

@@ -41,7 +41,7 @@ def begin_starts(
     for flight in flights:
         node = flight.node
         flight.revision, flight.claim = progress.revision, node.claim
-        if settings.agents is not None and node.spec.agent not in settings.agents:
+        if context.lacks_agent(node):
             _defer(context, flight)
         elif node.claim is not None:
             claimed.append((flight, None))

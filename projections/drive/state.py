@@ -14,7 +14,7 @@ from ..progress.inputs import ResolvedInput
 from ..progress.nodes import Claim, Node, Ref
 from .agenda import Agenda
 from .frontier import Frontier
-from .messages import Answer, Effect
+from .messages import Answer, Effect, WakeUp
 from .slots import AgentLimits, Slots
 
 # This many plans in a row lost to conflicts make a drive stale.
@@ -63,13 +63,16 @@ class Drive:
         self.open_proposals = 0
         self.active = False
         self.in_store = True
-        # Waiter → the agent whose slot it lent.
-        self.waiters: dict[object, str | None] = {}
+        self.waiters: dict[object, WakeUp] = {}
         self.new_claims = 0
         self.lost_plans = 0
         # The wake and attempt ids of the supervisor turn that runs.
         self.turn: tuple[str, str] | None = None
         self.turn_backoff: Literal["waiting", "over"] | None = None
+
+    @property
+    def borrows(self) -> bool:
+        return any(wait.lender is not None for wait in self.waiters.values())
 
     @property
     def is_stale(self) -> bool:
@@ -129,6 +132,10 @@ class Context:
         drive.open_proposals += 1
         self.outbox.append(proposal)
         return proposal
+
+    def lacks_agent(self, node: Node) -> bool:
+        agents = self.settings.agents
+        return agents is not None and node.spec.agent not in agents
 
     def answer(self, waiter: object, value: object = None) -> None:
         if waiter is not None:

@@ -181,17 +181,17 @@ class Coordinator:
         drive.to_review.update(dict.fromkeys(sorted(drive.set_aside)))
         drive.set_aside.clear()
         if message.waiter is not None:
-            drive.waiters[message.waiter] = message.lender
+            drive.waiters[message.waiter] = message
             if message.lender is not None:
-                context.slots.release(message.lender)
+                context.slots.lend(message.lender, message.loan or message.waiter)
 
     def _on_gave_up(self, message: m.GaveUp) -> None:
         if message.graph_id in self._drives:
             self._take_back(self._drives[message.graph_id].waiters.pop(message.waiter, None))
 
-    def _take_back(self, lender: str | None) -> None:
-        if lender is not None:
-            self._context.slots.take(lender)
+    def _take_back(self, wait: m.WakeUp | None) -> None:
+        if wait is not None and wait.lender is not None:
+            self._context.slots.take_back(wait.lender, wait.loan or wait.waiter)
 
     def _start_work(self) -> bool:
         """Select and propose starts. True if slots came back, so that another round may help."""
@@ -275,8 +275,8 @@ class Coordinator:
         del self._drives[drive.graph_id]
 
     def _answer_waiters(self, drive: Drive, value: object) -> None:
-        for waiter, lender in drive.waiters.items():
-            self._take_back(lender)
+        for waiter, wait in drive.waiters.items():
+            self._take_back(wait)
             self._context.answer(waiter, value)
         drive.waiters.clear()
 

@@ -16,7 +16,7 @@ from .state import Context, Drive
 MAX_WAKE_ATTEMPTS = 3
 FIRST_BACKOFF_SECONDS = 0.5
 
-_CRASHED = Failure("Interrupted", "the process ended during the supervisor's turn")
+_CRASHED = Failure("Interrupted", "the host closed or died during the supervisor's turn")
 
 
 def supervise(context: Context, drive: Drive, is_idle: bool) -> None:

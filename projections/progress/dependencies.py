@@ -172,7 +172,10 @@ class Dependencies:
             # A stop cannot undo `each` work that is complete, for as long as its items stand.
             is_whole = node.phase == COMPLETED and not node.missing
             if is_whole and node.work_id not in self.replaced_by:
-                return COMPLETED
+                # A stopped source goes bad without reopening first.
+                phase = self._ended_group_phase(node, node.spec.each or "")
+                if phase == COMPLETED:
+                    return phase
         elif claim.terminal is not None:
             phase = _TERMINAL_PHASES[claim.terminal.event.facet]
             # A stop cannot undo a result, though a replacement outdates it.
