@@ -50,7 +50,9 @@ class Run:
         """Set when the run should stop: on a stop, a timeout, a pause or a close."""
         # Made on first use, since most runs never need one. `setdefault` settles a race.
         attributes = vars(self)
-        return attributes.get("_cancelled") or attributes.setdefault("_cancelled", threading.Event())
+        return attributes.get("_cancelled") or attributes.setdefault(
+            "_cancelled", threading.Event()
+        )
 
     def emit(self, value: object, key: str | None = None, partial: bool = False) -> Awaitable[None]:
         """Commit a value before the run ends. With a `key`, it feeds `each` work.
