@@ -44,6 +44,8 @@ class Host:
         self._due = None
         # When the coordinator last heard of its own commit, which is when it launches.
         self._replied_at = 0.0
+        # A stop's grace runs from when it is decided, which may be well before the next plan.
+        self._backlog_since = 0.0
         # Graph → the position up to which the coordinator has been told of it.
         self._heard = {}
         settings = Settings(
@@ -116,6 +118,8 @@ class Host:
 
     def _step_coordinator(self):
         world = self._world
+        if not self._owes_plan:
+            self._backlog_since = world.now
         for _ in range(world.some_of(self.mailbox)):
             message = self.mailbox.popleft()
             if world.trace is not None:
@@ -160,7 +164,7 @@ class Host:
             world.oracle.on_dispatch(effect.task, self._replied_at)
             self._on(self.ordered, partial(world.executor.launch, effect.task))
         elif isinstance(effect, m.StopSession):
-            world.oracle.on_stop_sent(effect.session_id)
+            world.oracle.on_stop_sent(effect.session_id, self._backlog_since)
             self._on(self.ordered, partial(world.executor.stop_session, effect.session_id))
         elif isinstance(effect, m.Inspect):
             world.oracle.on_taken_up(effect.task)

@@ -190,14 +190,14 @@ class GraphModel:
         )
 
     def _let_stops_take_hold(self, added=()):
-        for work in self.work.values():
-            if work.outlasts_stop and (
-                work.replaced_by
-                or self.outcome(work.work_id) != "good"
-                or self._has_new_source(work, added)
-            ):
-                work.outlasts_stop = False
-                self._let_stops_take_hold(added)
+        """Sources first: a stopped one goes bad at once, and does not reopen what it feeds."""
+        for work in sorted((w for w in self.work.values() if w.outlasts_stop), key=self._depth):
+            is_whole = work.replaced_by is None and self.outcome(work.work_id) == "good"
+            work.outlasts_stop = is_whole and not self._has_new_source(work, added)
+
+    def _depth(self, work):
+        is_fed = work.items is not None and work.replaced_by is None
+        return 1 + self._depth(self.latest(work.spec.each)) if is_fed else 0
 
     def _has_new_source(self, group, added):
         """New work reopens the `each` work above it, even if it ends at once."""

@@ -49,7 +49,7 @@ class Oracle:
     def on_slot_lent(self, agent):
         self._life.lent_slots[agent] += 1
 
-    def on_stop_sent(self, session_id):
+    def on_stop_sent(self, session_id, decided_at):
         """Other checks excuse a run that was told to stop, so the stop itself needs a cause."""
         world = self._world
         graph, work, intent, attempt = self._last_in_session[session_id]
@@ -63,7 +63,7 @@ class Oracle:
             or (work.spec.timeout and world.clock_has_stepped)
         )
         require(has_cause, "no_stop_without_cause", graph.graph_id, work.work_id)
-        self._told_to_stop.setdefault((intent.claimed.run_id, attempt), world.now)
+        self._told_to_stop.setdefault((intent.claimed.run_id, attempt), decided_at)
 
     def on_taken_up(self, task):
         """The coordinator launches the attempt, or asks after it."""
