@@ -23,8 +23,9 @@ STANDARD: dict[str, Measure] = {
     "memory": memory.measure,
     "disk": disk.measure,
 }
-# These need something more from the user, so a plain run leaves them out.
+# These are slow or need something more from the user, so a plain run leaves them out.
 ON_REQUEST: dict[str, Measure] = {
+    "busy-host": races.busy_host,
     "workflows": workflows.measure,
 }
 MEASURES = STANDARD | ON_REQUEST

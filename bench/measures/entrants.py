@@ -23,9 +23,15 @@ class Entrant(msgspec.Struct, frozen=True):
     def label(self) -> str:
         return f"{self.system}, {self.variant}" if self.variant else self.system
 
-    def trial(self, shape: str, *size: object, warm_up_size: list[object] | None = None) -> Trial:
+    def trial(
+        self,
+        shape: str,
+        *size: object,
+        warm_up_size: list[object] | None = None,
+        probe: str = "run_workload",
+    ) -> Trial:
         return Trial.of(
-            "bench.probes.run:run_workload",
+            f"bench.probes.run:{probe}",
             engine=f"bench.engines.{self.engine}",
             shape=shape,
             size=size,

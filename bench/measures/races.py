@@ -14,6 +14,13 @@ def chain(runner: Runner, settings: Settings) -> Section:
     return Section(f"Chain of {steps:,} no-op steps", [*rows, _lead(rows, Target("at least", 1.5))])
 
 
+def busy_host(runner: Runner, settings: Settings) -> Section:
+    steps = max(settings.sizes.chain_steps // 20, 5)
+    probe = "run_beside_busy_thread"
+    rows = _race(runner, settings, CHAIN, "chain", [steps], "steps_per_second", "steps/s", probe)
+    return Section(f"Chain of {steps:,} no-op steps beside a CPU-bound thread", rows)
+
+
 def fan_out(runner: Runner, settings: Settings) -> Section:
     width = settings.sizes.fan_out_width
     rows = _race(runner, settings, FAN_OUT, "fan_out", [width], "steps_per_second", "steps/s")
@@ -39,10 +46,11 @@ def _race(
     size: list[int],
     figure: str,
     unit: str,
+    probe: str = "run_workload",
 ) -> list[Row]:
     """A row for each entrant that is present, graphfold's first."""
     entrants = present(entrants, settings)
-    trials = {entrant.label: entrant.trial(shape, *size) for entrant in entrants}
+    trials = {entrant.label: entrant.trial(shape, *size, probe=probe) for entrant in entrants}
     samples = runner.interleave(trials, settings.sizes.repeats)
     return [
         median_row(entrant.label, samples[entrant.label].values(figure), unit, entrant.system)

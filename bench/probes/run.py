@@ -1,5 +1,6 @@
 """Times one engine on one workload."""
 
+import threading
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -32,6 +33,21 @@ def run_workload(
     if critical_seconds := workloads.critical_path(measured.tasks.values()):
         figures["over_critical_path"] = seconds / critical_seconds
     return figures
+
+
+def run_beside_busy_thread(directory: Path, **arguments: Any) -> dict[str, float]:
+    """The host has a thread that computes in Python, and so holds the interpreter lock."""
+    done = threading.Event()
+
+    def compute() -> None:
+        while not done.is_set():
+            sum(range(100))
+
+    threading.Thread(target=compute, daemon=True).start()
+    try:
+        return run_workload(directory, **arguments)
+    finally:
+        done.set()
 
 
 def _bytes_in(directory: Path) -> int:
