@@ -23,9 +23,10 @@ from .index import (
 from .limits import check_choice, check_id, invalid
 from .payloads import digest
 
-# One read transaction takes at most this much.
+# One read transaction takes at most this much. A small page also stays in the processor's cache
+# while all four folds go over it.
 _PAGE_ROWS = 256
-_PAGE_BYTES = 1 << 20
+_PAGE_BYTES = 1 << 17
 _LAST_POSITION = b"\xff" * 8
 
 
