@@ -13,6 +13,7 @@ from ...eventlog.events import (
     WorkAdded,
 )
 from ...eventlog.payloads import digest
+from ..topology import refuse_cycles
 from .cascade import expand_stops
 from .draft import Draft, inconsistent
 from .ledger import Ledger, StoredUpdate, source_key
@@ -137,6 +138,8 @@ class Planner:
             return added
         new = {work.work_id: work for work in added}
         operators = self._ledger.first_use
+        named = {work.work_id: [work.operator] for work in added if work.operator is not None}
+        refuse_cycles(named, lambda name: named.get(name, ()), "Leave `operator` off one of them.")
 
         def completed(work: WorkAdded) -> WorkAdded:
             owner, agent, seen = work.operator, work.agent, {work.work_id}

@@ -124,6 +124,19 @@ def test_a_bad_update_is_refused_whole(store, reason, update):
     assert replay(store.log, "g", at=before.position) == before
 
 
+@pytest.mark.parametrize(
+    ("links", "loop"),
+    [
+        (["xx"], "'x' → 'x'"),
+        (["xy", "yz", "zx"], "'x' → 'y' → 'z' → 'x'"),
+        (["tx", "xy", "yx"], "'x' → 'y' → 'x'"),
+    ],
+)
+def test_follow_ups_of_each_other_are_refused_by_name(store, links, loop):
+    with writes_nothing(store.log), refused("cycle", loop):
+        store.commit_schedule_update("g", [job(name, operator=owner) for name, owner in links])
+
+
 def test_a_cycle_is_judged_after_resolving_replaces(store):
     store.commit_schedule_update("g", [job("a"), job("b", after=["a"])])
     turned_round = [job("b2", replaces="b"), job("a2", replaces="a", after=["b"])]
