@@ -74,6 +74,12 @@ def test_peers_run_beside_graphfold(tmp_path):
     assert lead == pytest.approx(ours / max(theirs))
 
 
+def test_a_chain_runs_beside_a_busy_thread(tmp_path):
+    (row,) = report_of(tmp_path, "--no-peers", "busy-host")["measures"]["busy-host"]["rows"]
+
+    assert (row["system"], row["unit"]) == ("graphfold", "steps/s")
+
+
 def test_fold_reads_a_users_log_beside_its_writer(tmp_path):
     with System(tmp_path / "log", agents={"echo": lambda run: run.work_id}) as system:
         for graph in map(system.graph, ["one", "two"]):

@@ -15,7 +15,7 @@ def chain(runner: Runner, settings: Settings) -> Section:
 
 
 def busy_host(runner: Runner, settings: Settings) -> Section:
-    steps = max(settings.sizes.chain_steps // 20, 5)
+    steps = max(settings.sizes.chain_steps // 50, 5)
     probe = "run_beside_busy_thread"
     rows = _race(runner, settings, CHAIN, "chain", [steps], "steps_per_second", "steps/s", probe)
     return Section(f"Chain of {steps:,} no-op steps beside a CPU-bound thread", rows)

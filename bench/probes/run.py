@@ -1,6 +1,8 @@
 """Times one engine on one workload."""
 
 import threading
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -12,7 +14,12 @@ STORE_FOLDER = "store"
 
 
 def run_workload(
-    directory: Path, engine: str, shape: str, size: list[Any], warm_up_size: list[Any]
+    directory: Path,
+    engine: str,
+    shape: str,
+    size: list[Any],
+    warm_up_size: list[Any],
+    beside: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> dict[str, float]:
     """`engine` is a `module:function` name, and `shape` names a function of `workloads`."""
     run = resolve_name(engine)
@@ -24,7 +31,8 @@ def run_workload(
 
     # The small run pays for lazy imports, and shows what a nearly empty store takes on disk.
     run(warm_up_store, warm_up)
-    seconds = run(store, measured)
+    with beside():
+        seconds = run(store, measured)
 
     steps = len(measured.tasks)
     figures = {"seconds": seconds, "steps_per_second": steps / seconds}
@@ -36,6 +44,11 @@ def run_workload(
 
 
 def run_beside_busy_thread(directory: Path, **arguments: Any) -> dict[str, float]:
+    return run_workload(directory, **arguments, beside=_busy_thread)
+
+
+@contextmanager
+def _busy_thread() -> Generator[None]:
     """The host has a thread that computes in Python, and so holds the interpreter lock."""
     done = threading.Event()
 
@@ -45,7 +58,7 @@ def run_beside_busy_thread(directory: Path, **arguments: Any) -> dict[str, float
 
     threading.Thread(target=compute, daemon=True).start()
     try:
-        return run_workload(directory, **arguments)
+        yield
     finally:
         done.set()
 
