@@ -1,27 +1,20 @@
 """Embedding graphfold: systems, graphs, work and agents."""
 
 from ..eventlog.events import Source
-from ..projections.admission.requests import Finish, Retry, Stop, Work
-from ..projections.admission.rows import (
-    ClaimRow,
-    ProvisionRow,
-    RunEvent,
-    RunEventRow,
-    Transition,
-    WakeRow,
-)
-from ..projections.drive.messages import Inspection
-from ..projections.drive.status import DriveResult
-from ..projections.work_state import WorkState
+from ..projections.content.work import WorkState
 from .async_graph import AsyncGraph
 from .control_store import ControlStore
+from .coordinator.messages import Inspection
+from .coordinator.status import DriveResult
 from .executors.activation import Activation
 from .executors.agents import Agent, Fatal, RetryAfter
 from .executors.command import command
 from .executors.protocol import Executor, OperatorRequest
-from .executors.ray import RayExecutor
+from .executors.ray.executor import RayExecutor
 from .executors.run import Run
 from .graph import Graph, UpdateResult
+from .store.requests import Finish, Retry, Stop, Work
+from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
 from .subscriptions import AsyncSubscription, Subscription
 from .supervisor import AsyncTurn, Turn
 from .system import AsyncSystem, System

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ..projections.drive.status import DriveResult
+from .coordinator.status import DriveResult
 from .engine import Engine
 from .graph import Graph, still_running
-from .replies import awaited, check_timeout
+from .runtime.replies import awaited, check_timeout
 from .subscriptions import AsyncSubscription
 
 P = ParamSpec("P")
@@ -86,7 +86,7 @@ class AsyncGraph(_Twin):
     def subscribe(self, after: int = 0) -> AsyncSubscription:
         engine = self._engine
         return AsyncSubscription(
-            engine.log.path, engine.store.bulletin, self.id, after, engine.calls
+            engine.log.path, engine.store.notifier, self.id, after, engine.calls
         )
 
     def __repr__(self) -> str:

@@ -9,7 +9,6 @@ from typing import Self, cast, get_args
 import msgspec
 
 from ..eventlog import events as ev
-from ..eventlog import index
 from ..eventlog.limits import (
     check_choice,
     check_count,
@@ -19,26 +18,20 @@ from ..eventlog.limits import (
     check_work_ref,
     invalid,
 )
-from ..eventlog.log import EventLog
 from ..eventlog.payloads import digest_of
-from ..projections.admission import control, reads, wakes
-from ..projections.admission.draft import Draft
-from ..projections.admission.requests import Finish, Stop, Work, encode_update, many
-from ..projections.admission.rows import (
-    ClaimRow,
-    ProvisionRow,
-    RunEvent,
-    RunEventRow,
-    Transition,
-    WakeRow,
-    wake_row,
-)
-from ..projections.admission.runtime import encode_report
-from ..projections.admission.updates import commit_update
-from ..projections.drive.prepare import encode_prompt, fresh_ids
-from ..projections.failures import encode_failure, failure_of
-from ..projections.folds.schedule import ScheduleUpdate, update_row
-from .store_client import StoreClient, check_callable, random_ids
+from ..eventlog.storage import index
+from ..eventlog.storage.reader import EventLog
+from ..projections.content.failures import encode_failure, failure_of
+from ..projections.schedule import ScheduleUpdate, update_row
+from ..projections.state.checks import wakes
+from ..projections.state.checks.draft import Draft
+from ..projections.state.checks.runtime import encode_report
+from ..projections.state.checks.updates import commit_update
+from .coordinator.prepare import encode_prompt, fresh_ids
+from .store import control, reads
+from .store.client import StoreClient, check_callable, random_ids
+from .store.requests import Finish, Stop, Work, encode_update, many
+from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow, wake_row
 
 
 class ControlStore:

@@ -11,26 +11,26 @@ from typing import Any, TypeVar
 
 from ..eventlog.errors import GraphError
 from ..eventlog.events import AttemptBegun
-from ..eventlog.log import EventLog
-from ..projections.drive import messages as m
-from ..projections.drive.prepare import Renderer
-from ..projections.drive.slots import AgentLimits
-from ..projections.drive.state import Settings
-from ..projections.drive.step import Coordinator
-from ..projections.progress.fold import Progress
-from ..projections.view import GraphView, assemble_view
-from .callers import current_caller
-from .coordinator import CoordinatorActor
-from .dispatch import Dispatcher
+from ..eventlog.storage.reader import EventLog
+from ..projections.replay import GraphView, assemble_view
+from ..projections.state.apply import Progress
+from .coordinator import messages as m
+from .coordinator.actor import CoordinatorActor
+from .coordinator.dispatch import Dispatcher
+from .coordinator.prepare import Renderer
+from .coordinator.slots import AgentLimits
+from .coordinator.state import Settings
+from .coordinator.step import Coordinator
 from .executors.activation import Channel
 from .executors.agents import Agent
 from .executors.protocol import Executor
-from .replies import Reply
-from .shell import logger, send, stop
-from .store import Connect, ReadViews
-from .store_client import StoreClient
+from .runtime.actor import logger, send, stop
+from .runtime.callers import current_caller
+from .runtime.replies import Reply
+from .runtime.workers import Loop, Workers
+from .store.actor import Connect, ReadViews
+from .store.client import StoreClient
 from .views import VIEW_ACTORS, Query
-from .workers import Loop, Workers
 
 T = TypeVar("T")
 

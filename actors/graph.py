@@ -9,17 +9,17 @@ import msgspec
 from ..eventlog import events as ev
 from ..eventlog.errors import GraphError
 from ..eventlog.limits import check_id, check_work_ref, invalid
-from ..projections.admission import decisions
-from ..projections.admission.draft import Draft
-from ..projections.admission.requests import Finish, Stop, Work, check_author, encode_update
-from ..projections.admission.runtime import TERMINAL_EVENT_ID, encode_report
-from ..projections.admission.updates import commit_update
-from ..projections.drive.status import DriveResult
+from ..projections.content.work import WorkState, look_up_output, look_up_work
 from ..projections.policies import Policy, PolicyReadiness
-from ..projections.view import GraphView, judge_policies
-from ..projections.work_state import WorkState, look_up_output, look_up_work
+from ..projections.replay import GraphView, judge_policies
+from ..projections.state.checks import decisions
+from ..projections.state.checks.draft import Draft
+from ..projections.state.checks.runtime import TERMINAL_EVENT_ID, encode_report
+from ..projections.state.checks.updates import commit_update
+from .coordinator.status import DriveResult
 from .engine import Engine
-from .replies import check_timeout
+from .runtime.replies import check_timeout
+from .store.requests import Finish, Stop, Work, check_author, encode_update
 from .subscriptions import Subscription
 
 
@@ -102,7 +102,7 @@ class Graph:
 
     def subscribe(self, after: int = 0) -> Subscription:
         """The graph's committed events past that position, as they come."""
-        return Subscription(self._engine.log.path, self._engine.store.bulletin, self.id, after)
+        return Subscription(self._engine.log.path, self._engine.store.notifier, self.id, after)
 
     def stop(self, *, by: str | None = None, reason: str = "") -> None:
         """Pause durably, and interrupt what runs. Only `wake` lifts this."""

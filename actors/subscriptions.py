@@ -11,16 +11,16 @@ from typing import Self
 from ..eventlog.errors import GraphError
 from ..eventlog.frames import Frame
 from ..eventlog.limits import check_count
-from ..eventlog.log import EventLog
-from ..projections.timeline import GraphEvent, graph_events
-from .replies import Replies, Reply, awaited, check_timeout
-from .workers import Workers
+from ..eventlog.storage.reader import EventLog
+from ..projections.content.timeline import GraphEvent, graph_events
+from .runtime.replies import Replies, Reply, awaited, check_timeout
+from .runtime.workers import Workers
 
 _READ_AHEAD_EVENTS = 256
 _READ_AHEAD_BYTES = 1 << 20
 
 
-class Bulletin:
+class CommitNotifier:
     """Tells subscribers that a graph has more events, and nothing else."""
 
     def __init__(self, replies: Replies) -> None:
@@ -53,11 +53,11 @@ class Bulletin:
 class _Cursor:
     """A place in one graph's events."""
 
-    def __init__(self, path: Path, bulletin: Bulletin, graph_id: str, after: int) -> None:
+    def __init__(self, path: Path, notifier: CommitNotifier, graph_id: str, after: int) -> None:
         self.ready: deque[GraphEvent] = deque()
         self.is_over = False
         self._path = path
-        self._bulletin = bulletin
+        self._notifier = notifier
         self._graph_id = graph_id
         self._after = check_count(after, "after", least=0)
         self._frames: deque[Frame] = deque()
@@ -70,7 +70,7 @@ class _Cursor:
             return None
         try:
             # Watching starts before reading, so no commit falls between the two.
-            watch = self._watch = self._bulletin.watch(self._graph_id)
+            watch = self._watch = self._notifier.watch(self._graph_id)
         except GraphError as ended:
             self._read()
             if not self.ready and ended.reason != "system_closed":
@@ -91,7 +91,7 @@ class _Cursor:
     def stop_watching(self) -> None:
         watch, self._watch = self._watch, None
         if watch is not None:
-            self._bulletin.unwatch(self._graph_id, watch)
+            self._notifier.unwatch(self._graph_id, watch)
 
     def _read(self) -> None:
         # A handle of its own lets a subscriber finish reading after the system has closed.
@@ -120,8 +120,8 @@ class _Cursor:
 class Subscription:
     """An iterator of committed events. It ends when it, or the system, is closed."""
 
-    def __init__(self, path: Path, bulletin: Bulletin, graph_id: str, after: int) -> None:
-        self._cursor = _Cursor(path, bulletin, graph_id, after)
+    def __init__(self, path: Path, notifier: CommitNotifier, graph_id: str, after: int) -> None:
+        self._cursor = _Cursor(path, notifier, graph_id, after)
 
     def get(self, timeout: float | None = None) -> GraphEvent | None:
         """The next event, or None at the end. Raises TimeoutError if none comes in time."""
@@ -163,9 +163,9 @@ class AsyncSubscription:
     """The same for `async for`. Waiting takes no thread, and cancelling a wait loses no event."""
 
     def __init__(
-        self, path: Path, bulletin: Bulletin, graph_id: str, after: int, workers: Workers
+        self, path: Path, notifier: CommitNotifier, graph_id: str, after: int, workers: Workers
     ) -> None:
-        self._cursor = _Cursor(path, bulletin, graph_id, after)
+        self._cursor = _Cursor(path, notifier, graph_id, after)
         self._workers = workers
         self._advancing: asyncio.Future[Reply | None] | None = None
 

@@ -11,18 +11,18 @@ import msgspec
 from ..eventlog.errors import GraphError
 from ..eventlog.events import Source
 from ..eventlog.limits import invalid
-from ..projections.admission.requests import Finish, Stop, Work, encode_update
-from ..projections.admission.turns import TurnBuffer
-from ..projections.drive.messages import CallSupervisor, TurnEnded
-from ..projections.failures import failure_of
-from ..projections.view import GraphView
+from ..projections.content.failures import failure_of
+from ..projections.replay import GraphView
 from .async_graph import AsyncGraph
-from .callers import Caller, current_caller
+from .coordinator.messages import CallSupervisor, TurnEnded
 from .engine import Engine
 from .graph import Graph, UpdateResult
-from .replies import Reply, awaited
-from .shell import logger
-from .workers import is_async
+from .runtime.actor import logger
+from .runtime.callers import Caller, current_caller
+from .runtime.replies import Reply, awaited
+from .runtime.workers import is_async
+from .store.requests import Finish, Stop, Work, encode_update
+from .store.turns import TurnBuffer
 
 Supervisor = Callable[[Any], object]
 

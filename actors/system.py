@@ -9,26 +9,26 @@ from typing import Self, TypedDict, Unpack
 
 import msgspec
 
-from ..eventlog import index
 from ..eventlog.errors import GraphError
 from ..eventlog.identity import identity_key
 from ..eventlog.limits import check_count, check_number, check_optional_id, invalid
-from ..eventlog.log import EventLog
-from ..projections.drive.attempts import PAUSE_PATIENCE
-from ..projections.drive.messages import WakeUp
-from ..projections.drive.prepare import Renderer
-from ..projections.drive.state import Settings
+from ..eventlog.storage import index
+from ..eventlog.storage.reader import EventLog
 from .async_graph import AsyncGraph
 from .control_store import ControlStore
+from .coordinator.attempts import PAUSE_PATIENCE
+from .coordinator.messages import WakeUp
+from .coordinator.prepare import Renderer
+from .coordinator.state import Settings
 from .engine import Engine, agent_limits
 from .executors.agents import Agent, AgentFunction, check_agents
 from .executors.local import LocalExecutor
 from .executors.protocol import Executor
 from .graph import Graph
-from .shell import logger
-from .store_client import StoreClient, check_callable, random_ids
+from .runtime.actor import logger
+from .runtime.workers import Loop, call_on, is_async, spawn_thread
+from .store.client import StoreClient, check_callable, random_ids
 from .supervisor import Supervisor, call_supervisor
-from .workers import Loop, call_on, is_async, spawn_thread
 
 DEFAULT_GRACE = 5.0
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")

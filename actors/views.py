@@ -7,10 +7,13 @@ import msgspec
 
 from ..eventlog.errors import GraphError
 from ..eventlog.frames import Frame
-from ..projections.drive.messages import Loaded, Unloaded
-from ..projections.folds import ReadinessFold, RecordFold, RouteFold, ScheduleFold
-from .replies import Replies, Reply
-from .shell import Address, Shell, send
+from ..projections.readiness import ReadinessFold
+from ..projections.records import RecordFold
+from ..projections.routes import RouteFold
+from ..projections.schedule import ScheduleFold
+from .coordinator.messages import Loaded, Unloaded
+from .runtime.actor import Address, BaseActor, send
+from .runtime.replies import Replies, Reply
 
 # Nobody sees a view except through a read, so frames can wait until there are many, or a read.
 _BATCH_EVENTS = 512
@@ -33,7 +36,7 @@ class Feed(msgspec.Struct):
     query: Query | None
 
 
-class ViewActor(Shell):
+class ViewActor(BaseActor):
     new_fold: ClassVar[Callable[[str], Fold]]
 
     def __init__(self, replies: Replies) -> None:

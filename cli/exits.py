@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from ..eventlog import EventLog, GraphError
 from ..eventlog.errors import CorruptLog
-from ..eventlog.importing import BadExport
+from ..eventlog.transfer.importing import BadExport
 from ..projections.audit.graphs import require_graph
 from . import terminal
 

@@ -11,15 +11,15 @@ from typing import Annotated, BinaryIO
 from typer import Argument, Option
 
 from ..eventlog import EventLog, GraphError
-from ..eventlog.copying import OnProgress, Tip, back_up
-from ..eventlog.export import export_lines
-from ..eventlog.importing import import_log
-from ..projections.admission.reindex import index_segments
-from ..projections.audit.report import render_report
+from ..eventlog.transfer.copying import OnProgress, Tip, back_up
+from ..eventlog.transfer.export import export_lines
+from ..eventlog.transfer.importing import import_log
+from ..projections.audit.reindex import index_segments
 from ..projections.audit.verify import find_fault
 from . import terminal
 from .exits import reading, reporting_errors
 from .options import AsJson, GraphId, Log
+from .report.page import render_report
 
 _NEW_LOG = "A new or empty directory."
 

@@ -2,7 +2,7 @@
 
 from .errors import GraphError
 from .identity import canonical_json, compare_identity, identity_key, stable_hash
-from .log import EventLog
+from .storage.reader import EventLog
 
 __all__ = [
     "EventLog",

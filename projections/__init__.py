@@ -1,18 +1,15 @@
 """Pure functions over a log or over plain data. Nothing here starts a thread or writes."""
 
 from ..eventlog.events import Finished
-from .failures import Failure
-from .folds.readiness import Readiness
-from .folds.records import OperatorEvent, Record, RecordProjection, read_committed_projection
-from .folds.routes import Operator, Route, Trace, build_trace_snapshot
-from .folds.schedule import Schedule, ScheduledWork, ScheduleUpdate, StoppedWork, project_schedule
-from .handoff import (
+from .content.failures import Failure
+from .content.handoff import (
     HANDOFF_PROTOCOL,
     Handoff,
     HandoffSource,
     hydrate_input_handoffs,
     render_scheduled_work_prompt,
 )
+from .content.timeline import GraphEvent
 from .policies import (
     AllSettledPolicy,
     MapPolicy,
@@ -20,10 +17,13 @@ from .policies import (
     SettledInput,
     build_readiness_snapshot,
 )
-from .progress.explain import Deferred, WorkProgress
-from .timeline import GraphEvent
+from .readiness import Readiness
+from .records import OperatorEvent, Record, RecordProjection, read_committed_projection
+from .replay import GraphView, replay
+from .routes import Operator, Route, Trace, build_trace_snapshot
+from .schedule import Schedule, ScheduledWork, ScheduleUpdate, StoppedWork, project_schedule
+from .state.explain import Deferred, WorkProgress
 from .topology import Edge, validate_trace_topology
-from .view import GraphView, replay
 
 __all__ = [
     "HANDOFF_PROTOCOL",

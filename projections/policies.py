@@ -9,8 +9,8 @@ from ..eventlog import ids
 from ..eventlog.errors import GraphError
 from ..eventlog.identity import identity_key
 from ..eventlog.limits import invalid
-from .folds.records import Record
-from .folds.routes import Route, Trace
+from .records import Record
+from .routes import Route, Trace
 from .topology import Edge
 
 

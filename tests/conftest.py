@@ -1,6 +1,12 @@
-import pytest
+import shutil
+import textwrap
 
-from graphfold.actors import System
+import pytest
+from support.audit import write_sample
+from support.contract import ManualExecutor
+from support.hosting import Host
+
+from graphfold.actors import ControlStore, System
 
 
 @pytest.fixture
@@ -22,3 +28,75 @@ def open_system(log_path):
     yield open_
     if opened:
         opened[-1].close(grace=0)
+
+
+@pytest.fixture
+def open_store(log_path):
+    """Opens a ControlStore on `log_path`. Calling it again closes the earlier one first."""
+    opened = []
+
+    def open_(**options):
+        if opened:
+            opened[-1].close()
+        opened.append(ControlStore.open(log_path, **options))
+        return opened[-1]
+
+    yield open_
+    if opened:
+        opened[-1].close()
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store()
+
+
+@pytest.fixture
+def executor():
+    return ManualExecutor()
+
+
+PRELUDE = """\
+import asyncio, os, signal, sys, threading, time
+from graphfold.actors import *
+LOG = sys.argv[1]
+"""
+
+
+@pytest.fixture
+def start_python(tmp_path):
+    """Starts Python in `tmp_path`. What is still running after the test is killed."""
+    started = []
+
+    def start(*arguments, env=None):
+        started.append(Host(arguments, tmp_path, env))
+        return started[-1]
+
+    yield start
+    for host in started:
+        host.kill()
+
+
+@pytest.fixture
+def start_host(start_python, tmp_path, log_path):
+    """Runs source code as a host process, with the public names imported and LOG set."""
+
+    def start(source, *arguments):
+        script = tmp_path / "host.py"
+        script.write_text(PRELUDE + textwrap.dedent(source))
+        return start_python(script, log_path, *arguments)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """A log that tests only read."""
+    path = tmp_path_factory.mktemp("sample") / "log"
+    write_sample(path)
+    return path
+
+
+@pytest.fixture
+def copy(sample, tmp_path):
+    return shutil.copytree(sample, tmp_path / "copy")

@@ -11,8 +11,8 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_number, check_optional_id
-from ...projections.admission.runtime import TERMINAL_EVENT_ID, Report, encode_report
-from ...projections.content import (
+from ...projections.content.failures import Failure, ReadPayload
+from ...projections.content.values import (
     failures_of,
     instruction_and_args,
     instruction_of,
@@ -20,9 +20,9 @@ from ...projections.content import (
     prompt_of,
     value_of,
 )
-from ...projections.drive.messages import Reported, Task
-from ...projections.failures import Failure, ReadPayload
-from ..replies import Replies, Reply, awaited
+from ...projections.state.checks.runtime import TERMINAL_EVENT_ID, Report, encode_report
+from ..coordinator.messages import Reported, Task
+from ..runtime.replies import Replies, Reply, awaited
 from .agents import Fatal, RetryAfter
 
 # An emitter may be about two windows ahead of the log.

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from ...eventlog.log import EventLog
-from ...projections.drive.messages import Inspection
-from ..callers import Caller, current_caller
-from ..workers import Loop, Workers, is_async
+from ...eventlog.storage.reader import EventLog
+from ..coordinator.messages import Inspection
+from ..runtime.callers import Caller, current_caller
+from ..runtime.workers import Loop, Workers, is_async
 from .activation import Activation
 from .agents import Agent, Fatal
 from .protocol import OperatorRequest

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import msgspec
 
-from ...projections.drive.messages import Inspection
+from ..coordinator.messages import Inspection
 from .activation import Activation
 
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Awaitable, Mapping
 from typing import Any, Generic, TypeVar, cast
 
-from ...projections.failures import Failure
+from ...projections.content.failures import Failure
 from .activation import Activation
 
 T = TypeVar("T")

@@ -15,7 +15,10 @@ from graphfold.actors import System
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.frames import HASH_BYTES, Frame
 from graphfold.projections import replay
-from graphfold.projections.folds import ReadinessFold, RecordFold, RouteFold, ScheduleFold
+from graphfold.projections.readiness import ReadinessFold
+from graphfold.projections.records import RecordFold
+from graphfold.projections.routes import RouteFold
+from graphfold.projections.schedule import ScheduleFold
 
 from ..checks import BenchError, expect
 from ..engines.graphfold import AGENT, GRAPH_ID

@@ -3,9 +3,9 @@
 from itertools import islice
 
 from ...eventlog.errors import GraphError
-from ...eventlog.log import EventLog
-from ..progress.fold import Progress
-from ..view import impossible_history, pages_until
+from ...eventlog.storage.reader import EventLog
+from ..replay import impossible_history, pages_until
+from ..state.apply import Progress
 
 _IDS_SUGGESTED = 5
 

@@ -13,7 +13,7 @@ from ...eventlog.events import (
     payload_digest,
 )
 from ...eventlog.payloads import digest_of
-from ..content import handoff_text
+from ..content.values import handoff_text
 
 
 class _Error(msgspec.Struct, forbid_unknown_fields=True):

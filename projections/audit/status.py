@@ -5,15 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from ...eventlog import index
 from ...eventlog.identity import identity_key
-from ...eventlog.log import EventLog
-from ..failures import ReadPayload, decode_failure
-from ..progress.explain import Deferred, WorkProgress, describe
-from ..progress.fold import Progress
-from ..progress.nodes import Node
-from ..progress.phases import STOPPING, State
-from ..work_state import look_up_error
+from ...eventlog.storage import index
+from ...eventlog.storage.reader import EventLog
+from ..content.failures import ReadPayload, decode_failure
+from ..content.work import look_up_error
+from ..state.apply import Progress
+from ..state.explain import Deferred, WorkProgress, describe
+from ..state.nodes import Node
+from ..state.phases import STOPPING, State
 from .graphs import load_progress
 
 _EPOCH = datetime.fromtimestamp(0, UTC)

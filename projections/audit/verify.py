@@ -13,19 +13,19 @@ from itertools import islice
 
 import msgspec
 
-from ...eventlog.copying import OnProgress, check_link, no_progress
 from ...eventlog.errors import CorruptLog, GraphError, corrupt
 from ...eventlog.events import Event, IntentClaimed, payload_digest, tag_of
 from ...eventlog.frames import GENESIS, HASH_BYTES, Frame, unpack_frame
-from ...eventlog.index import GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
 from ...eventlog.limits import check_id, invalid
-from ...eventlog.log import EventLog
-from ...eventlog.tables import Table, stored_rows, stored_value, take_census
-from ..admission import rules
-from ..admission.ledger import Ledger
-from ..content import prompt_of
-from ..progress.explain import summarize
-from ..progress.inputs import claimed_inputs
+from ...eventlog.storage.index import GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
+from ...eventlog.storage.reader import EventLog
+from ...eventlog.storage.tables import Table, stored_rows, stored_value, take_census
+from ...eventlog.transfer.copying import OnProgress, check_link, no_progress
+from ..content.values import prompt_of
+from ..state.checks import rules
+from ..state.explain import summarize
+from ..state.inputs import claimed_inputs
+from ..state.ledger import Ledger
 from .payloads import payload_problem
 
 _NOWHERE = sys.maxsize

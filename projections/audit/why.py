@@ -8,18 +8,18 @@ import msgspec
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.frames import Frame
-from ...eventlog.log import EventLog
-from ..content import Outputs, instruction_and_args, prompt_of
-from ..failures import decode_failure
-from ..handoff import HOST_PROMPT
-from ..progress.explain import describe
-from ..progress.fold import Progress
-from ..progress.inputs import claimed_inputs
-from ..progress.nodes import Claim, Node
-from ..progress.phases import State
-from ..timeline import GraphEvent, graph_events, named_fields
-from ..view import impossible_history
-from ..work_state import look_up_output
+from ...eventlog.storage.reader import EventLog
+from ..content.failures import decode_failure
+from ..content.handoff import HOST_PROMPT
+from ..content.timeline import GraphEvent, graph_events, named_fields
+from ..content.values import Outputs, instruction_and_args, prompt_of
+from ..content.work import look_up_output
+from ..replay import impossible_history
+from ..state.apply import Progress
+from ..state.explain import describe
+from ..state.inputs import claimed_inputs
+from ..state.nodes import Claim, Node
+from ..state.phases import State
 from .graphs import some_of
 from .status import WorkStatus, work_status
 

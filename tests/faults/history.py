@@ -2,7 +2,7 @@
 
 from graphfold.eventlog import EventLog
 from graphfold.projections import replay
-from graphfold.projections.timeline import graph_events
+from graphfold.projections.content.timeline import graph_events
 
 
 def stored_work(path, graph_id="g"):

@@ -11,7 +11,8 @@ from faults.processes import Child, await_parent, say
 from support import refused
 
 from graphfold.actors import System, Work
-from graphfold.eventlog import EventLog, GraphError, environment
+from graphfold.eventlog import EventLog, GraphError
+from graphfold.eventlog.storage import environment
 from graphfold.projections import replay
 
 SMALL_MAP = 64 << 10

@@ -5,12 +5,12 @@ from functools import partial
 
 import msgspec
 
-from graphfold.projections.admission.runtime import (
+from graphfold.actors.coordinator import messages as m
+from graphfold.projections.state.checks.runtime import (
     TERMINAL_EVENT_ID,
     UNDISPATCHED_EVENT_ID,
     encode_report,
 )
-from graphfold.projections.drive import messages as m
 
 
 class Run:

@@ -6,11 +6,12 @@ As in the real actors, each mailbox is first in, first out, and a plan follows s
 from collections import deque
 from functools import partial
 
-from graphfold.eventlog import ids, index
-from graphfold.projections.drive import messages as m
-from graphfold.projections.drive.prepare import prepare
-from graphfold.projections.drive.state import Settings
-from graphfold.projections.drive.step import Coordinator
+from graphfold.actors.coordinator import messages as m
+from graphfold.actors.coordinator.prepare import prepare
+from graphfold.actors.coordinator.state import Settings
+from graphfold.actors.coordinator.step import Coordinator
+from graphfold.eventlog import ids
+from graphfold.eventlog.storage import index
 
 from .scenario import AGENTS
 from .store import Store

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from graphfold.eventlog import events as ev
-from graphfold.projections.content import prompt_of
+from graphfold.projections.content.values import prompt_of
 
 from .model import GraphModel
 from .violations import require

@@ -5,15 +5,15 @@ from functools import partial
 
 import msgspec
 
+from graphfold.actors.coordinator import messages as m
+from graphfold.actors.store.requests import Finish, Retry, Stop, Work, encode_update
+from graphfold.actors.store.turns import TurnBuffer
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.errors import GraphError
-from graphfold.projections.admission import decisions
-from graphfold.projections.admission.requests import Finish, Retry, Stop, Work, encode_update
-from graphfold.projections.admission.runtime import TERMINAL_EVENT_ID, encode_report
-from graphfold.projections.admission.turns import TurnBuffer
-from graphfold.projections.admission.updates import commit_update
-from graphfold.projections.drive import messages as m
-from graphfold.projections.failures import Failure
+from graphfold.projections.content.failures import Failure
+from graphfold.projections.state.checks import decisions
+from graphfold.projections.state.checks.runtime import TERMINAL_EVENT_ID, encode_report
+from graphfold.projections.state.checks.updates import commit_update
 
 from .scenario import AGENTS
 from .store import Read, Write

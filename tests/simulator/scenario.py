@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphfold.projections.drive.slots import AgentLimits
+from graphfold.actors.coordinator.slots import AgentLimits
 
 AGENTS = ("fast", "scarce", "paced")
 

@@ -1,7 +1,7 @@
 """Checks of a whole graph: that replay equals live, and that an idle graph has nothing left."""
 
-from graphfold.projections.folds import ReadinessFold
-from graphfold.projections.view import replay
+from graphfold.projections.readiness import ReadinessFold
+from graphfold.projections.replay import replay
 
 from .violations import require
 

@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphfold.actors.residents import Residents
+from graphfold.actors.coordinator import messages as m
+from graphfold.actors.store.cache import GraphCache
+from graphfold.actors.store.transaction import Transaction
 from graphfold.eventlog.errors import GraphError
-from graphfold.projections.admission.transaction import Transaction
-from graphfold.projections.drive import messages as m
-from graphfold.projections.view import FOLDS, assemble_view
+from graphfold.projections.replay import FOLDS, assemble_view
 
 from .violations import require
 
@@ -36,7 +36,7 @@ class Store:
         self._world = world
         self._tell_coordinator = tell_coordinator
         self._opened_at = world.log.position
-        self._residents = Residents(world.log, self._announce)
+        self._cache = GraphCache(world.log, self._announce)
         # Graph in memory → its four folds, and the frames that they have yet to get.
         self._views = {}
 
@@ -45,7 +45,7 @@ class Store:
         return list(self._views)
 
     def ledger(self, graph_id):
-        return self._residents.get(graph_id)
+        return self._cache.get(graph_id)
 
     def view(self, graph_id):
         folds, unsent = self._views[graph_id]
@@ -68,7 +68,7 @@ class Store:
         for graph_id in self.loaded:
             if graph_id not in self.pinned:
                 self._world.note("eviction", graph_id)
-                self._residents.drop(graph_id)
+                self._cache.drop(graph_id)
 
     def _receive(self, message):
         if isinstance(message, Read):
@@ -77,10 +77,10 @@ class Store:
             self.waiting.append(message)
         elif message.pinned:
             self.pinned.add(message.graph_id)
-            self._residents.pin(message.graph_id)
+            self._cache.pin(message.graph_id)
         else:
             self.pinned.discard(message.graph_id)
-            self._residents.unpin(message.graph_id)
+            self._cache.unpin(message.graph_id)
 
     def _commit(self):
         world = self._world
@@ -138,7 +138,7 @@ class Store:
     def _fail(self, batch, segments):
         error = GraphError("log_write_failed", "the disk is full.")
         for graph_id in dict.fromkeys(segment.graph_id for segment in segments):
-            self._residents.drop(graph_id)
+            self._cache.drop(graph_id)
         for message in batch:
             if isinstance(message, m.Commit):
                 self._tell_coordinator(m.CommitFailed(error))

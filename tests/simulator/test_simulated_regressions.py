@@ -5,11 +5,12 @@ A seed's run changes whenever the simulator does, so the seeds themselves are no
 
 from collections import defaultdict
 
-from graphfold.actors import Finish, Stop, Work
-from graphfold.projections.admission.requests import encode_update
-from graphfold.projections.drive.slots import AgentLimits
 from simulator.seeds import watchdog
 from simulator.world import World
+
+from graphfold.actors import Finish, Stop, Work
+from graphfold.actors.coordinator.slots import AgentLimits
+from graphfold.actors.store.requests import encode_update
 
 
 def quiet_world(seed, **fixed):

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-
-from graphfold.eventlog import events as ev
-from graphfold.projections.drive.slots import Slots
 from simulator.seeds import run_seeds, watchdog
 from simulator.world import World
+
+from graphfold.actors.coordinator.slots import Slots
+from graphfold.eventlog import events as ev
 
 FAULTS = (
     "crash before a commit",

@@ -1,8 +1,8 @@
 """A run in words, a line for each thing that happens, for reading a failure."""
 
+from graphfold.actors.coordinator import messages as m
+from graphfold.actors.store.requests import UpdateRequest
 from graphfold.eventlog.events import tag_of
-from graphfold.projections.admission.requests import UpdateRequest
-from graphfold.projections.drive import messages as m
 
 
 class Trace:

@@ -1,0 +1,1 @@
+"""The coordinator actor, beside its pure step: messages in, effects out."""

@@ -1,0 +1,92 @@
+"""One graph's work that could start now, oldest first."""
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable
+
+from ...projections.state.nodes import Node
+
+# An agent's name, and whether the work still needs a claim.
+_Lane = tuple[str, bool]
+
+
+class Frontier:
+    """There is a lane per agent, so that an agent at its limit holds up no other."""
+
+    def __init__(self) -> None:
+        self.lanes: dict[_Lane, OrderedDict[str, tuple[int, Node]]] = {}
+        self._lane_of: dict[str, _Lane] = {}
+        self._serials = itertools.count()
+        self._busy_operators: set[str] = set()
+        # Owner of an operator → the work that waits for its turn on it.
+        self._parked: dict[str, OrderedDict[str, Node]] = {}
+
+    def add(self, node: Node) -> None:
+        lane = (node.spec.agent, node.claim is None)
+        known = self._lane_of.get(node.work_id)
+        if known == lane or (
+            self._parked and node.work_id in self._parked.get(node.operator_owner, ())
+        ):
+            return
+        if known is not None:
+            self._leave_lane(node.work_id)
+        self._lane_of[node.work_id] = lane
+        if lane not in self.lanes:
+            self.lanes[lane] = OrderedDict()
+        self.lanes[lane][node.work_id] = (next(self._serials), node)
+
+    def discard(self, node: Node) -> None:
+        if node.work_id in self._lane_of:
+            self._leave_lane(node.work_id)
+        if self._parked and (parked := self._parked.get(node.operator_owner)):
+            parked.pop(node.work_id, None)
+            self._unpark(node.operator_owner)
+
+    def agents(self, allow_new: bool) -> list[str]:
+        """The agents that have work here."""
+        return [agent for agent, is_new in self.lanes if allow_new or not is_new]
+
+    def pick(self, allow_new: bool, admits: Callable[[str], bool]) -> Node | None:
+        """Take the oldest work that may start. Its operator is busy until `free_operator`."""
+        while True:
+            oldest: tuple[int, Node] | None = None
+            for (agent, is_new), lane in self.lanes.items():
+                if (allow_new or not is_new) and admits(agent):
+                    head = next(iter(lane.values()))
+                    if oldest is None or head[0] < oldest[0]:
+                        oldest = head
+            if oldest is None:
+                return None
+            node = oldest[1]
+            self._leave_lane(node.work_id)
+            owner = node.spec.operator or node.work_id
+            if owner not in self._busy_operators:
+                self._busy_operators.add(owner)
+                return node
+            parked = self._parked.setdefault(owner, OrderedDict())
+            parked[node.work_id] = node
+            if node.claim is not None:  # New work may be held back, and must not hold this up.
+                parked.move_to_end(node.work_id, last=False)
+
+    def occupy_operator(self, node: Node) -> None:
+        self._busy_operators.add(node.operator_owner)
+
+    def free_operator(self, node: Node) -> None:
+        self._busy_operators.discard(node.operator_owner)
+        if self._parked:
+            self._unpark(node.operator_owner)
+
+    def _unpark(self, owner: str) -> None:
+        parked = self._parked.get(owner)
+        if parked and owner not in self._busy_operators:
+            self.add(parked.popitem(last=False)[1])
+        if parked is not None and not parked:
+            del self._parked[owner]
+
+    def _leave_lane(self, work_id: str) -> None:
+        lane = self._lane_of.pop(work_id)
+        del self.lanes[lane][work_id]
+        if not self.lanes[lane]:
+            del self.lanes[lane]
+            if not self.lanes:
+                self._lane_of.clear()  # Gives back the memory of a large fan-out.

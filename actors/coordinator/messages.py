@@ -1,0 +1,204 @@
+"""What the coordinator hears, and what it asks for.
+
+A `waiter` or a `receipt` is the shell's own token. The step only hands it back in an `Answer`.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from ...eventlog.errors import GraphError
+from ...eventlog.frames import Frame
+from ...projections.content.failures import Failure
+from ...projections.state.checks.runtime import Report
+from ...projections.state.inputs import ResolvedInput
+from ...projections.state.nodes import Claim, Node
+from ..store.requests import UpdateRequest
+from ..store.transaction import Command
+
+Inspection = Literal["running", "finished", "unknown", "cannot_tell"]
+
+
+class _Message(msgspec.Struct, frozen=True, gc=False):
+    pass
+
+
+class Task(_Message, frozen=True):
+    """One attempt. Other threads may read only the fixed fields of `node` and `claim`."""
+
+    ticket: int
+    graph_id: str
+    node: Node
+    claim: Claim
+    attempt: int
+    inputs: list[ResolvedInput]
+
+
+class Candidate(_Message, frozen=True):
+    """Work that is about to be claimed."""
+
+    ticket: int
+    graph_id: str
+    node: Node
+    inputs: list[ResolvedInput]
+    needs_operator: bool
+
+
+class Preparation(_Message, frozen=True):
+    """`session_id` is None for the derived one."""
+
+    ticket: int
+    available: bool = True
+    error: Failure | None = None
+    session_id: str | None = None
+    turn_id: str = ""
+    run_id: str = ""
+    prompt: str = ""
+    stored_prompt: bytes | None = None
+
+
+# From the store.
+
+
+class Loaded(_Message, frozen=True):
+    graph_id: str
+    frames: list[Frame]
+
+
+class LoadFailed(_Message, frozen=True):
+    graph_id: str
+    error: GraphError
+
+
+class Unloaded(_Message, frozen=True):
+    graph_id: str
+
+
+class Committed(_Message, frozen=True):
+    """`results` answer the coordinator's own `Commit`, if that was part of the transaction."""
+
+    frames: list[Frame]
+    woken: list[str]
+    results: list[object] | None
+
+
+class CommitFailed(_Message, frozen=True):
+    error: GraphError
+
+
+# From the host.
+
+
+class WakeUp(_Message, frozen=True):
+    """An agent that waits for another graph lends its slot, or all slots could wait for slots."""
+
+    graph_id: str
+    waiter: object = None
+    # The name of the agent that waits.
+    lender: str | None = None
+    # The same for all waits of one run, which has only one slot to lend.
+    loan: object = None
+
+
+class GaveUp(_Message, frozen=True):
+    graph_id: str
+    waiter: object
+
+
+class Close(_Message, frozen=True):
+    grace: float
+    waiter: object
+
+
+# From executors and helpers.
+
+
+class Prepared(_Message, frozen=True):
+    graph_id: str
+    preparations: list[Preparation]
+
+
+class Reported(_Message, frozen=True):
+    """A `report` of None says that the attempt ended with an unknown outcome."""
+
+    ticket: int
+    report: Report | None
+    receipt: object = None
+
+
+class Inspected(_Message, frozen=True):
+    ticket: int
+    inspection: Inspection
+
+
+class TurnEnded(_Message, frozen=True):
+    graph_id: str
+    covers: int
+    requests: list[UpdateRequest]
+    error: Failure | None
+
+
+Message = (
+    Loaded
+    | LoadFailed
+    | Unloaded
+    | Committed
+    | CommitFailed
+    | WakeUp
+    | GaveUp
+    | Close
+    | Prepared
+    | Reported
+    | Inspected
+    | TurnEnded
+)
+
+
+# Effects.
+
+
+class Pin(_Message, frozen=True):
+    """Load the graph and keep it in memory, or let it go again."""
+
+    graph_id: str
+    pinned: bool
+
+
+class Commit(_Message, frozen=True):
+    commands: list[tuple[str, Command]]
+
+
+class Prepare(_Message, frozen=True):
+    graph_id: str
+    candidates: list[Candidate]
+
+
+class Launch(_Message, frozen=True):
+    task: Task
+
+
+class Inspect(_Message, frozen=True):
+    task: Task
+
+
+class StopSession(_Message, frozen=True):
+    session_id: str
+    reason: str
+
+
+class CallSupervisor(_Message, frozen=True):
+    graph_id: str
+    root_session_id: str
+    wake_id: str
+    attempt_id: str
+    reason: str
+
+
+class Answer(_Message, frozen=True):
+    """`value` may be a GraphError."""
+
+    waiter: object
+    value: object
+
+
+Effect = Pin | Commit | Prepare | Launch | Inspect | StopSession | CallSupervisor | Answer

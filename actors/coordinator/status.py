@@ -1,0 +1,116 @@
+"""How a drive ended."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from ...projections.content.failures import Failure, ReadPayload, decode_failure
+from ...projections.content.work import look_up_error
+from ...projections.state.apply import Progress
+from ...projections.state.checks.runtime import UNDISPATCHED_EVENT_ID
+from ...projections.state.explain import Deferred, deferral
+from ...projections.state.nodes import Node, Ref
+from ...projections.state.phases import FAILED, STARTABLE
+
+Status = Literal["cancelled", "failed", "stale", "limit_reached", "waiting", "reconciled"]
+StopOutcome = Literal["stopped", "already_terminal", "cancelled_before_runtime"]
+
+
+class DriveResult(msgspec.Struct, frozen=True):
+    """`stops` says what stopping or replacing did to each such work item."""
+
+    status: Status
+    failures: dict[str, Failure]
+    deferred: dict[str, Deferred]
+    stops: dict[str, StopOutcome]
+    supervisor_error: Failure | None
+
+
+def look_up_result(
+    progress: Progress,
+    read: ReadPayload,
+    *,
+    out_of_turns: bool = False,
+    stale: bool = False,
+) -> Callable[[], DriveResult]:
+    """The result as things stand. The errors' text is read when the returned function is called."""
+    errors: dict[str, Callable[[], Failure | None]] = {}
+    deferred: dict[str, Deferred] = {}
+    stops: dict[str, StopOutcome] = {}
+    wakes = progress.wakes
+    exhausted = wakes.exhausted and not progress.closed
+    failed = out_of_turns or exhausted
+    for work_id in progress.withdrawn:
+        stops[work_id] = _stop_outcome(progress.nodes[work_id])
+    for node in progress.incomplete.values():
+        waits = deferral(progress, node)
+        if waits is not None:
+            deferred[node.work_id] = waits
+        if node.phase == FAILED and not node.is_group:
+            errors[node.work_id] = look_up_error(progress, node, read)
+            failed = failed or not _is_taken_in(progress, node)
+        elif node.work_id in progress.dispatch_errors and node.phase in STARTABLE and not waits:
+            errors[node.work_id] = look_up_error(progress, node, read)
+            failed = True
+    reasons = {waits.reason for waits in deferred.values()} - {"graph_closed"}
+    ranked: list[tuple[Status, object]] = [
+        ("cancelled", progress.paused),
+        ("failed", failed),
+        ("stale", stale),
+        ("limit_reached", "activation_limit" in reasons),
+        ("waiting", reasons),
+    ]
+    applying: list[Status] = [status for status, applies in ranked if applies]
+    status = applying[0] if applying else "reconciled"
+    turn_error, turns = wakes.last_error, wakes.turns
+
+    def load() -> DriveResult:
+        supervisor_error = None
+        if exhausted and turn_error is not None:
+            supervisor_error = decode_failure(read(*turn_error))
+        elif out_of_turns:
+            message = f"the supervisor has had its {turns} turns. Call graph.wake() for more."
+            supervisor_error = Failure("OutOfTurns", message)
+        failures = {work_id: error for work_id, get in errors.items() if (error := get())}
+        return DriveResult(status, failures, deferred, stops, supervisor_error)
+
+    return load
+
+
+def _stop_outcome(node: Node) -> StopOutcome:
+    claim = node.claim
+    if claim is None or not claim.attempt:
+        return "cancelled_before_runtime"
+    if claim.terminal is not None and claim.terminal.event.facet != "cancelled":
+        return "already_terminal"
+    return "stopped"
+
+
+def _is_taken_in(progress: Progress, failed: Node) -> bool:
+    """Whether all_settled work has this failure among its inputs, directly or through a join."""
+    terminal = failed.claim and failed.claim.terminal
+    if terminal is None or terminal.event.event_id == UNDISPATCHED_EVENT_ID:
+        return False  # A fault of the drive, and not of the work.
+    reached, seen = [failed], {failed.work_id}
+    for node in reached:
+        if node.item is None and node.spec.replaces is not None:
+            reached.append(progress.nodes[node.spec.replaces])
+        for work_id in node.dependents or ():
+            dependent = progress.nodes[work_id]
+            is_own_group = node.item is not None and work_id == node.spec.work_id
+            settles = dependent.spec.join == "all_settled" and not is_own_group
+            if settles and _reads(progress, dependent, terminal):
+                return True
+            if dependent.is_group and work_id not in seen:
+                seen.add(work_id)
+                reached.append(dependent)
+    return False
+
+
+def _reads(progress: Progress, dependent: Node, terminal: Ref) -> bool:
+    """Whether its claim holds this very failure, or it can still be claimed."""
+    if dependent.claim is None:
+        return dependent.status == "requested" and (dependent.is_group or not progress.closed)
+    # A claim is made after its inputs, and a later retry or replacement has a later terminal.
+    return terminal.position < dependent.claim.position

@@ -1,0 +1,1 @@
+"""Running agents on a Ray cluster."""

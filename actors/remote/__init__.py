@@ -1,0 +1,1 @@
+"""Serving a log to other processes, and their client."""

@@ -1,0 +1,1 @@
+"""What the actors run on: the base actor, replies, threads and timers."""

@@ -1,0 +1,39 @@
+"""Committed events as lines for the standard `logging` module."""
+
+import logging
+
+from ...eventlog import events as ev
+from ...eventlog.frames import Frame
+from ...projections.content.failures import ReadPayload, decode_failure
+from .actor import logger
+
+_ALWAYS_TROUBLE = frozenset({ev.DispatchFailed, ev.ProvisionDeferred, ev.WakeExhausted})
+
+
+def log_events(frames: list[Frame], read: ReadPayload) -> None:
+    """Trouble is a warning, with its error. Every other event is a debug line."""
+    if not logger.isEnabledFor(logging.WARNING):
+        return
+    everything = logger.isEnabledFor(logging.DEBUG)
+    for frame in frames:
+        for position, event in enumerate(frame.events, frame.position):
+            if type(event) is ev.RuntimeEvent:
+                is_trouble = event.facet == "failed"
+            elif type(event) is ev.AttemptRearmed:
+                is_trouble = event.cause in ("failed", "timeout", "lost")
+            else:
+                is_trouble = type(event) in _ALWAYS_TROUBLE
+            if is_trouble:
+                payload = read(position, ev.payload_digest(event))
+                error = "" if payload is None else f": {str(decode_failure(payload))!r}"
+                logger.warning("%s%s", _line(frame.graph_id, event), error)
+            elif everything:
+                logger.debug("%s", _line(frame.graph_id, event))
+
+
+def _line(graph_id: str, event: ev.Event) -> str:
+    work_id = getattr(event, "work_id", None)
+    subject = f"graph {graph_id!r}" if work_id is None else f"graph {graph_id!r}, work {work_id!r}"
+    if isinstance(event, ev.AttemptRearmed):
+        return f"{subject}: attempt {event.attempt} ended ({event.cause})"
+    return f"{subject}: {event.facet if isinstance(event, ev.RuntimeEvent) else ev.tag_of(event)}"

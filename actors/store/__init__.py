@@ -1,0 +1,1 @@
+"""The store actor, beside the pure core that decides its commands."""

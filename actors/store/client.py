@@ -1,0 +1,89 @@
+"""The callers' end of the store actor. Each waits for its reply, which bounds the mailbox."""
+
+import contextlib
+import os
+import random
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...eventlog.errors import GraphError
+from ...eventlog.limits import check_id, check_number, invalid
+from ...eventlog.storage.reader import EventLog
+from ...eventlog.storage.writer import LogWriter
+from ...projections.audit.reindex import index_segments
+from ...projections.state.checks.draft import Draft
+from ...projections.state.ledger import Ledger
+from ..runtime.actor import logger, send, stop
+from ..runtime.replies import Replies, Reply
+from ..subscriptions import CommitNotifier
+from .actor import End, Read, StoreActor, Write
+
+T = TypeVar("T")
+
+
+class StoreClient:
+    def __init__(self, path: str | os.PathLike[str], clock: Callable[[], float]) -> None:
+        check_number(check_callable(clock, "clock")(), "the time from clock")
+        self.replies = Replies()
+        self.notifier = CommitNotifier(self.replies)
+        self.log = EventLog.open(path)
+        try:
+            writer = LogWriter(self.log)
+            if not self.log.index_is_current():
+                logger.warning("rebuilding the index of the log at %s", self.log.path)
+                writer.rebuild_index(index_segments(self.log))
+            self.address = StoreActor.start(self.replies, self.log, writer, clock, self.notifier)
+        except BaseException:
+            self.log.close()
+            raise
+
+    def write(self, graph_id: str, command: Callable[[Draft], T], wakes: bool = False) -> T:
+        return self.write_each([graph_id], command, wakes)[0]
+
+    def write_each(
+        self, graph_ids: list[str], command: Callable[[Draft], T], wakes: bool = False
+    ) -> list[T]:
+        graph_ids = [check_id(graph_id, "the graph id") for graph_id in graph_ids]
+        reply = self.replies.new()
+        send(self.address, Write(graph_ids, command, reply, wakes))
+        return reply.result()
+
+    def read(self, graph_id: str, ask: Callable[[Ledger], T]) -> T:
+        return self.start_read(graph_id, ask).result()
+
+    def start_read(self, graph_id: str, ask: Callable[[Ledger], object]) -> Reply:
+        graph_id = check_id(graph_id, "the graph id")
+        reply = self.replies.new()
+        send(self.address, Read(graph_id, ask, reply))
+        return reply
+
+    def end(self) -> None:
+        """Commit what was already sent, then answer everyone else with `system_closed`."""
+        message = f"the system at {self.log.path} is closed. Open it again to go on."
+        error = GraphError("system_closed", message)
+        try:
+            with contextlib.suppress(GraphError):
+                ended = self.replies.new()
+                # The store ends it, so that nobody gets the error for a write that commits.
+                send(self.address, End(error))
+                ended.result()
+        finally:
+            self.replies.end(error)
+
+    def close(self) -> None:
+        if not self.replies.in_forked_child:
+            self.end()
+            stop(self.address)
+            self.log.close()
+
+
+def check_callable(value: T, what: str) -> T:
+    if not callable(value):
+        raise invalid(what, value, "a function")
+    return value
+
+
+def random_ids() -> Callable[[], str]:
+    """128 random bits an id. A system call for each would give up the interpreter lock."""
+    generator = random.Random()
+    return lambda: f"{generator.getrandbits(128):032x}"

@@ -1,0 +1,1 @@
+"""One graph as an HTML page."""

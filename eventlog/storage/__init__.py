@@ -1,0 +1,1 @@
+"""The log on disk. Nothing else imports lmdb."""

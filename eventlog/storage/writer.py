@@ -1,0 +1,111 @@
+"""Appending to a log. Whoever opened it for writing calls this, from one thread at a time."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from ..events import Event
+from ..frames import HASH_BYTES, Frame, pack_frame
+from .environment import INDEX_KEY, Txn, write_failed
+from .index import INDEX_VERSION, frame_rows, position_key
+from .reader import EventLog
+
+_Rows = list[tuple[bytes, bytes]]
+_REINDEX_ROWS = 50_000
+
+
+class Segment(msgspec.Struct, gc=False):
+    """A frame to be, with all that is written beside it."""
+
+    graph_id: str
+    position: int
+    prior: int
+    time: float
+    events: list[Event]
+    payloads: list[tuple[int, bytes]]
+    holds: list[bytes]
+    summary: int = 0
+
+
+class LogWriter:
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self.position, self.head = log.tip()
+
+    def append(self, segments: Sequence[Segment]) -> list[Frame]:
+        """Chain the segments and commit them, with payloads and indexes, in one transaction."""
+        environment = self._log.environment
+        frames: list[Frame] = []
+        frame_table: _Rows = []
+        payload_table: _Rows = []
+        index_table: _Rows = []
+        hold_table: _Rows = []
+        head = self.head
+        for segment in segments:
+            frame = Frame(
+                head,
+                segment.position,
+                segment.graph_id,
+                segment.prior,
+                segment.time,
+                tuple(segment.events),
+            )
+            try:
+                stored = pack_frame(frame)
+            except (ValueError, TypeError, OverflowError) as error:
+                raise write_failed(self._log.path, error) from error
+            head = stored[:HASH_BYTES]
+            frames.append(frame)
+            frame_table.append((position_key(frame.position), stored))
+            payload_table += [(position_key(at), data) for at, data in segment.payloads]
+            _index(segment, index_table, hold_table)
+
+        def write(txn: Txn) -> None:
+            for table, rows in (
+                (environment.frames, frame_table),
+                (environment.payloads, payload_table),
+            ):
+                # A refused append is silent, and would mean that someone else has written.
+                if rows and txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
+                    raise write_failed(self._log.path, "another process has appended to it")
+            self._put_index(txn, index_table, hold_table)
+
+        if frames:
+            environment.write(write)
+            self.position, self.head = frames[-1].last_position, head
+        return frames
+
+    def rebuild_index(self, segments: Iterable[Segment]) -> None:
+        """Replace the indexes. Their version goes in last, so a cut-off rebuild starts over."""
+        environment = self._log.environment
+        index_table: _Rows = []
+        hold_table: _Rows = []
+
+        def clear(txn: Txn) -> None:
+            txn.delete(INDEX_KEY, db=environment.meta)
+            txn.drop(environment.index, delete=False)
+            txn.drop(environment.holds, delete=False)
+
+        def finish(txn: Txn) -> None:
+            self._put_index(txn, index_table, hold_table)
+            txn.put(INDEX_KEY, b"%d" % INDEX_VERSION, db=environment.meta)
+
+        environment.write(clear)
+        for segment in segments:
+            _index(segment, index_table, hold_table)
+            if len(index_table) >= _REINDEX_ROWS:
+                environment.write(lambda txn: self._put_index(txn, index_table, hold_table))
+                index_table.clear()
+                hold_table.clear()
+        environment.write(finish)
+
+    def _put_index(self, txn: Txn, index_table: _Rows, hold_table: _Rows) -> None:
+        environment = self._log.environment
+        txn.cursor(environment.index).putmulti(index_table)
+        if hold_table:
+            txn.cursor(environment.holds).putmulti(hold_table)
+
+
+def _index(segment: Segment, index_table: _Rows, hold_table: _Rows) -> None:
+    index_table += frame_rows(segment.graph_id, segment.position, segment.prior, segment.summary)
+    hold_table += [(hold, b"") for hold in segment.holds]

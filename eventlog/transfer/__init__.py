@@ -1,0 +1,1 @@
+"""Moving history between logs: exports, imports and backups."""

@@ -1,0 +1,1 @@
+"""Bridges to other agent libraries, built on graphfold's public interface alone."""

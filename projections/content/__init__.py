@@ -1,0 +1,1 @@
+"""Users' content: handoffs, prompts, failures and the timeline."""

@@ -1,0 +1,71 @@
+"""Errors as the log keeps them."""
+
+import traceback
+from collections.abc import Callable
+from typing import Self
+
+import msgspec
+
+from ...eventlog.limits import invalid
+
+# Reads the payload at a position, given its digest.
+ReadPayload = Callable[[int, bytes | None], bytes | None]
+
+_MAX_PART_CHARS = 100_000
+
+
+class Failure(str):
+    """An error from the log. It reads as "Type: message", and has the parts as attributes."""
+
+    type: str
+    message: str
+    traceback: str
+
+    def __new__(cls, type: str, message: str = "", traceback: str = "") -> Self:
+        failure = super().__new__(cls, f"{type}: {message}" if message else type)
+        failure.type, failure.message, failure.traceback = type, message, traceback
+        return failure
+
+    def __getnewargs__(self) -> tuple[str, str, str]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self.type, self.message, self.traceback
+
+
+STOPPED = Failure("Stopped", "the work was stopped")
+
+
+def failure_of(error: object) -> Failure:
+    if isinstance(error, Failure):
+        return Failure(*map(_storable, (error.type, error.message, error.traceback)))
+    if isinstance(error, str):
+        return Failure("Error", _storable(error))
+    if not isinstance(error, BaseException):
+        raise invalid("the error", error, "an exception or a string")
+    try:
+        message = str(error)
+    except BaseException:
+        message = "(its __str__ raised)"
+    try:
+        trace = "".join(traceback.format_exception(error))
+    except BaseException:  # An exception is host code too, and its run must still end.
+        frames = traceback.walk_tb(error.__traceback__)
+        trace = "".join(f'  File "{f.f_code.co_filename}", line {line}\n' for f, line in frames)
+    return Failure(type(error).__name__, _storable(message), _storable(trace))
+
+
+def encode_failure(failure: Failure) -> bytes:
+    return msgspec.json.encode(
+        {"type": failure.type, "message": failure.message, "traceback": failure.traceback}
+    )
+
+
+def decode_failure(payload: bytes | None) -> Failure:
+    """A cancelled run leaves no error of its own."""
+    return STOPPED if payload is None else Failure(**msgspec.json.decode(payload))
+
+
+def _storable(text: str) -> str:
+    """An error must always fit in the log, whatever it holds."""
+    if len(text) > _MAX_PART_CHARS:
+        kept = _MAX_PART_CHARS // 2 - 1
+        text = f"{text[:kept]}…{text[-kept:]}"
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,138 @@
+"""Reading users' content back: instructions, outputs, errors and prompts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from ...eventlog.errors import corrupt
+from ...eventlog.events import Facet
+from ...eventlog.payloads import decode_value, digest
+from ..state.inputs import ResolvedInput
+from ..state.nodes import Claim, Node, Ref
+from .failures import STOPPED, Failure, ReadPayload, decode_failure
+from .handoff import (
+    HOST_PROMPT,
+    Handoff,
+    HandoffSource,
+    hydrate_input_handoffs,
+    render_scheduled_work_prompt,
+)
+
+_KEPT_OUTPUTS = 16
+_decode_instruction = msgspec.json.Decoder(tuple[str, msgspec.Raw]).decode
+
+
+class Outputs(Mapping[str, Any]):
+    """Names → stored outputs, each read from the log when it is asked for."""
+
+    def __init__(self, entries: "Mapping[str, Ref | Outputs]", read: ReadPayload) -> None:
+        self._entries = entries
+        self._read = read
+        self._loaded: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        entry, loaded = self._entries[name], self._loaded
+        if isinstance(entry, Outputs):
+            return entry
+        if name not in loaded:
+            if len(loaded) >= _KEPT_OUTPUTS:  # A wide join must not end up all in memory.
+                loaded = self._loaded = {}
+            loaded[name] = value_of(entry, self._read)
+        return loaded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce__(self) -> tuple[type, tuple[list[tuple[str, Any]]]]:
+        return dict, (list(self.items()),)  # A copy has no log to read from.
+
+
+def value_of(ref: Ref, read: ReadPayload) -> Any:
+    return decode_value(read(ref.position, ref.event.payload))
+
+
+def instruction_and_args(node: Node, read: ReadPayload) -> tuple[str, Any]:
+    payload = read(node.spec_position, node.spec.payload)
+    return ("", None) if payload is None else msgspec.json.decode(payload)
+
+
+def instruction_of(node: Node, read: ReadPayload) -> str:
+    """Leaves the args, which can be large, undecoded."""
+    payload = read(node.spec_position, node.spec.payload)
+    return "" if payload is None else _decode_instruction(payload)[0]
+
+
+def outputs_of(inputs: list[ResolvedInput], read: ReadPayload) -> Outputs:
+    entries: dict[str, Ref | Outputs] = {}
+    members: dict[str, Ref] = {}
+    for entry, ref in inputs:
+        if entry.role == "join":
+            members = {}
+            entries[entry.name] = Outputs(members, read)
+        elif ref is not None and entry.role == "member":
+            members[entry.key or ""] = ref
+        elif ref is not None and entry.role in ("result", "record") and not _is_failure(ref):
+            entries[entry.name] = ref
+    return Outputs(entries, read)
+
+
+def failures_of(inputs: list[ResolvedInput], read: ReadPayload) -> dict[str, Failure]:
+    return {
+        entry.name: decode_failure(read(ref.position, ref.event.payload)) if ref else STOPPED
+        for entry, ref in inputs
+        if entry.role == "failure" or (ref is not None and _is_failure(ref))
+    }
+
+
+def handoff_text(facet: Facet, payload: bytes | None) -> str:
+    """A string is handed over as it is, an error as its last line, and other values as JSON."""
+    if facet in ("failed", "cancelled"):
+        return f"The work did not complete. {decode_failure(payload)}"
+    if payload is None:
+        return ""
+    return msgspec.json.decode(payload) if payload.startswith(b'"') else payload.decode()
+
+
+def handoffs_of(inputs: list[ResolvedInput], read: ReadPayload) -> list[Handoff]:
+    refs = {entry.record_id: ref for entry, ref in inputs if ref is not None and entry.record_id}
+    sources = [
+        HandoffSource(record_id, ref.claimed.operator_id, ref.event.work_id, ref.event.size)
+        for record_id, ref in refs.items()
+    ]
+
+    def read_text(record_id: str) -> str:
+        ref = refs[record_id]
+        return handoff_text(ref.event.facet, read(ref.position, ref.event.payload))
+
+    return hydrate_input_handoffs(sources, read_text)
+
+
+def default_prompt(node: Node, inputs: list[ResolvedInput], read: ReadPayload) -> str:
+    handoffs = handoffs_of(inputs, read) if inputs else ()
+    return render_scheduled_work_prompt(instruction_of(node, read), handoffs)
+
+
+def prompt_of(node: Node, claim: Claim, inputs: list[ResolvedInput], read: ReadPayload) -> str:
+    """The exact prompt that a claim fixed: a host's is stored, and ours is rendered again."""
+    claimed = claim.event
+    if claimed.prompt_version == HOST_PROMPT:
+        prompt = str(decode_value(read(claim.position, claimed.payload)))
+    else:
+        prompt = default_prompt(node, inputs, read)
+    if digest(prompt.encode()) != claimed.prompt_digest:
+        raise corrupt(claim.position, f"the prompt of {node.work_id!r} does not match its digest")
+    return prompt
+
+
+def _is_failure(ref: Ref) -> bool:
+    return ref.event.facet in ("failed", "cancelled")

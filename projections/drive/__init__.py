@@ -1,1 +1,0 @@
-"""The coordinator's step: messages in, effects out, with no threads and no writes."""

@@ -1,0 +1,97 @@
+"""The four views of a graph at one position, live or replayed."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from ..eventlog.errors import GraphError, corrupt
+from ..eventlog.frames import Frame
+from ..eventlog.limits import check_count, invalid
+from ..eventlog.storage.reader import EventLog
+from .policies import Policy, PolicyReadiness, SettledInput, build_readiness_snapshot
+from .readiness import Readiness, ReadinessFold
+from .records import Record, RecordFold, RecordProjection
+from .routes import Operator, Route, RouteFold, Trace
+from .schedule import Schedule, ScheduleFold
+from .topology import Edge
+
+FOLDS = (ScheduleFold, RecordFold, RouteFold, ReadinessFold)
+
+
+class GraphView(msgspec.Struct, frozen=True, gc=False):
+    """`position` is that of the graph's last event."""
+
+    graph_id: str
+    position: int
+    schedule: Schedule
+    records: tuple[Record, ...]
+    routes: tuple[Route, ...]
+    readiness: Readiness
+    operators: tuple[Operator, ...]
+    edges: tuple[Edge, ...]
+    omitted_partials: int
+
+
+def assemble_view(
+    schedule: Schedule, records: RecordProjection, trace: Trace, readiness: Readiness
+) -> GraphView:
+    return GraphView(
+        trace.graph_id,
+        readiness.position,
+        schedule,
+        records.records,
+        trace.routes,
+        readiness,
+        trace.operators,
+        trace.edges,
+        records.omitted_partials,
+    )
+
+
+def replay(log: EventLog, graph_id: str, at: int | None = None) -> GraphView:
+    """The graph as it stood once the event at position `at` was applied, or as it stands now."""
+    if not hasattr(log, "frame_pages"):  # Most often the log's path.
+        raise invalid("log", log, "EventLog.open(path, readonly=True)")
+    schedule, records = ScheduleFold(graph_id), RecordFold(graph_id)
+    routes, readiness = RouteFold(graph_id), ReadinessFold(graph_id)
+    for page in pages_until(log, graph_id, at):
+        try:
+            for fold in (schedule, records, routes, readiness):
+                fold.apply(page)
+        except LookupError as error:
+            raise impossible_history(page, error) from None
+    return assemble_view(
+        schedule.snapshot(), records.snapshot(), routes.snapshot(), readiness.snapshot()
+    )
+
+
+def pages_until(log: EventLog, graph_id: str, at: int | None) -> Iterator[list[Frame]]:
+    if at is not None:
+        check_count(at, "the position", least=0)
+    for page in log.frame_pages(graph_id):
+        if at is not None and page[-1].last_position >= at:
+            yield [
+                msgspec.structs.replace(frame, events=frame.events[: at - frame.position + 1])
+                for frame in page
+                if frame.position <= at
+            ]
+            return
+        yield page
+
+
+def impossible_history(page: list[Frame], error: LookupError) -> GraphError:
+    """A fold met an event that admission would have refused."""
+    return corrupt(
+        page[0].position, f"an event from here on does not follow from those before it ({error})"
+    )
+
+
+def judge_policies(view: GraphView, policies: Iterable[Policy]) -> tuple[PolicyReadiness, ...]:
+    operator_of = {operator.work_id: operator.operator_id for operator in view.operators}
+    begun = [
+        SettledInput(operator_of[work.operator or work.work_id], row.run_id)
+        for work, row in zip(view.schedule.work, view.readiness.work, strict=True)
+        if row.attempts and row.run_id
+    ]
+    trace = Trace(view.graph_id, view.operators, view.edges, view.routes)
+    return build_readiness_snapshot(trace, view.records, policies, begun)

@@ -1,0 +1,99 @@
+"""The route view: operators, the edges between them, and each record seen across an edge."""
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+
+import msgspec
+
+from ..eventlog import ids
+from ..eventlog.events import IntentClaimed, OperatorProvisioned, RuntimeEvent
+from ..eventlog.frames import Frame
+from .records import Record
+from .topology import Edge, validate_trace_topology
+
+
+class Operator(msgspec.Struct, frozen=True, gc=False):
+    operator_id: str
+    session_id: str
+    work_id: str | None = None
+
+
+class Route(msgspec.Struct, frozen=True, gc=False):
+    route_id: str
+    edge_id: str
+    from_operator_id: str
+    to_operator_id: str
+    source_record_id: str
+
+
+class Trace(msgspec.Struct, frozen=True, gc=False):
+    graph_id: str
+    operators: tuple[Operator, ...]
+    edges: tuple[Edge, ...]
+    routes: tuple[Route, ...]
+
+
+def build_trace_snapshot(
+    graph_id: str, operators: Sequence[Operator], edges: Sequence[Edge], records: Iterable[Record]
+) -> Trace:
+    """One route per record and outgoing edge, listed by route id."""
+    validate_trace_topology([operator.operator_id for operator in operators], edges)
+    return _trace(graph_id, operators, edges, map(attrgetter("operator_id", "record_id"), records))
+
+
+class RouteFold:
+    """Keeps edges and record ids. Routes are their product, so only a snapshot spells them out."""
+
+    def __init__(self, graph_id: str) -> None:
+        self._graph_id = graph_id
+        self._operators: list[Operator] = []
+        self._edges: list[Edge] = []
+        self._record_ids: list[str] = []
+        self._record_owners: list[str] = []
+        self._running_on: dict[str, str] = {}
+
+    def apply(self, frames: Iterable[Frame]) -> None:
+        running_on = self._running_on
+        for frame in frames:
+            for event in frame.events:
+                if type(event) is OperatorProvisioned:
+                    target = event.operator_id
+                    self._operators.append(Operator(target, event.session_id, event.work_id))
+                    for edge in event.edges:
+                        self._edges.append(Edge(edge.edge_id, edge.from_operator_id, target))
+                elif type(event) is IntentClaimed:
+                    running_on[event.work_id] = event.operator_id
+                elif type(event) is RuntimeEvent and event.record_id is not None:
+                    self._record_ids.append(event.record_id)
+                    self._record_owners.append(running_on[event.work_id])
+                    if event.facet != "emitted":
+                        del running_on[event.work_id]
+
+    def snapshot(self) -> Trace:
+        owned = zip(self._record_owners, self._record_ids, strict=True)
+        return _trace(self._graph_id, self._operators, self._edges, owned)
+
+
+def _trace(
+    graph_id: str,
+    operators: Sequence[Operator],
+    edges: Sequence[Edge],
+    owned_records: Iterable[tuple[str, str]],
+) -> Trace:
+    # A lone edge stands for itself: a list per operator would keep the garbage collector busy.
+    outgoing: dict[str, Edge | list[Edge]] = {}
+    for edge in edges:
+        known = outgoing.setdefault(edge.from_operator_id, edge)
+        if isinstance(known, list):
+            known.append(edge)
+        elif known is not edge:
+            outgoing[edge.from_operator_id] = [known, edge]
+    routes: list[Route] = []
+    for source, record_id in owned_records:
+        found = outgoing.get(source, ())
+        for edge in (found,) if isinstance(found, Edge) else found:
+            edge_id, target = edge.edge_id, edge.to_operator_id
+            route_id = ids.route_id(graph_id, edge_id, source, target, record_id)
+            routes.append(Route(route_id, edge_id, source, target, record_id))
+    routes.sort(key=attrgetter("route_id"))
+    return Trace(graph_id, tuple(operators), tuple(edges), tuple(routes))
