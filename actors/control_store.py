@@ -22,10 +22,10 @@ from ..eventlog.payloads import digest_of
 from ..eventlog.storage import index
 from ..eventlog.storage.reader import EventLog
 from ..projections.content.failures import encode_failure, failure_of
+from ..projections.content.reports import encode_report
 from ..projections.schedule import ScheduleUpdate, update_row
 from ..projections.state.checks import wakes
 from ..projections.state.checks.draft import Draft
-from ..projections.state.checks.runtime import encode_report
 from ..projections.state.checks.updates import commit_update
 from .coordinator.prepare import encode_prompt, fresh_ids
 from .store import control, reads

@@ -9,12 +9,12 @@ import msgspec
 from ..eventlog import events as ev
 from ..eventlog.errors import GraphError
 from ..eventlog.limits import check_id, check_work_ref, invalid
+from ..projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from ..projections.content.work import WorkState, look_up_output, look_up_work
 from ..projections.policies import Policy, PolicyReadiness
 from ..projections.replay import GraphView, judge_policies
 from ..projections.state.checks import decisions
 from ..projections.state.checks.draft import Draft
-from ..projections.state.checks.runtime import TERMINAL_EVENT_ID, encode_report
 from ..projections.state.checks.updates import commit_update
 from .coordinator.status import DriveResult
 from .engine import Engine

@@ -6,6 +6,7 @@ from typing import cast
 
 import typer
 
+from .. import actors  # noqa: F401
 from .events import events
 from .files import backup, export, import_, report
 from .guard import continue_in_child, exit_on_signals

@@ -5,14 +5,8 @@ from functools import partial
 from ...eventlog.events import TERMINALS, AttemptRearmed, RearmCause, RetryPolicy
 from ...eventlog.payloads import digest_of
 from ...projections.content.failures import Failure
-from ...projections.state.checks.runtime import (
-    TERMINAL_EVENT_ID,
-    Report,
-    commit_runtime_event,
-    encode_report,
-    runtime_event,
-    wind_up,
-)
+from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
+from ...projections.state.checks.runtime import commit_runtime_event, runtime_event, wind_up
 from ...projections.state.inputs import claimed_inputs
 from ...projections.state.nodes import Claim, Node, Ref
 from ..store.transaction import Command

@@ -7,7 +7,7 @@ from typing import cast, get_args
 
 from ...eventlog import ids
 from ...eventlog.limits import check_choice
-from ...projections.state.checks.runtime import UNDISPATCHED_EVENT_ID, encode_report
+from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
 from ..executors.activation import Activation, Channel
 from ..executors.local import LocalExecutor
 from ..executors.protocol import Executor, OperatorRequest

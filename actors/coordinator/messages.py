@@ -10,7 +10,7 @@ import msgspec
 from ...eventlog.errors import GraphError
 from ...eventlog.frames import Frame
 from ...projections.content.failures import Failure
-from ...projections.state.checks.runtime import Report
+from ...projections.content.reports import Report
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node
 from ..store.requests import UpdateRequest

@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 
 from ...projections.content.failures import Failure, ReadPayload, decode_failure
+from ...projections.content.reports import UNDISPATCHED_EVENT_ID
 from ...projections.content.work import look_up_error
 from ...projections.state.apply import Progress
-from ...projections.state.checks.runtime import UNDISPATCHED_EVENT_ID
 from ...projections.state.explain import Deferred, deferral
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import FAILED, STARTABLE

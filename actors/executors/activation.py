@@ -12,6 +12,7 @@ import msgspec
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_number, check_optional_id
 from ...projections.content.failures import Failure, ReadPayload
+from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
 from ...projections.content.values import (
     failures_of,
     instruction_and_args,
@@ -20,7 +21,6 @@ from ...projections.content.values import (
     prompt_of,
     value_of,
 )
-from ...projections.state.checks.runtime import TERMINAL_EVENT_ID, Report, encode_report
 from ..coordinator.messages import Reported, Task
 from ..runtime.replies import Replies, Reply, awaited
 from .agents import Fatal, RetryAfter

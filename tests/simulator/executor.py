@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 
 from graphfold.actors.coordinator import messages as m
-from graphfold.projections.state.checks.runtime import (
+from graphfold.projections.content.reports import (
     TERMINAL_EVENT_ID,
     UNDISPATCHED_EVENT_ID,
     encode_report,

@@ -11,8 +11,8 @@ from graphfold.actors.store.turns import TurnBuffer
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.errors import GraphError
 from graphfold.projections.content.failures import Failure
+from graphfold.projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from graphfold.projections.state.checks import decisions
-from graphfold.projections.state.checks.runtime import TERMINAL_EVENT_ID, encode_report
 from graphfold.projections.state.checks.updates import commit_update
 
 from .scenario import AGENTS

@@ -14,9 +14,8 @@ from typing import Any
 from ray.exceptions import ActorDiedError, RayError
 
 from ....eventlog.errors import GraphError
-from ....eventlog.events import IntentClaimed
 from ....eventlog.storage.reader import EventLog
-from ....projections.state.apply import Progress
+from ....projections.state.load import load_graph
 from ...coordinator.messages import Inspection
 from ...runtime.actor import logger
 from ...runtime.workers import Workers, spawn_thread
@@ -296,24 +295,19 @@ def _over_in(log: EventLog, keys: list[m.AttemptKey]) -> list[m.AttemptKey]:
     """The attempts whose end is in the log. One that it has never heard of is not among them."""
     over: list[m.AttemptKey] = []
     for graph_id in {key.graph_id for key in keys}:
-        progress, claimed = Progress(graph_id), set[tuple[str, str]]()
-        for frame in log.frames(graph_id):
-            progress.apply((frame,))
-            claimed.update(
-                (event.work_id, event.run_id)
-                for event in frame.events
-                if isinstance(event, IntentClaimed)
-            )
+        state = load_graph(log, graph_id)
         for key in keys:
-            if key.graph_id == graph_id and (key.work_id, key.run_id) in claimed:
-                claim = progress.nodes[key.work_id].claim
-                if (
-                    claim is None
-                    or claim.event.run_id != key.run_id
-                    or claim.attempt > key.attempt
-                    or (claim.attempt == key.attempt and not claim.open)
-                ):
+            node = state.nodes.get(key.work_id) if key.graph_id == graph_id else None
+            if node is None:
+                continue
+            claim = node.claim
+            if claim is not None and claim.event.run_id == key.run_id:
+                if claim.attempt > key.attempt or (claim.attempt == key.attempt and not claim.open):
                     over.append(key)
+            elif any(
+                past.event.run_id == key.run_id for past in state.past_claims.get(key.work_id, ())
+            ):
+                over.append(key)
     return over
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from ray import exceptions
 
 from ....projections.content.failures import Failure, failure_of
-from ....projections.state.checks.runtime import TERMINAL_EVENT_ID, Report, encode_report
+from ....projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
 from ...coordinator.messages import Inspection
 from . import messages as m
 from .worker import api, run_attempt

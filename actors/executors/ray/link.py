@@ -14,7 +14,7 @@ from ray.exceptions import ActorDiedError, RayError
 from ....eventlog.errors import GraphError
 from ....eventlog.payloads import decode_value
 from ....projections.content.failures import decode_failure
-from ....projections.state.checks.runtime import Report
+from ....projections.content.reports import Report
 from ...runtime.actor import logger
 from ...runtime.workers import spawn_thread
 from ..activation import Activation

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ....projections.content.failures import Failure
-from ....projections.state.checks.runtime import TERMINAL_EVENT_ID, Report, encode_report
+from ....projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
 
 # The last report of an attempt whose outcome is unknown.
 INTERRUPTED = encode_report(TERMINAL_EVENT_ID, "cancelled")

@@ -14,7 +14,7 @@ from typing import Any, cast
 import ray
 
 from ....projections.content.failures import Failure
-from ....projections.state.checks.runtime import TERMINAL_EVENT_ID, Report, encode_report
+from ....projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
 from ...coordinator.messages import Reported, Task
 from ...runtime.replies import Reply
 from ...runtime.workers import Loop

@@ -12,6 +12,7 @@ from ....eventlog.events import (
     Resolved,
     Retried,
 )
+from ...content.reports import Report
 from ...content.work import find_work
 from ..explain import describe
 from ..ledger import Ledger
@@ -19,7 +20,7 @@ from ..nodes import Node
 from ..phases import APPROVAL, BEGINNABLE, CONFIRM, FAILED, RUNNING, STARTABLE
 from .claims import find_claim
 from .draft import Draft, inconsistent, require_open
-from .runtime import Report, runtime_event
+from .runtime import runtime_event
 from .updates import commit_update
 from .wakes import supersede_open_wakes
 

@@ -1,0 +1,93 @@
+"""What a run sends down its channel, besides reports, and what comes back.
+
+The system takes one run's messages in the order in which they were sent. A reply is the value named
+here, or a GraphError. It comes once all that the run sent before is durable.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from ...eventlog.events import WorkAdded
+from ...projections.content.journal import Recorded
+from ...projections.content.reports import Report
+
+
+class _Request(msgspec.Struct, frozen=True, gc=False):
+    pass
+
+
+class AgentCalled(_Request, frozen=True):
+    """The attempt's timeout counts from here. Only work with a timeout needs it."""
+
+
+class Interrupted(_Request, frozen=True):
+    """Ends the attempt with an unknown outcome."""
+
+
+class Suspended(_Request, frozen=True):
+    """Ends the attempt. The work goes on once one of these waits ends, or the budget allows."""
+
+    names: tuple[str, ...]
+    took: float | None = None
+
+
+class BeginStep(_Request, frozen=True):
+    """The reply is True, or False if the budget is spent.
+
+    Only a step with `confirm`, or one in a graph that has a budget, needs to ask.
+    """
+
+    name: str
+    confirm: bool
+
+
+class EndStep(_Request, frozen=True):
+    """Stores a step's result, or its error, with what it spent."""
+
+    name: str
+    result: Recorded
+    spent: dict[str, float]
+
+
+class Spend(_Request, frozen=True):
+    """Spending outside a step. An `event_id` that the run has used before is dropped."""
+
+    event_id: str
+    amounts: dict[str, float]
+
+
+class OpenWait(_Request, frozen=True):
+    """The reply is the `Recorded` end of the wait, or None if the run must suspend.
+
+    `seconds` count from the first time that the wait is opened.
+    """
+
+    name: str
+    kind: Literal["answer", "sleep"]
+    ask: bytes | None
+    seconds: float | None
+
+
+class OpenCall(_Request, frozen=True):
+    """Adds child work. The reply is as for `OpenWait`, and its value a dict of outputs by id.
+
+    The ids are the agent's own, and `payloads` has each one's instruction and args.
+    """
+
+    name: str
+    added: list[WorkAdded]
+    payloads: dict[str, bytes]
+
+
+Request = (
+    Report
+    | AgentCalled
+    | Interrupted
+    | Suspended
+    | BeginStep
+    | EndStep
+    | Spend
+    | OpenWait
+    | OpenCall
+)

@@ -1,0 +1,48 @@
+"""What a run reports, checked and encoded on its own thread."""
+
+import msgspec
+
+from ...eventlog.events import RECORD_FACETS, Facet
+from ...eventlog.limits import check_optional_id, invalid
+from ...eventlog.payloads import digest_of, encode_value
+from .failures import encode_failure, failure_of
+from .values import handoff_text
+
+# The ids of the terminals that graphfold itself writes. The second is for a run that its executor
+# could not start.
+TERMINAL_EVENT_ID = "graphfold:end"
+UNDISPATCHED_EVENT_ID = "graphfold:undispatched"
+
+
+class Report(msgspec.Struct, frozen=True, gc=False):
+    """A runtime event's content, encoded on the thread that reported it."""
+
+    event_id: str
+    facet: Facet
+    payload: bytes | None = None
+    digest: bytes | None = None
+    size: int = 0
+    key: str | None = None
+    # What a failure says about being retried.
+    fatal: bool = False
+    retry_after: float | None = None
+    # Of a terminal: the seconds from the agent's call to its return, if the executor knows.
+    took: float | None = None
+
+
+def encode_report(
+    event_id: str,
+    facet: Facet,
+    value: object = None,
+    key: str | None = None,
+    what: str = "the value",
+) -> Report:
+    if key is not None and facet != "emitted":
+        raise invalid("key", key, "a key only with a value that is emitted whole")
+    if facet == "failed":
+        payload = encode_failure(failure_of(value))
+    else:
+        payload = None if facet == "cancelled" else encode_value(value, what)
+    size = len(handoff_text(facet, payload).encode()) if facet in RECORD_FACETS else 0
+    key = check_optional_id(key, "the key")
+    return Report(event_id, facet, payload, digest_of(payload), size, key)
