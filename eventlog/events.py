@@ -1,23 +1,24 @@
-"""Every stored event. This file is the schema of format 1.
+"""Every stored event. This file is the schema of formats 1 and 2.
 
-Events are MessagePack arrays: a tag, then the fields in order. Adding, removing or moving a field
-or a tag changes the encoding and so raises the format version. A `payload` field holds the SHA-256
-of the content stored beside the event, or None if there is none.
+Events are MessagePack arrays: a tag, then every field in order. A released event never changes: a
+new field needs a new tag, and a new tag a new format. A `payload` field holds the SHA-256 of the
+content stored beside the event, or None if there is none.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal, get_args
 
 import msgspec
 
 Join = Literal["all_completed", "all_settled"]
 ReplayPolicy = Literal["safe", "confirm"]
-Terminal = Literal["completed", "failed", "cancelled"]
-Facet = Literal["emitted", "partial", "noted", "completed", "failed", "cancelled"]
-InputRole = Literal["result", "join", "member", "failure", "item", "record"]
+Terminal = Literal["completed", "failed", "cancelled", "skipped"]
+Facet = Literal["emitted", "partial", "noted", "completed", "failed", "cancelled", "skipped"]
+InputRole = Literal["result", "join", "member", "failure", "item", "record", "group"]
+WaitKind = Literal["answer", "sleep", "call"]
 RearmCause = Literal["failed", "timeout", "lost", "interrupted", "undispatched"]
 WakeOutcome = Literal["waiting_permission", "delivered", "superseded", "retryable_failed"]
 
-TERMINALS = ("completed", "failed", "cancelled")
+TERMINALS = ("completed", "failed", "cancelled", "skipped")
 RECORD_FACETS = ("emitted", *TERMINALS)
 
 
@@ -26,7 +27,6 @@ class Stored(
     frozen=True,
     gc=False,
     array_like=True,
-    omit_defaults=True,
     forbid_unknown_fields=True,
 ):
     pass
@@ -59,12 +59,28 @@ class Input(Stored, frozen=True):
     result: the output of work named in `after`. join: `each` work named there, followed by a member
     for each completed item. failure: work that an all_settled join took in without an output.
     item: the record that an item of `each` work was made from. record: one of `input_ids`.
+    group: a join whose members are not listed, since every item of `each` work would repeat them.
+    They are those that the named work had at this claim.
+
+    The `key` of a failure names the work that caused it, if that lies further up.
     """
 
     name: str
     record_id: str | None
     role: InputRole = "result"
     key: str | None = None
+
+
+class Shared(Stored, frozen=True):
+    """Names the payload of a `content_added` event."""
+
+    position: int
+    digest: bytes
+
+
+class Amount(Stored, frozen=True):
+    name: str
+    value: float
 
 
 class WorkAdded(Stored, frozen=True, tag="work_added"):
@@ -86,6 +102,39 @@ class WorkAdded(Stored, frozen=True, tag="work_added"):
     operator: str | None = None
     replaces: str | None = None
     input_ids: tuple[str, ...] = ()
+
+    # What format 2's fields are for work that lacks them.
+    version: ClassVar[int] = 1
+    not_before: ClassVar[float | None] = None
+    priority: ClassVar[int] = 0
+    flatten: ClassVar[bool] = False
+    parent: ClassVar[str | None] = None
+    call: ClassVar[str | None] = None
+    shared_instruction: ClassVar[Shared | None] = None
+    shared_args: ClassVar[Shared | None] = None
+
+
+class WorkAdded2(WorkAdded, frozen=True, tag="work_added_2"):
+    """Work with format 2's fields, and under its rules for `each`, `all_settled` and `replaces`.
+
+    A shared part is empty in the payload. `sorted_payload` then covers the content as it was given.
+    """
+
+    version: ClassVar[int] = 2
+    not_before: float | None = None  # pyright: ignore
+    priority: int = 0  # pyright: ignore
+    flatten: bool = False  # pyright: ignore
+    # The work that added it, and the name of that `run.call`.
+    parent: str | None = None  # pyright: ignore
+    call: str | None = None  # pyright: ignore
+    shared_instruction: Shared | None = None  # pyright: ignore
+    shared_args: Shared | None = None  # pyright: ignore
+
+
+class ContentAdded(Stored, frozen=True, tag="content_added"):
+    """A long instruction or args, stored once for all of the graph's work that has it."""
+
+    payload: bytes
 
 
 class WorkStopped(Stored, frozen=True, tag="work_stopped"):
@@ -269,9 +318,118 @@ class WakeSuperseded(Stored, frozen=True, tag="wake_superseded"):
     reason: str
 
 
+class StepBegun(Stored, frozen=True, tag="step_begun"):
+    """A step with replay="confirm" may start."""
+
+    work_id: str
+    attempt: int
+    name: str
+
+
+class StepEnded(Stored, frozen=True, tag="step_ended"):
+    """The payload is the step's result, or its error."""
+
+    work_id: str
+    attempt: int
+    name: str
+    payload: bytes | None = None
+    spent: tuple[Amount, ...] = ()
+    failed: bool = False
+    # What the error says about being retried.
+    fatal: bool = False
+    retry_after: float | None = None
+
+
+class StepResolved(Stored, frozen=True, tag="step_resolved"):
+    """A person gave the outcome of a step that was cut short. The payload is as for its end."""
+
+    work_id: str
+    name: str
+    payload: bytes | None = None
+    failed: bool = False
+    by: str | None = None
+    reason: str = ""
+
+
+class WaitOpened(Stored, frozen=True, tag="wait_opened"):
+    """A run asked for an answer, a sleep or its children. The payload is what people are asked."""
+
+    work_id: str
+    attempt: int
+    name: str
+    kind: WaitKind
+    deadline: float | None = None
+    payload: bytes | None = None
+    children: tuple[str, ...] = ()
+
+
+class AttemptSuspended(Stored, frozen=True, tag="attempt_suspended"):
+    """An attempt ended to wait. The work goes on once one of `names` is not an open wait."""
+
+    work_id: str
+    attempt: int
+    names: tuple[str, ...]
+
+
+class Answered(Stored, frozen=True, tag="answered"):
+    """The payload is the value that was sent."""
+
+    work_id: str
+    name: str
+    payload: bytes | None = None
+    by: str | None = None
+    reason: str = ""
+
+
+class BecameDue(Stored, frozen=True, tag="became_due"):
+    """The deadline of that wait has passed or, with no name, the work's `not_before`."""
+
+    work_id: str
+    name: str | None = None
+
+
+class Spent(Stored, frozen=True, tag="spent"):
+    """Spending outside a step."""
+
+    work_id: str
+    attempt: int
+    event_id: str
+    amounts: tuple[Amount, ...]
+
+
+class BudgetSet(Stored, frozen=True, tag="budget_set"):
+    """All of the graph's limits from here on."""
+
+    limits: tuple[Amount, ...]
+    by: str | None = None
+    reason: str = ""
+
+
+class Redone(Stored, frozen=True, tag="redone"):
+    """Ended work runs again, with this retry and timeout.
+
+    The payload is its new [instruction, args], if either changed.
+    """
+
+    work_id: str
+    payload: bytes | None = None
+    retry: RetryPolicy | None = None
+    timeout: float | None = None
+    from_step: str | None = None
+    downstream: bool = True
+    by: str | None = None
+    reason: str = ""
+
+
+class Reopened(Stored, frozen=True, tag="reopened"):
+    """What the work read has changed, through a redo or a new source, so it runs again."""
+
+    work_id: str
+
+
 WakeEvent = WakeClaimed | WakeAttemptBegun | WakeAttemptCompleted | WakeExhausted | WakeSuperseded
 
-Event = (
+_Format1 = (
     WorkAdded
     | WorkStopped
     | ScheduleUpdated
@@ -295,6 +453,31 @@ Event = (
     | GraphWoken
     | WakeEvent
 )
+_Format2 = (
+    WorkAdded2
+    | ContentAdded
+    | StepBegun
+    | StepEnded
+    | StepResolved
+    | WaitOpened
+    | AttemptSuspended
+    | Answered
+    | BecameDue
+    | Spent
+    | BudgetSet
+    | Redone
+    | Reopened
+)
+Event = _Format1 | _Format2
+
+_FORMAT_2_TYPES = frozenset(get_args(_Format2))
+
+
+def format_of(event: Event) -> int:
+    """The lowest log format that can hold the event."""
+    if type(event) is RuntimeEvent:
+        return 2 if event.facet == "skipped" else 1
+    return 2 if type(event) in _FORMAT_2_TYPES else 1
 
 
 def tag_of(event: Event) -> str:

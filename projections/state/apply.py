@@ -275,7 +275,7 @@ def _handlers_of(fold: type[Progress]) -> dict[type, Callable[[Progress, Any, in
     wake_events = get_args(ev.WakeEvent)
     return {
         kind: getattr(
-            fold, "_wake_event" if kind in wake_events else f"_{kind.__struct_config__.tag}"
+            fold, "_wake_event" if kind in wake_events else f"_{kind.__struct_config__.tag}", None
         )
         for kind in get_args(ev.Event)
     }
