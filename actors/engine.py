@@ -21,19 +21,22 @@ from .coordinator.prepare import Renderer
 from .coordinator.slots import AgentLimits
 from .coordinator.state import Settings
 from .coordinator.step import Coordinator
-from .executors.activation import Channel
 from .executors.agents import Agent
 from .executors.protocol import Executor
-from .runtime.actor import logger, send, stop
+from .runtime.actor import Address, send, stop
 from .runtime.callers import current_caller
+from .runtime.logs import logger
+from .runtime.loop import Loop
 from .runtime.replies import Reply
-from .runtime.workers import Loop, Workers
+from .runtime.threads import ShortageMonitor
+from .runtime.workers import Workers
 from .store.actor import Connect, ReadViews
 from .store.client import StoreClient
 from .views import VIEW_ACTORS, Query
 
 T = TypeVar("T")
 
+DEFAULT_GRACE = 5.0
 # How many of an async host's calls may be in the actors' mailboxes at once.
 _ASYNC_CALLS = 16
 # How many graphs may be in a supervisor call at once.
@@ -60,20 +63,29 @@ class Engine:
         self.turns = Workers("supervisor", limit=_SUPERVISOR_TURNS)
         self._close_lock = threading.Lock()
         self._is_closed = False
-        channel = Channel(self.log.payload, self.tell, self.replies)
         self._dispatcher = Dispatcher(
             executor,
-            channel,
+            self.log.payload,
+            self.replies,
             self.tell,
             settings.new_id,
             renderer,
             None if call_supervisor is None else partial(call_supervisor, self),
         )
-        self.views = [view.start(self.replies) for view in VIEW_ACTORS]
         core = Coordinator(settings, self.log.payload)
-        self.coordinator = CoordinatorActor.start(
-            self.replies, core, store.address, self.log.payload, self._dispatcher.perform
-        )
+        self.views: list[Address] = []
+        with contextlib.ExitStack() as undo:  # Any of these may be refused its thread.
+            undo.callback(self._dispatcher.close)
+            self._monitor = ShortageMonitor()
+            undo.callback(self._monitor.close)
+            for view in VIEW_ACTORS:
+                self.views.append(view.start(self.replies))
+                undo.callback(stop, self.views[-1])
+            self.coordinator = CoordinatorActor.start(
+                self.replies, core, store.address, self.log.payload, self._dispatcher.perform
+            )
+            undo.pop_all()
+        loop.on_lost = self._close_without_loop
         send(store.address, Connect(self.coordinator, self.views))
 
     def tell(self, message: m.Message) -> None:
@@ -127,12 +139,23 @@ class Engine:
         finally:
             self._shut_down()
 
+    def _close_without_loop(self) -> None:
+        """Async code has nowhere to run, so the work is left for the next system."""
+        with contextlib.suppress(GraphError):  # Already closed.
+            closed = self.replies.new()
+            self.loop.on_lost = lambda: None
+            logger.warning("the host's event loop ended without close(), so the system closes")
+            self.tell(m.Close(DEFAULT_GRACE, closed))
+            closed.add_done_callback(lambda _: self.calls.submit(self._shut_down))
+
     def _shut_down(self) -> None:
         with self._close_lock, contextlib.ExitStack() as steps:
             if self._is_closed:
                 return
             self._is_closed = True
-            # In reverse order. The writer lock goes last, and goes whatever an executor raises.
+            # In reverse order. The writer lock goes after the actors, whatever an executor raises.
+            steps.callback(self._monitor.close)
+            steps.callback(logger.flush)
             steps.callback(self.store.close)
             for workers in (self.calls, self.turns, self.loop, self._dispatcher):
                 steps.callback(workers.close)

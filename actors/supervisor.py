@@ -1,7 +1,7 @@
 """Calling the host's supervisor, off the data path."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Generator, Iterable
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -10,24 +10,23 @@ import msgspec
 
 from ..eventlog.errors import GraphError
 from ..eventlog.events import Source
-from ..eventlog.limits import invalid
 from ..projections.content.failures import failure_of
 from ..projections.replay import GraphView
 from .async_graph import AsyncGraph
 from .coordinator.messages import CallSupervisor, TurnEnded
 from .engine import Engine
 from .graph import Graph, UpdateResult
-from .runtime.actor import logger
 from .runtime.callers import Caller, current_caller
+from .runtime.logs import logger
+from .runtime.loop import is_async
 from .runtime.replies import Reply, awaited
-from .runtime.workers import is_async
 from .store.requests import Finish, Stop, Work, encode_update
 from .store.turns import TurnBuffer
 
 Supervisor = Callable[[Any], object]
 
 
-class _Pending:
+class _PendingUpdate:
     """An update's check. The update is buffered whether or not this is awaited."""
 
     def __init__(self, reply: Reply) -> None:
@@ -40,7 +39,7 @@ class _Pending:
         return UpdateResult(plan.revision, plan.created)
 
 
-class _Sitting:
+class _TurnState:
     """The state of one turn, apart from what the supervisor is shown."""
 
     def __init__(self, engine: Engine, call: CallSupervisor) -> None:
@@ -48,7 +47,7 @@ class _Sitting:
         self.call = call
         self.view: GraphView | None = None
         self._buffer = TurnBuffer(engine.settings.agents)
-        self._checks: list[_Pending] = []
+        self._checks: list[_PendingUpdate] = []
         self._is_over = False
 
     def submit(
@@ -59,7 +58,7 @@ class _Sitting:
         key: str | None,
         by: str | None,
         reason: str,
-    ) -> _Pending:
+    ) -> _PendingUpdate:
         if self._is_over:
             raise GraphError(
                 "turn_ended", "this turn has ended. Use graph.schedule_update instead."
@@ -73,7 +72,7 @@ class _Sitting:
         reply = self.engine.store.start_read(
             call.graph_id, partial(self._buffer.add, request=request)
         )
-        self._checks.append(_Pending(reply))
+        self._checks.append(_PendingUpdate(reply))
         return self._checks[-1]
 
     def end(self, error: BaseException | None) -> None:
@@ -92,11 +91,11 @@ class _Sitting:
 class Turn:
     """What `supervisor(turn)` gets. `reason` is "idle" or "failed"."""
 
-    def __init__(self, sitting: _Sitting, view: GraphView) -> None:
-        self.graph = Graph(sitting.engine, view.graph_id)
+    def __init__(self, state: _TurnState, view: GraphView) -> None:
+        self.graph = Graph(state.engine, view.graph_id)
         self.view = view
-        self.reason = sitting.call.reason
-        self._sitting = sitting
+        self.reason = state.call.reason
+        self._state = state
 
     def schedule_update(
         self,
@@ -109,7 +108,7 @@ class Turn:
         reason: str = "",
     ) -> UpdateResult:
         """Checked at once, and committed only when the turn returns."""
-        check = self._sitting.submit(add_work, stop, finish, key, by, reason)
+        check = self._state.submit(add_work, stop, finish, key, by, reason)
         check.was_awaited = True
         plan = check.reply.result()
         return UpdateResult(plan.revision, plan.created)
@@ -118,11 +117,11 @@ class Turn:
 class AsyncTurn:
     """What an `async def` supervisor gets."""
 
-    def __init__(self, sitting: _Sitting, view: GraphView) -> None:
-        self.graph = AsyncGraph(sitting.engine, view.graph_id)
+    def __init__(self, state: _TurnState, view: GraphView) -> None:
+        self.graph = AsyncGraph(state.engine, view.graph_id)
         self.view = view
-        self.reason = sitting.call.reason
-        self._sitting = sitting
+        self.reason = state.call.reason
+        self._state = state
 
     def schedule_update(
         self,
@@ -134,21 +133,20 @@ class AsyncTurn:
         by: str | None = None,
         reason: str = "",
     ) -> Awaitable[UpdateResult]:
-        return self._sitting.submit(add_work, stop, finish, key, by, reason)
+        return self._state.submit(add_work, stop, finish, key, by, reason)
 
 
 def call_supervisor(supervisor: Supervisor, engine: Engine, call: CallSupervisor) -> None:
-    sitting = _Sitting(engine, call)
-    engine.turns.submit(partial(_take_turn, supervisor, sitting))
+    state = _TurnState(engine, call)
+    engine.turns.submit(partial(_take_turn, supervisor, state))
 
 
-def _take_turn(supervisor: Supervisor, sitting: _Sitting) -> None:
-    engine = sitting.engine
-    caller = Caller(engine.store, sitting.call.graph_id, is_supervisor=True)
+def _take_turn(supervisor: Supervisor, state: _TurnState) -> None:
+    engine = state.engine
+    caller = Caller(engine.store, state.call.graph_id, is_supervisor=True)
     ended: SimpleQueue[BaseException | None] = SimpleQueue()
 
     async def await_turn(start: Callable[[], Any]) -> None:
-        current_caller.set(caller)
         try:
             await start()
         except BaseException as raised:
@@ -158,16 +156,28 @@ def _take_turn(supervisor: Supervisor, sitting: _Sitting) -> None:
 
     current_caller.set(caller)
     try:
-        view = sitting.view = engine.view(sitting.call.graph_id)
+        view = state.view = engine.view(state.call.graph_id)
         if is_async(supervisor):
-            engine.loop.spawn(partial(await_turn, partial(supervisor, AsyncTurn(sitting, view))))
-            sitting.end(ended.get())  # This thread is the turn's place under the limit.
-        elif inspect.iscoroutine(outcome := supervisor(Turn(sitting, view))):
-            outcome.close()
-            raise invalid(
-                "the supervisor", supervisor, "the async function itself, or a partial of it"
-            )
+            start = partial(supervisor, AsyncTurn(state, view))
         else:
-            sitting.end(None)
-    except BaseException as error:
-        sitting.end(error)
+            turn: Any = Turn(state, view)
+            outcome = supervisor(turn)
+            if not hasattr(type(outcome), "__await__"):
+                state.end(None)
+                return
+            # A wrapper around an async function, whose body has yet to look at its turn.
+            turn.__class__, turn.graph = AsyncTurn, AsyncGraph(engine, view.graph_id)
+            start = partial(_identity, outcome)
+        engine.loop.spawn(partial(await_turn, start), partial(ended.put, None), copy_context())
+        error = ended.get()  # This thread is the turn's place under the limit.
+    except BaseException as raised:
+        state.end(raised)
+        return
+    if engine.loop.has_ended:
+        engine.loop.on_lost()  # No failure of the supervisor's: the next system calls it again.
+    else:
+        state.end(error)
+
+
+def _identity(value: object) -> object:
+    return value

@@ -1,6 +1,7 @@
 """Wiring: a log, its store, the four views, the coordinator and an executor."""
 
 import asyncio
+import contextvars
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -20,24 +21,28 @@ from .coordinator.attempts import PAUSE_PATIENCE
 from .coordinator.messages import WakeUp
 from .coordinator.prepare import Renderer
 from .coordinator.state import Settings
-from .engine import Engine, agent_limits
+from .engine import DEFAULT_GRACE, Engine, agent_limits
 from .executors.agents import Agent, AgentFunction, check_agents
 from .executors.local import LocalExecutor
 from .executors.protocol import Executor
 from .graph import Graph
-from .runtime.actor import logger
-from .runtime.workers import Loop, call_on, is_async, spawn_thread
+from .runtime.logs import logger
+from .runtime.loop import Loop, is_async
+from .runtime.threads import spawn_thread
+from .runtime.workers import call_on
 from .store.client import StoreClient, check_callable, random_ids
 from .supervisor import Supervisor, call_supervisor
 
-DEFAULT_GRACE = 5.0
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")
 
 Agents = Mapping[str, Agent | AgentFunction]
 
 
 class System:
-    """Opens or creates the log at `path`. Opening starts no work."""
+    """Opens or creates the log at `path`. Opening starts no work.
+
+    Each run and each supervisor turn starts from a copy of the context variables as they are now.
+    """
 
     _host_loop: asyncio.AbstractEventLoop | None = None
 
@@ -131,8 +136,8 @@ class System:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        self.close(_grace_after(kind))
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(_grace_after(error))
 
 
 class _Options(TypedDict, total=False):
@@ -177,9 +182,8 @@ class AsyncSystem:
         """For hosts that cannot use `async with`."""
         if self._system is not None and self._system.engine.replies.ended_with is None:
             return self
-        opening = asyncio.ensure_future(
-            call_on(spawn_thread, partial(self._open, asyncio.get_running_loop()))
-        )
+        open_ = partial(contextvars.copy_context().run, self._open, asyncio.get_running_loop())
+        opening = asyncio.ensure_future(call_on(spawn_thread, open_))
         try:
             self._system = await asyncio.shield(opening)
         except asyncio.CancelledError:
@@ -209,13 +213,13 @@ class AsyncSystem:
 
     async def close(self, grace: float = DEFAULT_GRACE) -> None:
         if self._system is not None:
-            await call_on(spawn_thread, partial(self._system.close, grace))
+            await self._system.engine.calls.call(partial(self._system.close, grace))
 
     async def __aenter__(self) -> Self:
         return await self.open()
 
-    async def __aexit__(self, kind: type[BaseException] | None, *exc_info: object) -> None:
-        await self.close(_grace_after(kind))
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self.close(_grace_after(error))
 
     @property
     def _opened(self) -> _HostedSystem:
@@ -230,9 +234,16 @@ class AsyncSystem:
             spawn_thread(opening.result().close)
 
 
-def _grace_after(kind: type[BaseException] | None) -> float:
-    """Ctrl-C, an exit and a cancellation all ask to leave now."""
-    return DEFAULT_GRACE if kind is None or issubclass(kind, Exception) else 0.0
+def _grace_after(error: BaseException | None) -> float:
+    """Ctrl-C and a cancellation ask to leave now. An exit, as on SIGTERM, is an orderly stop."""
+    # `asyncio.run` cancels the main task while it handles an exit.
+    while isinstance(error, asyncio.CancelledError) and error.__context__ is not None:
+        error = error.__context__
+        if isinstance(error, SystemExit):
+            return DEFAULT_GRACE
+        if not isinstance(error, asyncio.CancelledError):
+            return 0.0
+    return DEFAULT_GRACE if error is None or isinstance(error, Exception | SystemExit) else 0.0
 
 
 def _known_agents(agents: object, executor: Executor | None) -> dict[str, Agent] | None:

@@ -7,12 +7,13 @@ from typing import cast, get_args
 
 from ...eventlog import ids
 from ...eventlog.limits import check_choice
+from ...projections.content.failures import ReadPayload
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
 from ..executors.activation import Activation, Channel
 from ..executors.local import LocalExecutor
 from ..executors.protocol import Executor, OperatorRequest
 from ..runtime.actor import logger
-from ..runtime.replies import Reply
+from ..runtime.replies import Replies, Reply
 from ..runtime.workers import Workers
 from . import messages as m
 from .prepare import Renderer, prepare
@@ -24,14 +25,15 @@ class Dispatcher:
     def __init__(
         self,
         executor: Executor,
-        channel: Channel,
+        read: ReadPayload,
+        replies: Replies,
         tell: Callable[[m.Message], None],
         new_id: Callable[[], str],
         renderer: Renderer | None,
         call_supervisor: Callable[[m.CallSupervisor], None] | None,
     ) -> None:
         self._executor = executor
-        self._channel = channel
+        self._channel = Channel(read, tell, replies)
         self._tell = tell
         self._new_id = new_id
         self._renderer = renderer

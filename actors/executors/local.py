@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import os
 import threading
 import time
@@ -13,7 +14,8 @@ from typing import Any, cast
 from ...eventlog.storage.reader import EventLog
 from ..coordinator.messages import Inspection
 from ..runtime.callers import Caller, current_caller
-from ..runtime.workers import Loop, Workers, is_async
+from ..runtime.loop import Loop, is_async
+from ..runtime.workers import Workers
 from .activation import Activation
 from .agents import Agent, Fatal
 from .protocol import OperatorRequest
@@ -77,7 +79,10 @@ class LocalExecutor:
             self._jobs[activation.session_id] = job
         try:
             if activation.agent in self._async_agents:
-                self._loop.spawn(partial(self._await, job, partial(function, job.run)))
+                self._loop.spawn(
+                    partial(self._await, job, partial(function, job.run)),
+                    partial(self._end, job, activation.interrupted),
+                )
             else:
                 self._threads.submit(partial(self._call, job, function))
         except BaseException:
@@ -117,7 +122,11 @@ class LocalExecutor:
             if hasattr(
                 type(output), "__await__"
             ):  # Such as from a lambda around an async function.
-                self._loop.spawn(partial(self._await, job, lambda: output))
+                self._loop.spawn(
+                    partial(self._await, job, lambda: output),
+                    partial(self._end, job, job.activation.interrupted),
+                    contextvars.copy_context(),
+                )
                 return
         except BaseException as error:
             self._leave_forked_child(error)

@@ -1,17 +1,15 @@
 """What all of our actors share: one failure policy, and a way to act on a whole backlog at once."""
 
 import contextlib
-import logging
 import queue
 from typing import Any
 
 import pykka
 
 from ...eventlog.errors import GraphError
+from .logs import logger as logger
 from .replies import Replies
-
-logger = logging.getLogger("graphfold")
-logger.addHandler(logging.NullHandler())
+from .threads import no_thread
 
 Address = pykka.ActorRef[Any]
 
@@ -33,6 +31,14 @@ class BaseActor(pykka.ThreadingActor):
     def _create_actor_inbox() -> Any:
         # pykka's hook for new kinds of actor. Its default queue costs several times as much.
         return queue.SimpleQueue[Any]()
+
+    def _start_actor_loop(self) -> None:
+        try:
+            super()._start_actor_loop()
+        except (RuntimeError, MemoryError) as error:
+            pykka.ActorRegistry.unregister(self.actor_ref)
+            self.on_stop()
+            raise no_thread(error) from error
 
     def receive(self, message: Any) -> None:
         raise NotImplementedError

@@ -5,7 +5,7 @@ import logging
 from ...eventlog import events as ev
 from ...eventlog.frames import Frame
 from ...projections.content.failures import ReadPayload, decode_failure
-from .actor import logger
+from .logs import logger
 
 _ALWAYS_TROUBLE = frozenset({ev.DispatchFailed, ev.ProvisionDeferred, ev.WakeExhausted})
 

@@ -4,16 +4,21 @@ import threading
 import time
 from collections.abc import Callable
 
+from .threads import spawn_thread
+
 
 class Alarm:
-    """Rings once at the time that it was last set to. Its thread starts on first use."""
+    """Rings once at the time that it was last set to.
+
+    Its thread starts now, since a timeout or a close must not depend on getting one later.
+    """
 
     def __init__(self, ring: Callable[[], None]) -> None:
         self._ring = ring
         self._changed = threading.Condition()
         self._due: float | None = None
-        self._thread: threading.Thread | None = None
         self._closed = False
+        self._thread = spawn_thread(self._run, "alarm")
 
     def ring_by(self, due: float) -> None:
         """Ring at `due` on the monotonic clock, unless it is already set to ring sooner."""
@@ -21,18 +26,12 @@ class Alarm:
             if self._due is None or due < self._due:
                 self._due = due
                 self._changed.notify()
-            if self._thread is None:
-                self._thread = threading.Thread(
-                    target=self._run, name="graphfold-alarm", daemon=True
-                )
-                self._thread.start()
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
             self._changed.notify()
-        if self._thread is not None:
-            self._thread.join()
+        self._thread.join()
 
     def _run(self) -> None:
         with self._changed:

@@ -17,8 +17,9 @@ from ....eventlog.errors import GraphError
 from ....eventlog.storage.reader import EventLog
 from ....projections.state.load import load_graph
 from ...coordinator.messages import Inspection
-from ...runtime.actor import logger
-from ...runtime.workers import Workers, spawn_thread
+from ...runtime.logs import logger
+from ...runtime.threads import spawn_thread
+from ...runtime.workers import Workers
 from ..activation import Activation
 from ..agents import AgentFunction
 from . import messages as m

@@ -15,8 +15,8 @@ from ....eventlog.errors import GraphError
 from ....eventlog.payloads import decode_value
 from ....projections.content.failures import decode_failure
 from ....projections.content.reports import Report
-from ...runtime.actor import logger
-from ...runtime.workers import spawn_thread
+from ...runtime.logs import logger
+from ...runtime.threads import spawn_thread
 from ..activation import Activation
 from . import messages as m
 

@@ -16,8 +16,8 @@ import ray
 from ....projections.content.failures import Failure
 from ....projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
 from ...coordinator.messages import Reported, Task
+from ...runtime.loop import Loop
 from ...runtime.replies import Reply
-from ...runtime.workers import Loop
 from ..activation import Activation, Channel, Credit
 from ..agents import Agent
 from ..local import LocalExecutor

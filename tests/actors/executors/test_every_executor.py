@@ -11,7 +11,7 @@ from support import PATIENCE, refused, wait_for
 from graphfold.actors import Agent, Fatal, RayExecutor, Retry, RetryAfter, Stop, Work, command
 from graphfold.actors.executors.agents import check_agents
 from graphfold.actors.executors.local import LocalExecutor
-from graphfold.actors.runtime.workers import Loop
+from graphfold.actors.runtime.loop import Loop
 
 
 @pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.ray)])

@@ -96,8 +96,10 @@ def test_a_host_that_asks_hears_of_failures_and_timeouts_but_not_of_content(open
         "fail": lambda run: 1 / 0,
         "wait": lambda run: run.cancelled.wait(),
     }
-    graph = open_system(agents).graph("g")
+    system = open_system(agents)
+    graph = system.graph("g")
     drive(graph, Work("a", "echo", "private"), Work("b", "fail"), Work("c", "wait", timeout=0.05))
+    system.close()
     warnings = [r.getMessage() for r in caplog.records if r.levelno == logging.WARNING]
     assert any("'b'" in text and "ZeroDivisionError" in text for text in warnings)
     assert any("'c'" in text and "TimeoutError" in text for text in warnings)
