@@ -4,14 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SOURCES = ["actors", "cli", "eventlog", "projections", "pyproject.toml", "README.md"]
+PACKAGES = ["actors", "cli", "eventlog", "integrations", "projections"]
+SOURCES = [*PACKAGES, "pyproject.toml", "README.md"]
 # As text, so that no formatter changes it.
 SCRIPT = ROOT / "tests" / "fixtures" / "embedding_script.txt"
 
@@ -22,6 +22,11 @@ def run(*command, cwd):
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def shipped_files(package):
+    files = (path for path in package.rglob("*") if path.suffix in (".py", ".html", ".css", ".js"))
+    return {path.relative_to(package) for path in files}
 
 
 def from_a_wheel(source):
@@ -52,7 +57,7 @@ def test_the_embedding_script_runs_and_runs_again(tmp_path, package):
     # It borrows pip and the dependencies, so no network is needed. A path in a .pth file does not
     # bring along that folder's own .pth files, so an editable graphfold stays out.
     (site_packages,) = environment.glob("lib/*/site-packages")
-    (site_packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (site_packages / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
     run(python, "-m", "pip", "install", *offline, package(source), cwd=tmp_path)
     shutil.rmtree(source)
@@ -70,8 +75,7 @@ def test_the_embedding_script_runs_and_runs_again(tmp_path, package):
 
     where = run(python, "-c", "import graphfold.actors as a; print(a.__file__)", cwd=host)
     assert Path(where.strip()).is_relative_to(site_packages)
-    for name in SOURCES[:4]:
+    for name in PACKAGES:
         assert (site_packages / "graphfold" / name / "py.typed").exists()
         assert not (site_packages / name).exists()
-        installed = {path.name for path in (site_packages / "graphfold" / name).rglob("*.py")}
-        assert installed == {path.name for path in (ROOT / name).rglob("*.py")}
+        assert shipped_files(site_packages / "graphfold" / name) == shipped_files(ROOT / name)
