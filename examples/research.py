@@ -11,11 +11,16 @@ If the endpoint needs a key, set OPENAI_API_KEY.
 """
 
 import argparse
+import contextlib
+import email.utils
 import hashlib
 import json
 import logging
 import os
 import sys
+import time
+from collections.abc import Mapping
+from datetime import UTC
 from pathlib import Path
 
 import openai
@@ -24,6 +29,7 @@ from graphfold.actors import Agent, Fatal, Finish, Retry, RetryAfter, Run, Syste
 from graphfold.eventlog import GraphError
 
 RETRY = Retry(4, delay=1.0)
+LONGEST_WAIT = 120.0
 ANSWER = "answer"
 
 
@@ -49,19 +55,45 @@ class Model:
                 extra_headers={"Idempotency-Key": run.run_id},
             )
         except openai.APIStatusError as error:
-            if (seconds := error.response.headers.get("retry-after", "")).isdecimal():
-                raise RetryAfter(int(seconds)) from error
             if error.status_code < 500 and error.status_code not in (408, 409, 429):
                 raise Fatal(error) from error
+            if (seconds := requested_wait(error.response.headers)) is not None:
+                say(run, f"the endpoint is busy (status {error.status_code}) for {seconds:g} s")
+                raise RetryAfter(seconds) from error
             raise
+        # Some servers answer 200 with an error, or with a page, in place of a completion.
+        if not getattr(reply, "choices", None):
+            instead = getattr(reply, "error", None) or reply
+            raise ValueError(f"the endpoint sent no answer, but this: {str(instead)[:500]}")
         choice = reply.choices[0]
         tokens = reply.usage and reply.usage.total_tokens
         run.note({"model": self.name, "tokens": tokens, "finish_reason": choice.finish_reason})
         if choice.finish_reason == "length":
             say(run, f"the reply was cut off at {self.max_tokens} tokens (see --max-tokens)")
+        if choice.message.refusal:
+            raise Fatal(f"the model refused: {choice.message.refusal}")
         if not (text := (choice.message.content or "").strip()):
-            raise ValueError("the model's answer is empty")
+            raise ValueError(f"the model's answer is empty (finish reason: {choice.finish_reason})")
         return text
+
+
+def requested_wait(headers: Mapping[str, str]) -> float | None:
+    """The seconds, up to LONGEST_WAIT, that a reply asks for in milliseconds, seconds or a date."""
+    for name, seconds_in in (
+        ("retry-after-ms", lambda text: float(text) / 1000),
+        ("retry-after", float),
+        ("retry-after", seconds_until),
+    ):
+        with contextlib.suppress(KeyError, ValueError):
+            if (seconds := seconds_in(headers[name])) >= 0:
+                return min(seconds, LONGEST_WAIT)
+    return None
+
+
+def seconds_until(http_date: str) -> float:
+    date = email.utils.parsedate_to_datetime(http_date)
+    # HTTP's oldest form of a date names no zone, and means GMT.
+    return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
 
 
 class Research:

@@ -1,7 +1,10 @@
 import json
+import runpy
 import threading
+from argparse import Namespace
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 from support import PATIENCE
@@ -39,6 +42,7 @@ class Handler(BaseHTTPRequestHandler):
         ending = "length" if str(step).endswith("…") else "stop"
         choices = [{"finish_reason": ending, "message": {"role": "assistant", "content": step}}]
         body = {"choices": choices} if status == 200 else {"error": {"message": "mock refusal"}}
+        body = step if isinstance(step, dict) else body
         self.send_response(status)
         self.send_header("content-type", "application/json")
         if status == 429:
@@ -108,3 +112,50 @@ def test_there_is_no_default_endpoint_or_model(start_python):
     host = start_python(EXAMPLE, "Tides?", "missing.txt")
     assert host.wait() == 2
     assert "required: --base-url, --model" in host.stderr
+
+
+@pytest.fixture(scope="module")
+def example():
+    return runpy.run_path(str(EXAMPLE))
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after": "7"}, 7),
+        ({"retry-after": "0.5"}, 0.5),
+        ({"retry-after": "86400"}, 120),
+        ({"retry-after-ms": "1500", "retry-after": "2"}, 1.5),
+        ({"retry-after-ms": "soon", "retry-after": "2"}, 2),
+        ({"retry-after": "Sun, 06 Nov 1994 08:49:37 GMT"}, 30),
+        ({"retry-after": "Sunday, 06-Nov-94 08:49:37 GMT"}, 30),
+        ({"retry-after": "Sun Nov  6 08:49:37 1994"}, 30),
+        ({"retry-after": "Sat, 05 Nov 1994 08:49:37 GMT"}, 0),
+        ({"retry-after": "Mon, 07 Nov 1994 08:49:37 GMT"}, 120),
+        ({"retry-after": "-1"}, None),
+        ({"retry-after": "nan"}, None),
+        ({"retry-after": "soon"}, None),
+        ({}, None),
+    ],
+)
+def test_every_form_of_retry_after_is_read(example, headers, seconds):
+    with mock.patch("time.time", return_value=784111777 - 30):
+        assert example["requested_wait"](headers) == seconds
+
+
+@pytest.mark.parametrize(
+    ("body", "explanation"),
+    [
+        ({"error": {"message": "out of memory"}}, "sent no answer, but this: .*out of memory"),
+        ({"choices": []}, "sent no answer"),
+        ("", r"is empty \(finish reason: stop\)"),
+        ({"choices": [{"message": {"refusal": "not that"}}]}, "the model refused: not that"),
+    ],
+)
+def test_a_reply_with_no_answer_is_explained(example, endpoint, monkeypatch, body, explanation):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    endpoint.script["write"] = [body]
+    url = f"http://127.0.0.1:{endpoint.server_port}/v1"
+    model = example["Model"](Namespace(base_url=url, model="mock", max_tokens=9, timeout=PATIENCE))
+    with pytest.raises(Exception, match=explanation):
+        model.ask(mock.Mock(run_id="run"), "Hello")
