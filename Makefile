@@ -1,14 +1,26 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# More requirements for pip, such as exact versions.
+PINS ?=
+# Quick, and in need of nothing but the dependencies and pytest.
+CORE_TESTS = tests/eventlog tests/projections tests/actors/store tests/actors/coordinator \
+	tests/actors/runtime tests/actors/remote tests/actors/test_*.py \
+	tests/actors/executors/test_every_executor.py tests/cli/test_reading_commands.py \
+	tests/releases/test_format_1.py tests/releases/test_release_1.py
+# More workers than cores, since many tests wait for a process or a timer.
+WORKERS ?= 4
 
-.PHONY: demo test lint soak bench test-ray bench-ray
+.PHONY: demo test test-core lint soak bench test-ray bench-ray
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/review.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
+
+test-core: $(VENV)/has-test-core
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(wildcard $(CORE_TESTS))
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -38,5 +50,5 @@ $(VENV)/has-core: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]' $(PINS)
 	@touch $@

@@ -1,6 +1,11 @@
-"""Three recorded scientific workflows. They are not ours to ship, so they may be absent."""
+"""Three recorded scientific workflows, from the WfInstances collection of the WfCommons project.
+
+They are not ours to ship. GRAPHFOLD_WORKFLOWS names a folder with a file for each, which has one
+task a line: its `id`, its `parents` and its `seconds`.
+"""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -9,16 +14,15 @@ import pytest
 from graphfold.actors import Work
 from graphfold.projections import replay
 
-WORKFLOWS = Path(__file__).parents[4] / "shared" / "workflows"
+WORKFLOWS = os.environ.get("GRAPHFOLD_WORKFLOWS")
 LONGEST_SLEEP = 0.05
 
 
+@pytest.mark.skipif(not WORKFLOWS, reason="GRAPHFOLD_WORKFLOWS is not set")
 @pytest.mark.parametrize("slots", [512, 3])
 @pytest.mark.parametrize("name", ["rnaseq", "montage", "seismology"])
 def test_every_task_runs_once_and_after_its_parents(open_system, name, slots):
-    file = WORKFLOWS / f"{name}.jsonl"
-    if not file.exists():
-        pytest.skip(f"{file} is absent")
+    file = Path(WORKFLOWS, f"{name}.jsonl")
     tasks = [json.loads(line) for line in file.read_text().splitlines()]
     scale = LONGEST_SLEEP / max(task["seconds"] for task in tasks) * min(1, slots / 32)
     journal = []
