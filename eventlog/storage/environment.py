@@ -1,262 +1,294 @@
-"""One LMDB environment per log and process: opening it safely, reading it, and growing it."""
+"""A process's one view of a log: short reads and durable writes, whatever happens to its files.
+
+One remedy serves a full map, another process's new table, a lock file that was deleted, replaced
+or reset, and a data file that was compacted: close the connection, and open it again.
+"""
 
 import contextlib
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, TypeAlias, TypeVar
+from typing import ClassVar, TypeVar
 
 import lmdb
 
 from ..errors import GraphError
-from .index import INDEX_VERSION
+from .connection import (
+    FRAMES,
+    HOLDS,
+    INDEX,
+    META,
+    MORE_ADDRESS_SPACE,
+    PAYLOADS,
+    Connection,
+    Table,
+    Txn,
+    unreadable,
+    write_failed,
+)
+from .locks import DATA_FILE, file_id
 
-FORMAT_VERSION = 1
-DATA_FILE = "data.mdb"
 # Address space, not disk. It doubles when it fills.
 INITIAL_MAP_BYTES = 1 << 30
+# What is added instead, where address space is scarce.
+_SMALL_MAP_STEP = 16 << 20
 
-META, FRAMES, PAYLOADS, INDEX, HOLDS = b"meta", b"frames", b"payloads", b"index", b"holds"
-FORMAT_KEY, INDEX_KEY = b"graphfold_format", b"index_version"
-TABLES = (META, FRAMES, PAYLOADS, INDEX, HOLDS)
-
-_UNLOCKED_READ_TRIES = 1000
+_READ_TRIES = 1000
+_WRITE_TRIES = 3
 _WRITES_PER_READER_CHECK = 32
 
 T = TypeVar("T")
-Txn: TypeAlias = "lmdb.Transaction[bytes]"
+
+
+class _Outdated(Exception):
+    """The connection must be opened again."""
 
 
 class Environment:
     """LMDB refuses a second open in one process, so all handles on a log share one of these."""
 
-    _open: ClassVar[dict[tuple[int, int, int], "Environment"]] = {}
+    _open: ClassVar[list["Environment"]] = []
     _open_lock: ClassVar[threading.Lock] = threading.Lock()
 
-    def __init__(self, path: Path, key: tuple[int, int, int], writable: bool) -> None:
+    def __init__(self, path: Path, writable: bool) -> None:
         self.path = path
-        self._key = key
-        self._users = 0
-        self._writes = 0
-        # Resizing, reopening and closing invalidate open readers, so they exclude each other.
-        self._gate = threading.Lock()
-        self._closed = False
         self.index_checked = False
-        self._connect(writable)
+        self._pid = os.getpid()
+        self._users = self._writers = self._writes = 0
+        self._writable = writable
+        # Reconnecting and closing take both of these, in this order.
+        self._writing, self._reading = threading.Lock(), threading.Lock()
+        self._closed = self._is_lost = False
+        self._new_tables: dict[bytes, Table] = {}
+        self._connect(is_new=True)
 
     @classmethod
     def acquire(cls, path: Path, *, writable: bool) -> "Environment":
-        status = (path / DATA_FILE).stat()
-        # With the process id in the key, a forked child never reuses its parent's environment.
-        key = (os.getpid(), status.st_dev, status.st_ino)
         with cls._open_lock:
-            shared = cls._open.get(key)
+            shared = cls._find(path)
             if shared is None:
-                if any(other[1:] == key[1:] for other in cls._open):
-                    raise forked()
-                shared = cls._open[key] = cls(path, key, writable)
-            elif writable and not shared._writable:
-                shared._reopen_writable()
+                shared = cls(path, writable)
+                cls._open.append(shared)
+            elif writable:
+                shared._become_writer(path)
             shared._users += 1
+            shared._writers += writable
             return shared
+
+    @classmethod
+    def _find(cls, path: Path) -> "Environment | None":
+        data_id, directory_id = file_id(path / DATA_FILE), file_id(path)
+        for each in cls._open:
+            if each._connection.data_id == data_id:
+                if each._pid != os.getpid():
+                    raise forked()
+                return each
+        for each in cls._open:
+            # One that has yet to notice a compaction.
+            is_reader = not each._writers and each._pid == os.getpid()
+            if is_reader and file_id(each.path) == directory_id:
+                each._reconnect(each._connection)
+                return each
+        return None
 
     @classmethod
     def _after_fork(cls) -> None:
         cls._open_lock = threading.Lock()
 
-    def release(self) -> None:
-        if self._key[0] != os.getpid():
+    def release(self, *, writable: bool) -> None:
+        if self._pid != os.getpid():
             return
         with self._open_lock:
             self._users -= 1
+            self._writers -= writable
+            # From now on another process may write, or compact.
+            self._writable = self._writers > 0
             if not self._users:
-                del self._open[self._key]
-                with self._gate:
+                self._open.remove(self)
+                with self._writing, self._reading:
                     self._closed = True
-                    self._env.close()
+                    self._disconnect()
+
+    def table(self, txn: Txn, name: bytes) -> "Table | None":
+        """For a read: a table that is made on first use, or None before that."""
+        table = self._connection.tables.get(name)
+        if table is None and txn.get(name) is not None:
+            raise _Outdated
+        return table
+
+    def writable_table(self, txn: Txn, name: bytes) -> Table:
+        """For a write: the table, which is made in this transaction if need be."""
+        table = self._connection.tables.get(name)
+        if table is None:
+            table = self._new_tables[name] = self._connection.env.open_db(name, txn=txn)
+        return table
 
     def read(self, reader: Callable[[Txn], T]) -> T:
         """Run a short read. One that lingered would stop LMDB from reusing pages."""
-        if self._key[0] != os.getpid():
+        if self._pid != os.getpid():
             raise forked()
-        with self._gate:
-            if self._closed:
-                raise closed(self.path)
-            for _ in range(_UNLOCKED_READ_TRIES):
-                try:
-                    with self._env.begin() as txn:
-                        snapshot = txn.id()
+        for _ in range(_READ_TRIES):
+            connection = self._connection
+            try:
+                with self._reading:
+                    connection = self._connection
+                    self._check_open()
+                    committed = self._committed
+                    if connection.readers is not None:
+                        connection.readers.renew()
+                    with connection.env.begin() as txn:
                         try:
                             result = reader(txn)
                         except (lmdb.Error, GraphError):
-                            if self._held_still(snapshot):
+                            if self._was_sound(txn.id(), committed):
                                 raise
                         else:
-                            if self._held_still(snapshot):
+                            if self._was_sound(txn.id(), committed):
                                 return result
-                except lmdb.MapResizedError:
-                    self._env.set_mapsize(0)
-                except lmdb.Error as error:
-                    raise _unreadable(self.path, error) from None
+            except (_Outdated, lmdb.MapResizedError, lmdb.BadRslotError):
+                self._reconnect(connection)
+            except lmdb.Error as error:
+                raise unreadable(self.path, error) from None
         raise GraphError(
             "log_busy",
             f"the log at {self.path} changes too fast to be read without its lock file. "
             "Ask for write permission on lock.mdb, or for a backup.",
         )
 
-    def write(self, writer: Callable[[Txn], None]) -> None:
+    def write(self, writer: Callable[[Txn], T]) -> T:
         """Commit durably or not at all. Only the holder of the writer lock calls this."""
-        try:
-            self._writes += 1
-            # A killed reader keeps its slot, and no page is reused until that is cleared.
-            if not self._writes % _WRITES_PER_READER_CHECK:
-                self._env.reader_check()
-            while True:
-                try:
-                    with self._env.begin(write=True) as txn:
-                        return writer(txn)
-                except lmdb.MapFullError:
-                    with self._gate:
-                        self._env.set_mapsize(2 * self._env.info()["map_size"])
-        except lmdb.Error as error:
-            raise write_failed(self.path, error) from None
-
-    def _held_still(self, snapshot: int) -> bool:
-        """A writer cannot see an unlocked reader, and reuses its pages after two more commits."""
-        return self._locking or self._env.info()["last_txnid"] <= snapshot + 1
-
-    def _reopen_writable(self) -> None:
-        with self._gate:
-            self._env.close()
+        if self._pid != os.getpid():
+            raise forked()
+        tries = 0
+        while tries < _WRITE_TRIES:
+            connection = self._connection
             try:
-                self._connect(writable=True)
-            except GraphError:
-                self._connect(writable=False)
+                with self._writing:
+                    connection = self._connection
+                    result = self._commit(connection, writer)
+            except (_Outdated, lmdb.MapResizedError):
+                tries += 1
+                self._reconnect(connection)
+            except lmdb.MapFullError:
+                self._grow(connection)
+            except lmdb.Error as error:
+                raise write_failed(self.path, error) from None
+            else:
+                self._after_commit(connection)
+                return result
+        raise write_failed(
+            self.path, "its lock.mdb keeps being overwritten", "Stop whatever does that."
+        )
+
+    def _commit(self, connection: Connection, writer: Callable[[Txn], T]) -> T:
+        self._check_open()
+        if self._is_lost:
+            raise self._lost_data_file()
+        if connection.readers is not None:
+            connection.readers.renew()
+        self._new_tables.clear()  # A handle dies with a transaction that fails.
+        self._writes += 1
+        # A killed reader keeps its slot, and no page is reused until that is cleared.
+        if not self._writes % _WRITES_PER_READER_CHECK:
+            connection.env.reader_check()
+        with connection.env.begin(write=True) as txn:
+            # LMDB builds on the commit that lock.mdb names. A wrong one would undo later ones.
+            if txn.id() != connection.last_commit() + 1:
+                raise _Outdated
+            result = writer(txn)
+        self._committed = connection.last_commit()
+        connection.tables.update(self._new_tables)
+        return result
+
+    def _after_commit(self, connection: Connection) -> None:
+        """Readers of a new lock.mdb are unknown to us, and one commit more could harm them."""
+        if connection.lost_data_file():
+            # A log whose whole directory was moved is still a log.
+            self._is_lost = file_id(self.path) == connection.directory_id
+            if self._is_lost:
+                raise self._lost_data_file()
+        elif connection.lost_reader_table():
+            with contextlib.suppress(GraphError):  # The commit stands. The next one says why.
+                self._reconnect(connection)
+
+    def _was_sound(self, snapshot: int, committed: int) -> bool:
+        connection = self._connection
+        if self._writable:
+            if snapshot < committed:
+                raise _Outdated
+            return True
+        if connection.is_superseded():
+            raise _Outdated
+        # A writer cannot see an unlocked reader, and reuses its pages after two more commits.
+        return connection.readers is not None or connection.last_commit() <= snapshot + 1
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise closed(self.path)
+        if not self._is_connected:
+            raise _Outdated
+
+    def _become_writer(self, path: Path) -> None:
+        with self._writing, self._reading:
+            self._disconnect()
+            self.path, self._writable, self._is_lost = path, True, False
+            try:
+                self._connect(is_new=True)
+            except BaseException:
+                self._writable = self._writers > 0
                 raise
 
-    def _connect(self, writable: bool) -> None:
-        while True:
+    def _grow(self, full: Connection) -> None:
+        size = full.map_size
+        is_new = self._reconnect(full, [2 * size, size + _SMALL_MAP_STEP, size])
+        if is_new and self._connection.map_size <= size:
+            cause = f"this process cannot get address space for more than {size:,} bytes of it"
+            raise write_failed(self.path, cause, MORE_ADDRESS_SPACE)
+
+    def _reconnect(self, outdated: Connection, map_sizes: list[int] | None = None) -> bool:
+        """False if another thread was first."""
+        with self._writing, self._reading:
+            if self._closed or self._connection is not outdated:
+                return False
+            if self._writable and outdated.lost_data_file():
+                raise self._lost_data_file()
+            self._disconnect()
+            self._connect(map_sizes)
+            return True
+
+    def _connect(self, map_sizes: list[int] | None = None, *, is_new: bool = False) -> None:
+        connection = None
+        while connection is None:
+            try:
+                size = (self.path / DATA_FILE).stat().st_size
+            except OSError as error:
+                raise unreadable(self.path, error) from None
+            roomy = max(2 * size, INITIAL_MAP_BYTES if self._writable else 0)
+            sizes = map_sizes or [roomy, size + min(size, _SMALL_MAP_STEP), size]
             # A live writer may outgrow the map between our sizing it and our first read.
             with contextlib.suppress(lmdb.MapResizedError):
-                return self._connect_once(writable)
+                connection = Connection(self.path, sizes, writable=self._writable, is_new=is_new)
+        self._connection, self._is_connected = connection, True
+        self._committed = connection.last_commit()
+        tables = connection.tables
+        self.meta, self.frames, self.payloads = tables[META], tables[FRAMES], tables[PAYLOADS]
+        self.has_index = INDEX in tables and HOLDS in tables
+        if self.has_index:
+            self.index, self.holds = tables[INDEX], tables[HOLDS]
 
-    def _connect_once(self, writable: bool) -> None:
-        size = (self.path / DATA_FILE).stat().st_size
-        if not size:  # LMDB would make a new, empty store of it.
-            raise _not_a_log(self.path, f"its {DATA_FILE} is empty")
-        lock_file = self.path / "lock.mdb"
-        self._writable = writable
-        self._locking = writable or os.access(
-            lock_file if lock_file.exists() else self.path, os.W_OK, effective_ids=os.name != "nt"
-        )
-        try:
-            self._env = lmdb.open(
-                os.fsencode(self.path),
-                map_size=INITIAL_MAP_BYTES if writable else 2 * size,
-                readonly=not writable,
-                lock=self._locking,
-                create=False,
-                mode=0o600,
-                max_dbs=len(TABLES),
-                max_readers=1024,
-            )
-        except (lmdb.InvalidError, lmdb.VersionMismatchError):
-            raise _not_a_log(self.path, f"its {DATA_FILE} is not a whole LMDB file") from None
-        except lmdb.MapResizedError:
-            raise
-        except lmdb.Error as error:
-            raise _unreadable(self.path, error) from None
-        try:
-            self._open_tables()
-        except BaseException as error:
-            self._env.close()
-            if isinstance(error, lmdb.Error) and not isinstance(error, lmdb.MapResizedError):
-                raise _unreadable(self.path, error) from None
-            raise
+    def _disconnect(self) -> None:
+        if self._is_connected:
+            self._is_connected = False
+            self._connection.close()
 
-    def _open_tables(self) -> None:
-        # Reading past the end of a truncated file would kill the process with SIGBUS.
-        needed = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
-        size = (self.path / DATA_FILE).stat().st_size
-        if size < needed:
-            raise GraphError(
-                "log_corrupt",
-                f"the log at {self.path} is cut off: {DATA_FILE} has {size:,} of {needed:,} bytes. "
-                "Copy it again, or restore it from a backup.",
-            )
-        if self._locking:
-            self._env.reader_check()
-        try:
-            self.meta = self._env.open_db(META, create=False)
-            with self._env.begin() as txn:
-                self._check_format(txn.get(FORMAT_KEY, db=self.meta))
-            self.frames = self._env.open_db(FRAMES, create=False)
-            self.payloads = self._env.open_db(PAYLOADS, create=False)
-        except (lmdb.NotFoundError, lmdb.IncompatibleError):
-            raise _not_a_log(self.path, "it lacks graphfold's tables") from None
-        try:
-            self.index = self._env.open_db(INDEX, create=self._writable)
-            self.holds = self._env.open_db(HOLDS, create=self._writable)
-            self.has_index = True
-        except lmdb.NotFoundError:
-            self.has_index = False
-
-    def _check_format(self, stored: bytes | None) -> None:
-        if stored is None or not stored.isdigit():
-            raise _not_a_log(self.path, "it has no format version")
-        if int(stored) != FORMAT_VERSION:
-            raise GraphError(
-                "log_format_unsupported",
-                f"the log at {self.path} has format {int(stored)}, and this graphfold reads "
-                f"format {FORMAT_VERSION}. Upgrade graphfold.",
-            )
+    def _lost_data_file(self) -> GraphError:
+        cause = f"its {DATA_FILE} was moved, deleted or replaced while it was open"
+        return write_failed(self.path, cause, "Close the system, and open it again.")
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=Environment._after_fork)  # pyright: ignore[reportPrivateUsage]
-
-
-def create_data_file(path: Path) -> None:
-    """Build an empty log aside and move it into place, so a crash never leaves half of one."""
-    draft = path / f"{DATA_FILE}.new"
-    draft.unlink(missing_ok=True)
-    try:
-        env = lmdb.open(
-            os.fsencode(draft),
-            subdir=False,
-            lock=False,
-            mode=0o600,
-            max_dbs=len(TABLES),
-            lib_version=0,
-        )
-        with env, env.begin(write=True) as txn:
-            tables = {name: env.open_db(name, txn=txn) for name in TABLES}
-            txn.put(FORMAT_KEY, b"%d" % FORMAT_VERSION, db=tables[META])
-            txn.put(INDEX_KEY, b"%d" % INDEX_VERSION, db=tables[META])
-    except lmdb.Error as error:
-        draft.unlink(missing_ok=True)
-        raise write_failed(path, error) from None
-    draft.replace(path / DATA_FILE)
-    sync_directory(path)
-    sync_directory(path.parent)
-
-
-def sync_directory(path: Path) -> None:
-    if os.name == "posix" and os.access(path, os.R_OK):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def write_failed(path: Path, cause: object) -> GraphError:
-    return GraphError(
-        "log_write_failed",
-        f"nothing was written to the log at {path}: {cause}. "
-        "Check for a full or failing disk, then try again.",
-    )
 
 
 def closed(path: Path) -> GraphError:
@@ -268,17 +300,4 @@ def forked() -> GraphError:
         "forked_process",
         "a forked child cannot use its parent's log. "
         "Read what it needs before the fork, or start it with spawn.",
-    )
-
-
-def _not_a_log(path: Path, problem: str) -> GraphError:
-    return GraphError(
-        "not_a_log", f"{path} is not a graphfold log: {problem}. Check the path, or use a backup."
-    )
-
-
-def _unreadable(path: Path, error: Exception) -> GraphError:
-    return GraphError(
-        "log_unreadable",
-        f"the log at {path} cannot be read: {error}. Check its permissions, or use a backup.",
     )

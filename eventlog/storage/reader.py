@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self, cast
 
-import filelock
-
 from ..errors import GraphError, corrupt
 from ..frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ..identity import identity_key
 from ..limits import check_choice, check_id, invalid
 from ..payloads import digest
-from .environment import DATA_FILE, INDEX_KEY, Environment, Txn, closed, create_data_file
+from .connection import FORMAT_KEY, INDEX_KEY, RECEIPTS, Txn, create_data_file, make_directory
+from .environment import Environment, closed
 from .index import (
     CLOSED,
     DEFERRED_REASONS,
@@ -22,6 +21,7 @@ from .index import (
     graph_key,
     position_key,
 )
+from .locks import DATA_FILE, WriterLock
 
 # One read transaction takes at most this much. A small page also stays in the processor's cache
 # while all four folds go over it.
@@ -33,7 +33,7 @@ _LAST_POSITION = b"\xff" * 8
 class EventLog:
     """A handle on one log directory. Any thread may read through it."""
 
-    def __init__(self, environment: Environment, lock: filelock.BaseFileLock | None) -> None:
+    def __init__(self, environment: Environment, lock: WriterLock | None) -> None:
         self.path = environment.path
         self._environment: Environment | None = environment
         self._lock = lock
@@ -41,7 +41,7 @@ class EventLog:
     @classmethod
     def open(cls, path: str | os.PathLike[str], readonly: bool = False) -> Self:
         """Open a log. Unless `readonly`, create it if need be and become its only writer."""
-        directory = _check_path(path).absolute()
+        directory = log_directory(path)
         try:
             if directory.exists() and not directory.is_dir():
                 raise GraphError(
@@ -49,7 +49,8 @@ class EventLog:
                     f"{directory} is a file, and a log is a directory. Give a directory's path.",
                 )
             if readonly:
-                return cls(_open_existing(directory), None)
+                require_log(directory)
+                return cls(Environment.acquire(directory, writable=False), None)
             return cls(*_open_as_writer(directory))
         except OSError as error:
             raise GraphError(
@@ -61,7 +62,7 @@ class EventLog:
     def close(self) -> None:
         environment, self._environment = self._environment, None
         if environment is not None:
-            environment.release()
+            environment.release(writable=self._lock is not None)
             if self._lock is not None:
                 self._lock.release()
 
@@ -106,6 +107,12 @@ class EventLog:
         if self._environment is None:
             raise closed(self.path)
         return self._environment
+
+    @property
+    def format(self) -> int:
+        """The lowest format that holds all of the log's events."""
+        environment = self.environment
+        return int(environment.read(lambda txn: txn.get(FORMAT_KEY, b"0", environment.meta)))
 
     def tip(self) -> tuple[int, bytes]:
         """The last position and the head, read together."""
@@ -190,6 +197,16 @@ class EventLog:
     def is_held(self, hold: bytes) -> bool:
         environment = self.environment
         return environment.read(lambda txn: txn.get(hold, db=environment.holds)) is not None
+
+    def receipt(self, key: bytes) -> bytes | None:
+        """What was committed under that key, if that was within the last day."""
+        environment = self.environment
+
+        def read(txn: Txn) -> bytes | None:
+            table = environment.table(txn, RECEIPTS)
+            return None if table is None else txn.get(key, db=table)
+
+        return environment.read(read)
 
     def summaries(self) -> Iterator[tuple[str, int]]:
         """Each graph's id and latest summary, at two seeks a graph."""
@@ -293,36 +310,36 @@ class EventLog:
             start = prefix + position_key(page[-1][0] + 1)
 
 
-def _check_path(path: object) -> Path:
+def log_directory(path: object) -> Path:
+    """The absolute path that a user means, with `~` expanded."""
     text = os.fspath(cast("os.PathLike[str]", path)) if isinstance(path, os.PathLike) else path
     # An empty path is usually an unset variable, and not a wish for the current directory.
     if not isinstance(text, str) or not text or "\0" in text:
         raise invalid("the log's path", text, "the path of a directory")
-    return Path(text)
+    # Release 1 took `~` for a folder's name, and a log that it made there must still be found.
+    if not os.path.exists(os.path.join(text, DATA_FILE)):
+        text = os.path.expanduser(text)
+    return Path(text).absolute()
 
 
-def _open_existing(directory: Path) -> Environment:
+def require_log(directory: Path) -> None:
     if not (directory / DATA_FILE).exists():
         raise GraphError(
             "log_not_found",
             f"there is no log at {directory}. Give the directory that holds {DATA_FILE}.",
         )
-    return Environment.acquire(directory, writable=False)
 
 
-def _open_as_writer(directory: Path) -> tuple[Environment, filelock.BaseFileLock]:
-    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    lock = filelock.FileLock(
-        directory / "writer.lock", mode=0o600, thread_local=False, fallback_to_soft=False
-    )
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
+def _open_as_writer(directory: Path) -> tuple[Environment, WriterLock]:
+    if not (directory / DATA_FILE).exists():
+        make_directory(directory)
+    lock = WriterLock.take(directory)
+    if lock is None:
         raise GraphError(
             "log_locked",
             f"another writer has the log at {directory}. "
             "Close that one first, or open the log with readonly=True.",
-        ) from None
+        )
     try:
         if not (directory / DATA_FILE).exists():
             create_data_file(directory)

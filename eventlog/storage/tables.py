@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from .environment import INDEX_KEY, Txn
+from .connection import INDEX_KEY, Txn
 from .index import INDEX_VERSION
 from .reader import EventLog
 

@@ -1,17 +1,21 @@
 """Appending to a log. Whoever opened it for writing calls this, from one thread at a time."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from ..events import Event
+from ..events import Event, format_of
 from ..frames import HASH_BYTES, Frame, pack_frame
-from .environment import INDEX_KEY, Txn, write_failed
+from .connection import FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
 from .index import INDEX_VERSION, frame_rows, position_key
 from .reader import EventLog
 
 _Rows = list[tuple[bytes, bytes]]
 _REINDEX_ROWS = 50_000
+_RECEIPT_SECONDS = 24 * 3600
+# Beyond as many as it adds, so that no commit is long and none is kept for ever.
+_RECEIPTS_DROPPED_AT_ONCE = 64
 
 
 class Segment(msgspec.Struct, gc=False):
@@ -31,9 +35,16 @@ class LogWriter:
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self.position, self.head = log.tip()
+        self._format = log.format
 
-    def append(self, segments: Sequence[Segment]) -> list[Frame]:
-        """Chain the segments and commit them, with payloads and indexes, in one transaction."""
+    def append(
+        self, segments: Sequence[Segment], receipts: Sequence[tuple[bytes, bytes]] = ()
+    ) -> list[Frame]:
+        """Chain the segments and commit them, with payloads and indexes, in one transaction.
+
+        Receipts are keys and values that commit with them, outside the chain. A key begins with
+        the seconds since 1970, in 8 big-endian bytes.
+        """
         environment = self._log.environment
         frames: list[Frame] = []
         frame_table: _Rows = []
@@ -59,6 +70,9 @@ class LogWriter:
             frame_table.append((position_key(frame.position), stored))
             payload_table += [(position_key(at), data) for at, data in segment.payloads]
             _index(segment, index_table, hold_table)
+        needed = self._format
+        if needed < FORMATS[-1]:
+            needed = max(needed, format_needed(frames))
 
         def write(txn: Txn) -> None:
             for table, rows in (
@@ -69,9 +83,15 @@ class LogWriter:
                 if rows and txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
                     raise write_failed(self._log.path, "another process has appended to it")
             self._put_index(txn, index_table, hold_table)
+            if needed > self._format:
+                txn.put(FORMAT_KEY, b"%d" % needed, db=environment.meta)
+            if receipts:
+                self._put_receipts(txn, receipts)
 
-        if frames:
+        if frames or receipts:
             environment.write(write)
+            self._format = needed
+        if frames:
             self.position, self.head = frames[-1].last_position, head
         return frames
 
@@ -99,11 +119,24 @@ class LogWriter:
                 hold_table.clear()
         environment.write(finish)
 
+    def _put_receipts(self, txn: Txn, receipts: Sequence[tuple[bytes, bytes]]) -> None:
+        cursor = txn.cursor(self._log.environment.writable_table(txn, RECEIPTS))
+        oldest = position_key(max(0, int(time.time()) - _RECEIPT_SECONDS))
+        for _ in range(len(receipts) + _RECEIPTS_DROPPED_AT_ONCE):
+            if not cursor.first() or cursor.key() >= oldest:
+                break
+            cursor.delete()
+        cursor.putmulti(receipts)
+
     def _put_index(self, txn: Txn, index_table: _Rows, hold_table: _Rows) -> None:
         environment = self._log.environment
         txn.cursor(environment.index).putmulti(index_table)
         if hold_table:
             txn.cursor(environment.holds).putmulti(hold_table)
+
+
+def format_needed(frames: Iterable[Frame]) -> int:
+    return max((format_of(event) for frame in frames for event in frame.events), default=FORMATS[0])
 
 
 def _index(segment: Segment, index_table: _Rows, hold_table: _Rows) -> None:

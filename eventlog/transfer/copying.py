@@ -11,10 +11,11 @@ import msgspec
 from ..errors import GraphError, corrupt
 from ..events import payload_digest
 from ..frames import GENESIS, HASH_BYTES, Frame, unpack_frame
-from ..storage.environment import DATA_FILE, Txn, sync_directory
+from ..storage.connection import FORMAT_KEY, FORMATS, Txn, make_directory, sync_directory
 from ..storage.index import position_key
-from ..storage.reader import EventLog
-from ..storage.writer import LogWriter, Segment
+from ..storage.locks import DATA_FILE
+from ..storage.reader import EventLog, log_directory
+from ..storage.writer import LogWriter, Segment, format_needed
 
 # Told how much is done, and of what total.
 OnProgress = Callable[[int, int], None]
@@ -69,9 +70,11 @@ class Loader:
         self._frames: list[tuple[bytes, bytes]] = []
         self._payloads: list[tuple[bytes, bytes]] = []
         self._size = 0
+        self.format = FORMATS[0]
 
-    def add_frame(self, position: int, stored: bytes) -> None:
-        self._add(self._frames, position, stored)
+    def add_frame(self, frame: Frame, stored: bytes) -> None:
+        self.format = max(self.format, format_needed([frame]))
+        self._add(self._frames, frame.position, stored)
 
     def add_payload(self, position: int, payload: bytes) -> None:
         self._add(self._payloads, position, payload)
@@ -86,6 +89,7 @@ class Loader:
             ):
                 if txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
                     raise ValueError("rows must be added in the order of their positions")
+            txn.put(FORMAT_KEY, b"%d" % self.format, db=environment.meta)
 
         environment.write(write)
         self._frames, self._payloads, self._size = [], [], 0
@@ -100,7 +104,7 @@ class Loader:
 @contextmanager
 def new_log(destination: Path, index_segments: IndexSegments) -> Generator[Loader]:
     """The log is built aside, and appears at `destination` only once it is whole."""
-    destination = Path(os.path.abspath(destination))
+    destination = Path(os.path.abspath(log_directory(destination)))
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise _taken(destination)
     # On the destination's file system, so that the last step is a rename.
@@ -111,12 +115,11 @@ def new_log(destination: Path, index_segments: IndexSegments) -> Generator[Loade
             yield loader
             loader.flush()
             LogWriter(log).rebuild_index(index_segments(log))
-        destination.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_directory(destination)
         if (destination / DATA_FILE).exists():
             raise _taken(destination)
         Path(aside, DATA_FILE).rename(destination / DATA_FILE)
     sync_directory(destination)
-    sync_directory(destination.parent)
 
 
 def back_up(
@@ -132,7 +135,7 @@ def back_up(
     position, head = 0, GENESIS
     with new_log(destination, index_segments) as loader:
         for frame, stored in chained_frames(log, on_progress):
-            loader.add_frame(frame.position, stored)
+            loader.add_frame(frame, stored)
             for position, event in enumerate(frame.events, frame.position):
                 if (payload := log.payload(position, payload_digest(event))) is not None:
                     loader.add_payload(position, payload)

@@ -11,7 +11,6 @@ from ..events import Event, Stored, payload_digest, tag_of
 from ..frames import GENESIS, HASH_BYTES
 from ..jsonlines import json_text
 from ..payloads import digest
-from ..storage.environment import FORMAT_VERSION
 from ..storage.reader import EventLog
 from .copying import OnProgress, chained_frames, no_progress
 
@@ -22,7 +21,7 @@ _pack = msgspec.msgpack.Encoder().encode
 
 def export_lines(log: EventLog, on_progress: OnProgress = no_progress) -> Iterator[bytes]:
     """A damaged log raises before the closing line, so half an export never passes for whole."""
-    yield _line({"type": HEADER, "format": FORMAT_VERSION})
+    yield _line({"type": HEADER, "format": log.format})
     position, head = 0, GENESIS
     for frame, stored in chained_frames(log, on_progress):
         if _pack(frame) != stored[HASH_BYTES:]:
@@ -58,7 +57,7 @@ def _line(fields: dict[str, Any]) -> bytes:
 
 
 def _named(stored: Stored) -> dict[str, Any]:
-    # MessagePack leaves a default out by identity, so a 0.0 that was stored must stay.
+    """The fields by name. Defaults are left out, and import puts them back."""
     return {
         name: value if type(value) is str else _plain(value)
         for name, default in _defaults(type(stored))

@@ -14,7 +14,7 @@ from ..errors import CorruptLog, GraphError
 from ..events import Event, Stored, payload_digest
 from ..frames import GENESIS, HASH_BYTES, MAX_FRAME_EVENTS, Frame, pack_frame
 from ..payloads import digest_of
-from ..storage.environment import FORMAT_VERSION
+from ..storage.connection import FORMATS
 from ..storage.reader import EventLog
 from .copying import IndexSegments, Loader, Tip, new_log
 from .export import END, FRAME, HEADER, line_check
@@ -84,7 +84,7 @@ class _Reader:
         return len(self.line_of_position) - 1
 
     def read(self) -> Tip:
-        self._read_header()
+        header_line, claimed_format = self._read_header()
         while (fields := self._next("its closing line")).get("type") != END:
             self._read_frame(fields)
         end = self._convert(fields, _End)
@@ -95,16 +95,21 @@ class _Reader:
             )
         if next(self._objects, None) is not None:
             raise self._refusal("the file goes on after its closing line")
+        if claimed_format > self._loader.format:
+            raise BadExport(header_line, f"no event has the header's format {claimed_format}")
         return Tip(end.position, end.head)
 
-    def _read_header(self) -> None:
+    def _read_header(self) -> tuple[int, int]:
         fields = self._next("its header")
         if fields.get("type") != HEADER:
             raise self._refusal("this is not the header of a graphfold export")
-        if (found := fields.get("format")) != FORMAT_VERSION:
-            problem = f"the export has format {found!r}, and this graphfold reads {FORMAT_VERSION}"
+        if (found := fields.get("format")) not in FORMATS:
+            problem = (
+                f"the export has format {found!r}, "
+                f"and this graphfold reads {FORMATS[0]} to {FORMATS[-1]}"
+            )
             raise BadExport(self._number, problem, "Use the graphfold that wrote it.")
-        self._convert(fields, _Header)
+        return self._number, self._convert(fields, _Header).format
 
     def _read_frame(self, fields: dict[str, Any]) -> None:
         number, position = self._number, self._position + 1
@@ -122,7 +127,7 @@ class _Reader:
         self._head = stored[:HASH_BYTES]
         if self._head.hex() != line.hash:
             raise BadExport(number, "the frame does not match its hash, so it was edited")
-        self._loader.add_frame(position, stored)
+        self._loader.add_frame(frame, stored)
 
     def _read_event(self) -> Event:
         position = self._position + 1
@@ -188,10 +193,6 @@ def _builder_of(info: inspect.Type) -> Callable[[Any], Any]:
     if isinstance(info, inspect.VarTupleType):
         item = _builder_of(info.item_type)
         return lambda values: tuple(map(item, values))
-    if isinstance(info, inspect.LiteralType):
-        # The default is left out of the stored bytes only if it is the very same object.
-        choices = {choice: choice for choice in info.values}
-        return lambda value: choices.get(value, value)
     if isinstance(info, inspect.BytesType):
         return bytes.fromhex
     return float if isinstance(info, inspect.FloatType) else lambda value: value

@@ -17,7 +17,7 @@ from ...eventlog.errors import CorruptLog, GraphError, corrupt
 from ...eventlog.events import Event, IntentClaimed, payload_digest, tag_of
 from ...eventlog.frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ...eventlog.limits import check_id, invalid
-from ...eventlog.storage.index import GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
+from ...eventlog.storage.index import EXTENDED, GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.tables import Table, stored_rows, stored_value, take_census
 from ...eventlog.transfer.copying import OnProgress, check_link, no_progress
@@ -29,6 +29,7 @@ from ..state.ledger import Ledger
 from .payloads import payload_problem
 
 _NOWHERE = sys.maxsize
+_NAME_ROW = position_key(0)
 _INDEX_REMEDY = "If no frames were removed, `graphfold backup` makes a copy with a new index."
 
 
@@ -81,6 +82,11 @@ def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> CorruptL
     audit = _Audit(log, on_progress, with_index=False)
     audit.run(None)
     return audit.damage
+
+
+def _is_release_1_row(stored: bytes | None, summary: int) -> bool:
+    """Those rows have only the bits below EXTENDED, and stay valid."""
+    return stored == (summary & EXTENDED - 1).to_bytes(2)
 
 
 class _Trail(msgspec.Struct, gc=False):
@@ -219,7 +225,10 @@ class _Audit:
 
     def _check_index_rows(self, frame: Frame, summary: int) -> None:
         for key, value in frame_rows(frame.graph_id, frame.position, frame.prior, summary):
-            if stored_value(self._log, "index", key) != value:
+            stored = stored_value(self._log, "index", key)
+            if stored != value and not (
+                key[-8:] != _NAME_ROW and _is_release_1_row(stored, summary)
+            ):
                 self._index_fault(frame.position, "lacks the frame, or is wrong about its graph")
 
     def _check_for_stray_index_rows(self) -> None:

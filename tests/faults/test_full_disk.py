@@ -168,6 +168,21 @@ def a_log_that_cannot_be_created_leaves_no_half(path):
         assert system.log.position == 0
 
 
+def a_log_without_its_lock_file_is_read_and_not_written(path):
+    """LMDB maps that file, so one with no room behind it would end the process with SIGBUS."""
+    with System(path) as system:
+        system.store.commit_schedule_update("g", [Work("a", agent="step")])
+    lock_file = Path(path, "lock.mdb")
+    lock_file.unlink()
+    with no_room():
+        assert list(stored_work(path)) == ["a"]
+        with refused("log_write_failed", "lock.mdb", "full"):
+            System(path)
+    with System(path) as system:
+        assert system.graph_ids() == ["g"]
+        assert lock_file.stat().st_blocks * 512 >= lock_file.stat().st_size > 0
+
+
 def a_disk_that_keeps_filling_loses_nothing(path):
     """Room comes back a little at a time, so commits are cut off at many different points."""
     runs, refusals = [], 0
@@ -207,6 +222,7 @@ def a_disk_that_keeps_filling_loses_nothing(path):
         a_supervisors_turn_is_kept,
         closing_gives_up_and_says_so,
         a_log_that_cannot_be_created_leaves_no_half,
+        a_log_without_its_lock_file_is_read_and_not_written,
         a_disk_that_keeps_filling_loses_nothing,
     ],
 )

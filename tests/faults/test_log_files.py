@@ -4,14 +4,17 @@ import os
 import resource
 import stat
 import sys
+from pathlib import Path
 
 import lmdb
 import pytest
 from faults.processes import run_child
 from support import refused
+from support.storage import add_event
 
 from graphfold.actors import ControlStore, System, Work
 from graphfold.eventlog import EventLog
+from graphfold.eventlog.storage.writer import LogWriter
 
 
 @pytest.fixture
@@ -72,6 +75,46 @@ def open_under_an_address_limit(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="others do not apply this limit")
 def test_a_log_opens_with_little_address_space(log_path):
     run_child(open_under_an_address_limit, log_path)
+
+
+def leave_address_space(room):
+    pages = int(Path("/proc/self/statm").read_text().split()[0])
+    limit = pages * resource.getpagesize() + room
+    resource.setrlimit(resource.RLIMIT_AS, (limit, resource.getrlimit(resource.RLIMIT_AS)[1]))
+
+
+def fill_a_scarce_address_space(path):
+    leave_address_space(80 << 20)
+    with EventLog.open(path) as log:
+        writer = LogWriter(log)
+        with refused("log_write_failed", "address space", "ulimit -v"):
+            while writer.position < 200:
+                add_event(writer, b"1" * (1 << 20))
+        assert 30 < writer.position == log.position
+    leave_address_space(8 << 20)
+    with refused("log_unavailable", "address space", "ulimit -v"):
+        EventLog.open(path, readonly=True)
+    leave_address_space(200 << 20)
+    with EventLog.open(path) as log:
+        add_event(LogWriter(log), b"1" * (1 << 20))
+        assert log.position == writer.position + 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="others do not apply this limit")
+def test_a_map_that_cannot_be_had_is_smaller_or_a_clear_error(log_path):
+    run_child(fill_a_scarce_address_space, log_path)
+
+
+def test_a_tilde_is_the_home_folder_unless_a_log_lies_under_that_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    with System("~/state") as system:
+        assert system.log.path == tmp_path / "home" / "state"
+    assert os.listdir(tmp_path) == ["home"]
+    EventLog.open(tmp_path / "~" / "old").close()
+    for readonly in (True, False):
+        with EventLog.open(Path("~/old"), readonly) as log:
+            assert log.path == tmp_path / "~" / "old"
 
 
 @pytest.fixture

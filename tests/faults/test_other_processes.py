@@ -1,13 +1,16 @@
 """Readers and rival writers in other processes."""
 
+import fcntl
+import os
 import select
 import sys
 import threading
 from collections import Counter
 from contextlib import ExitStack
 
+import pytest
 from faults.history import completed, stored_work
-from faults.processes import Child, await_parent, say
+from faults.processes import Child, await_parent, run_child, say
 from support import refused
 
 from graphfold.actors import System, Work
@@ -163,20 +166,47 @@ def test_the_lock_ends_with_its_process_and_readers_never_need_it(log_path, open
         assert replay(reader, "g") == graph.view()
 
 
-def append_as_a_second_writer(path):
-    with System(path, {"step": lambda run: say(run.work_id)}) as system:
-        say("open")
-        await_parent()
-        with refused("log_write_failed", "another process"):
-            system.graph("g").schedule_update(add_work=chain(2, "rival"))
+def try_to_write(path):
+    with refused("log_locked"):
+        System(path)
 
 
-def test_deleting_the_lock_file_cannot_fork_the_history(log_path, open_system):
+@pytest.mark.parametrize("names", [["writer.lock"], ["writer.lock", "lock.mdb"]])
+def test_deleting_the_lock_file_cannot_fork_the_history(log_path, open_system, names):
     system = open_system({"step": lambda run: None})
-    (log_path / "writer.lock").unlink()
-    with Child(append_as_a_second_writer, log_path) as rival:
-        rival.hear()
-        system.graph("g").schedule_update(add_work=chain(2))
-        system.graph("g").reconcile_and_wait()
-        assert rival.finish() == []
+    for name in names:
+        (log_path / name).unlink()
+    run_child(try_to_write, log_path)
+    system.graph("g").schedule_update(add_work=chain(2))
+    system.graph("g").reconcile_and_wait()
     assert completed(log_path) == set(stored_work(log_path)) == {"w0", "w1"}
+
+
+def test_a_writer_of_release_1_and_one_of_ours_exclude_each_other(log_path):
+    """Release 1 takes an flock on writer.lock."""
+    with EventLog.open(log_path) as log, open(log_path / "writer.lock") as file:
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        log.close()
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try_to_write(log_path)
+    EventLog.open(log_path).close()
+
+
+def fork_and_linger(path):
+    with EventLog.open(path):
+        if not os.fork():
+            say("forked")
+            await_parent()
+            os._exit(0)
+        threading.Event().wait()
+
+
+def test_a_forked_child_keeps_no_lock(log_path):
+    with Child(fork_and_linger, log_path) as host:
+        assert host.hear() == ["forked"]
+        try_to_write(log_path)
+        host.kill()
+        with open(log_path / "lock.mdb", "r+b") as file:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        EventLog.open(log_path).close()
