@@ -1,12 +1,17 @@
+import os
 import shutil
 import textwrap
 
 import pytest
 from support.audit import write_sample
+from support.chat_server import ChatServer
 from support.contract import ManualExecutor
 from support.hosting import Host
 
 from graphfold.actors import ControlStore, System
+
+# The OpenAI Agents SDK would send its traces out.
+os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 
 
 @pytest.fixture
@@ -100,3 +105,13 @@ def sample(tmp_path_factory):
 @pytest.fixture
 def copy(sample, tmp_path):
     return shutil.copytree(sample, tmp_path / "copy")
+
+
+@pytest.fixture
+def chat(monkeypatch):
+    """A scripted model's endpoint, which the openai package finds here and in child processes."""
+    with ChatServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield server
