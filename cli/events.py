@@ -9,7 +9,7 @@ from typer import Option
 
 from ..eventlog.jsonlines import json_text
 from ..projections import GraphEvent
-from ..projections.audit.status import utc
+from ..projections.audit.wording import utc
 from ..projections.content.timeline import graph_events
 from . import terminal
 from .exits import reading

@@ -8,11 +8,12 @@ from typer import Option
 from ..eventlog.limits import invalid
 from ..projections import GraphView, ScheduledWork
 from ..projections import replay as replay_view
-from ..projections.audit.status import graph_status, utc
+from ..projections.audit.status import graph_status
+from ..projections.audit.wording import utc
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, GraphId, Log
-from .status import print_work, standing
+from .status import label, print_work, tally
 
 ROWS_SHOWN = 15
 
@@ -46,11 +47,9 @@ def replay(
         if not view.position:
             terminal.line("  It had no events yet.")
             return
-        terminal.line(
-            f"  {standing(readiness)}, last event {view.position} at {utc(readiness.time)}"
-        )
+        terminal.line(f"  {label(readiness)}, last event {view.position} at {utc(readiness.time)}")
         _print_views(view, limit)
-        terminal.heading("Readiness", f": {terminal.tally(readiness.counts) or 'no work'}")
+        terminal.heading("Readiness", f": {tally(readiness)}")
         print_work(readiness, everything)
 
 

@@ -3,7 +3,8 @@
 import msgspec
 
 from ..eventlog import EventLog
-from ..projections.audit.status import GraphStatus, graph_status, graphs_by_urgency, utc
+from ..projections.audit.status import GraphStatus, graph_label, graph_status, graphs_by_urgency
+from ..projections.audit.wording import utc
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, Log, OnlyGraph
@@ -55,16 +56,29 @@ def print_work(graph: GraphStatus, everything: bool, more: str = "--all lists th
         terminal.left_out(f"{terminal.tally(graph.omitted)} ({more})")
 
 
-def standing(graph: GraphStatus) -> str:
-    return ("finished" if graph.closed else "open") + (", paused" if graph.paused else "")
+def label(graph: GraphStatus) -> str:
+    return graph_label(graph.closed, graph.paused)
+
+
+def tally(graph: GraphStatus) -> str:
+    """Counts by state. Three failed items are three, whatever groups fail along with them."""
+    parts: list[str] = []
+    for state, count in graph.counts.items():
+        groups = graph.group_counts.get(state, 0)
+        beside = f" (and {terminal.plural(groups, 'group')} with them)" if groups else ""
+        parts.append(f"{count - groups:,} {state}{beside}")
+    return ", ".join(parts) or "no work"
 
 
 def _print_graph(graph: GraphStatus, everything: bool, more: str = "--all lists them") -> None:
     terminal.heading(
         f"Graph {graph.graph_id}",
-        f": {standing(graph)}, revision {graph.revision}, last event {utc(graph.time)}",
+        f": {label(graph)}, revision {graph.revision}, last event {utc(graph.time)}",
     )
-    terminal.line("  ", terminal.tally(graph.counts) or "no work")
+    terminal.line("  ", tally(graph))
+    if (decision := graph.decision) is not None:
+        note = terminal.clip(decision.note, None if everything else DETAIL_CHARS)
+        terminal.line(f"  {decision.title.lower()} at {utc(decision.time)} {note}")
     if graph.supervisor is not None:
         supervisor = terminal.clip(graph.supervisor, None if everything else DETAIL_CHARS)
         terminal.line(f"  supervisor: {supervisor}")
@@ -76,7 +90,7 @@ def _print_overview(log: EventLog, graphs: list[tuple[str, bool]]) -> None:
     terminal.heading(terminal.plural(len(graphs), "graph"))
     terminal.table(
         ("graph", "state", "last event", "work"),
-        [(g.graph_id, standing(g), utc(g.time), terminal.tally(g.counts)) for g in shown],
+        [(g.graph_id, label(g), utc(g.time), tally(g)) for g in shown],
     )
     if rest := graphs[GRAPHS_SHOWN:]:
         unsettled = sum(is_unsettled for _, is_unsettled in rest)

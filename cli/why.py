@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument
 
 from ..eventlog.jsonlines import json_text
-from ..projections.audit.status import utc
-from ..projections.audit.why import Attempt, Request, Run, Story, explain_work
+from ..projections.audit.why import Attempt, Explanation, Run, explain_work, input_name
+from ..projections.audit.wording import kind_of_value, utc
 from . import terminal
 from .events import print_event
 from .exits import reading
@@ -24,11 +24,11 @@ def why(
 ) -> None:
     """Who asked for an item, what it read and was told, and how it went."""
     with reading(path, graph, as_json) as log:
-        story = explain_work(log, graph, work)
+        found = explain_work(log, graph, work)
         if as_json:
-            terminal.json_line(story)
+            terminal.json_line(found)
         else:
-            _Printer(everything).print(story)
+            _Printer(everything).print(found)
 
 
 class _Printer:
@@ -37,23 +37,23 @@ class _Printer:
         self._rows = None if everything else ROWS_SHOWN
         self._chars = None if everything else TEXT_CHARS
 
-    def print(self, story: Story) -> None:
-        status, request = story.status, story.request
+    def print(self, found: Explanation) -> None:
+        status, request = found.status, found.request
         terminal.line(
-            (f"Work {story.work_id}", "bold"),
-            f" of graph {story.graph_id}, agent {status.agent}: ",
+            (f"Work {found.work_id}", "bold"),
+            f" of graph {found.graph_id}, agent {status.agent}: ",
             terminal.state(status.state),
         )
         if status.detail:
             terminal.line("  ", terminal.clip(status.detail, self._chars))
-        terminal.heading("Asked for", f" by {_asker(request)}")
+        terminal.heading("Asked for", f" by {request.asker}")
         terminal.line(
             f"  in revision {request.revision}, at position {request.position}, {utc(request.time)}"
         )
         self._text("reason", request.reason)
-        self._text("instruction", story.instruction)
-        self._text("args", "" if story.args is None else json_text(story.args))
-        if story.causes:
+        self._text("instruction", found.instruction)
+        self._text("args", "" if found.args is None else json_text(found.args))
+        if found.causes:
             terminal.heading("Causes", ", nearest first")
             self._table(
                 ("steps back", "cause", "state", "asked for by"),
@@ -62,18 +62,31 @@ class _Printer:
                         str(cause.depth),
                         f"{cause.work_id} {cause.relation} {cause.leads_to}",
                         terminal.state(cause.state),
-                        f"{_asker(cause.request)}, revision {cause.request.revision}",
+                        f"{cause.request.asker}, revision {cause.request.revision}",
                     )
-                    for cause in story.causes
+                    for cause in found.causes
                 ],
             )
-        for run in story.runs:
+        if found.decisions:
+            terminal.heading("Decisions")
+            self._table(
+                ("position", "time", "decision"),
+                [
+                    (
+                        str(e.position),
+                        utc(e.time),
+                        terminal.clip(f"{e.title} {e.note}", self._chars),
+                    )
+                    for e in found.decisions
+                ],
+            )
+        for run in found.runs:
             self._run(run)
-        if status.state == "completed" or story.output is not None:
-            terminal.heading("Output")
-            output = story.output if isinstance(story.output, str) else json_text(story.output)
+        if status.state == "completed" or found.output is not None:
+            terminal.heading("Output", f": {kind_of_value(found.output)}")
+            output = found.output if isinstance(found.output, str) else json_text(found.output)
             terminal.quote(terminal.clip(output, self._chars))
-        self._events(story)
+        self._events(found)
 
     def _run(self, run: Run) -> None:
         terminal.heading(f"Run {run.run_id}", f", claimed at position {run.position}")
@@ -81,7 +94,7 @@ class _Printer:
             ("input", "role", "from", "position", "record"),
             [
                 (
-                    read.name if read.key is None else f"{read.name}[{read.key}]",
+                    input_name(read.name, read.key),
                     read.role,
                     read.work_id or "",
                     str(read.position or ""),
@@ -97,8 +110,9 @@ class _Printer:
             ("attempt", "began", "took", "version", "outcome"),
             [self._attempt(attempt) for attempt in run.attempts],
         )
-        if run.attempts:
-            self._text("traceback", (run.attempts[-1].traceback or "").rstrip("\n"))
+        for attempt in run.attempts if self._everything else run.attempts[-1:]:
+            traceback = (attempt.traceback or "").rstrip("\n")
+            self._text(f"traceback of attempt {attempt.attempt}", traceback)
 
     def _attempt(self, attempt: Attempt) -> Sequence[terminal.Part]:
         took = "" if attempt.ended is None else f"{attempt.ended - attempt.began:.3f} s"
@@ -111,9 +125,9 @@ class _Printer:
             terminal.clip(outcome, self._chars),
         )
 
-    def _events(self, story: Story) -> None:
+    def _events(self, found: Explanation) -> None:
         terminal.heading("Events")
-        events, half = story.events, ROWS_SHOWN // 2
+        events, half = found.events, ROWS_SHOWN // 2
         skipped = 0 if self._everything else max(0, len(events) - ROWS_SHOWN)
         for event in events[:half]:
             print_event(event, self._everything)
@@ -132,9 +146,3 @@ class _Printer:
         terminal.table(header, shown)
         if len(shown) < len(rows):
             terminal.left_out(f"{len(rows) - len(shown):,} more (--all lists them)")
-
-
-def _asker(request: Request) -> str:
-    if request.by is None or request.origin.startswith(f"the {request.by} "):
-        return request.origin
-    return f"{request.by}, through {request.origin}"

@@ -1,159 +1,265 @@
-"""What the report's side panel says of one item, and the texts behind it."""
+"""What the side panel says of each item: its status at each position, its runs and its events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
-
-import msgspec
+from collections.abc import Callable, Hashable
+from copy import copy
+from typing import NamedTuple, cast
 
 from ...eventlog import events as ev
-from ...eventlog.payloads import decode_value
-from ...projections.content.failures import ReadPayload, decode_failure
-from ...projections.state.nodes import Node
+from ...eventlog.payloads import decode_value, digest
+from ...projections.audit.commands import shell_command
+from ...projections.audit.history import Entry, GraphHistory
+from ...projections.audit.status import work_status
+from ...projections.audit.why import input_name, result_of
+from ...projections.audit.wording import joined
+from ...projections.content.failures import ReadPayload, decode_failure, encode_failure
+from ...projections.content.handoff import HOST_PROMPT
+from ...projections.content.timeline import holds_error
+from ...projections.content.values import instruction_and_args, prompt_of
+from ...projections.content.work import look_up_error
+from ...projections.state.explain import WorkProgress
+from ...projections.state.inputs import claimed_inputs
+from ...projections.state.nodes import Claim, Node, Ref
+from ...projections.state.phases import State
+from ..terminal import clip
+from .texts import Content, Numbered, Priority, Texts, error_content, value_content
 
-# The page's texts share this many characters, each getting an equal part within the bounds.
-TEXT_BUDGET = 8_000_000
-MIN_TEXT, MAX_TEXT = 200, 10_000
-# Of each kind of event an item shows this many, and then only the latest.
-MAX_ENTRIES = 20
+# The page names no path, since it is passed around.
+LOG = "LOG"
+# Of each kind of event, an item shows its share of these within the bounds, and then the latest.
+LINE_BUDGET = 100_000
+MIN_LINES, MAX_LINES = 20, 1_000
+MAX_INPUTS = 50
+MAX_REMARK = 2_000
 
-_CAUSES: dict[ev.RearmCause, str] = {
-    "failed": "in an error",
-    "timeout": "in a timeout",
-    "lost": "with its process",
-    "interrupted": "in an interruption",
-    "undispatched": "before it reached the executor",
-}
+# An entry, and the event whose content belongs to it.
+_EntryWithEvent = tuple[Entry, ev.Event | None]
 
-TextKind = Literal["instruction", "args", "value", "error"]
-
-
-class Text(NamedTuple):
-    """`cut` counts the characters that are left out between `start` and `end`."""
-
-    start: str
-    cut: int = 0
-    end: str = ""
-
-
-class Texts:
-    """Texts by number. They are read last, once it is known how many share the page."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[tuple[TextKind, int, bytes], int] = {}
-
-    def number(self, kind: TextKind, position: int, payload: bytes | None) -> int | None:
-        if payload is None:
-            return None
-        return self._numbers.setdefault((kind, position, payload), len(self._numbers))
-
-    def load(self, read: ReadPayload) -> list[Text]:
-        limit = min(MAX_TEXT, max(MIN_TEXT, TEXT_BUDGET // max(1, len(self._numbers))))
-        return [
-            _cut(_text(kind, read(position, payload) or b"null"), limit)
-            for kind, position, payload in self._numbers
-        ]
+_PROGRESS_KINDS = ("emitted", "partial", "noted")
+_NEEDS_A_PERSON = ("approval_required", "replay_confirm_required")
 
 
-class Entry(NamedTuple):
-    """`attempt` is 0 for an event that belongs to none."""
+class Question(NamedTuple):
+    title: str
+    text: int | None
+
+
+class Row(NamedTuple):
+    """An item from `position` on. `detail` numbers a phrase, `run` a run, and the others texts."""
 
     position: int
+    look: str
+    state: State
+    attempts: int
+    detail: int
+    error: int | None
+    output: int | None
+    run: int | None
+    usage: str
+    questions: tuple[Question, ...]
+    commands: tuple[str, ...]
+
+
+class Version(NamedTuple):
+    """What the item was asked to do, from `position` on."""
+
+    position: int
+    terms: str
+    instruction: int | None
+    args: int | None
+
+
+class Input(NamedTuple):
+    name: str
+    text: int | None
+
+
+class Run(NamedTuple):
+    prompt: int
+    inputs: list[Input]
+    more_inputs: int
+
+
+class Line(NamedTuple):
+    """An entry of the history, with the number of its text."""
+
+    position: int
+    time: float
     kind: str
+    work_id: str | None
+    title: str
     remark: str
-    attempt: int = 0
-    payload: bytes | None = None
+    category: str
+    text: int | None
+    is_step: bool
 
 
-class Asked(NamedTuple):
-    by: str
-    revision: int
-    reason: str
+def look_of(row: WorkProgress) -> str:
+    """The state, with pending work that waits for a person set apart."""
+    return "decision" if row.deferred and row.deferred.reason in _NEEDS_A_PERSON else row.state
 
 
-class Diary:
-    """The events of each shown item, in words, and who asked for it."""
+class Details:
+    """Collects the panel's facts about the `shown` work while `history` replays the graph."""
 
-    def __init__(self, shown: Collection[str]) -> None:
-        self.asked: dict[str, Asked] = {}
-        self.entries: dict[str, dict[tuple[str, int], Entry]] = defaultdict(dict)
-        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
-        self._shown = shown
-        self._staged: list[ev.WorkAdded | ev.WorkStopped] = []
-        self._turns: set[str] = set()
+    def __init__(self, history: GraphHistory, shown: dict[str, int], read: ReadPayload) -> None:
+        self.texts = Texts()
+        self.phrases = Numbered()
+        self._history = history
+        self._state = history.state
+        self._read = read
+        self._versions: dict[str, list[Version]] = defaultdict(list)
+        self._specs: dict[str, ev.WorkAdded] = {}
+        self._runs: dict[str, list[Run]] = defaultdict(list)
+        self._lines: dict[str, dict[tuple[str, int], _EntryWithEvent]] = defaultdict(dict)
+        self._line_counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self._max_lines = min(MAX_LINES, max(MIN_LINES, LINE_BUDGET // max(1, len(shown))))
 
-    def apply(self, event: ev.Event, position: int) -> None:
-        if isinstance(event, ev.WakeAttemptBegun):
-            self._turns.add(event.attempt_id)
-        elif isinstance(event, ev.WorkAdded | ev.WorkStopped):
-            self._staged.append(event)
-        elif isinstance(event, ev.ScheduleUpdated):
-            self._updated(event, position)
-        elif not isinstance(event, ev.OperatorProvisioned | ev.ItemAdded):
-            payload = None if isinstance(event, ev.IntentClaimed) else ev.payload_digest(event)
-            attempt: int = getattr(event, "attempt", 0)
-            entry = Entry(position, kind_of(event), _remark(event), attempt, payload)
-            self._add(getattr(event, "work_id", ""), entry)
+    def note_version(self, node: Node) -> None:
+        if self._specs.get(node.work_id) is node.spec:
+            return
+        self._specs[node.work_id] = node.spec
+        then, read = copy(node), self._read
+        instruction, args = instruction_and_args(then, read)
 
-    def _updated(self, event: ev.ScheduleUpdated, position: int) -> None:
-        source = event.source
-        if source.turn_id in self._turns:
-            by = "the supervisor"
-        elif source.session_id == "host":
-            by = "the host"
-        else:
-            by = f"session {source.session_id}, run {source.run_id}"
-        if event.by and by != f"the {event.by}":
-            by = f"{event.by}, through {by}"
-        staged, self._staged = self._staged, []
-        for part in staged:
-            if isinstance(part, ev.WorkStopped):
-                cause = part.cause and f"along with {part.cause}"
-                remark = _joined(f"by {by}", cause, part.reason)
-                self._add(part.work_id, Entry(position, "work_stopped", remark))
-                continue
-            self.asked[part.work_id] = Asked(by, event.revision, event.reason)
-            if part.replaces is not None:
-                self._add(part.replaces, Entry(position, "replaced", f"by {part.work_id}"))
+        def text(part: str, load: Callable[[], Content]) -> int:
+            return self._text((part, then.spec_position), Priority.RESULT, load, node.work_id)
 
-    def _add(self, work_id: str, entry: Entry) -> None:
-        if work_id in self._shown:
-            counts = self.counts[work_id]
-            self.entries[work_id][entry.kind, min(counts[entry.kind], MAX_ENTRIES)] = entry
-            counts[entry.kind] += 1
+        self._versions[node.work_id].append(
+            Version(
+                self._state.position,
+                _terms(node.spec),
+                text("instruction", lambda: Content(instruction_and_args(then, read)[0]))
+                if instruction
+                else None,
+                text("args", lambda: value_content(instruction_and_args(then, read)[1]))
+                if args is not None
+                else None,
+            )
+        )
+
+    def note_run(self, node: Node) -> None:
+        then, claim, read = copy(node), cast("Claim", node.claim), self._read
+        inputs = claimed_inputs(self._state, claim.event.inputs)
+        is_hosts = claim.event.prompt_version == HOST_PROMPT
+        source = "as the host rendered it" if is_hosts else "rendered again"
+
+        def load() -> Content:
+            about = f"{source}; it matches the digest in the log"
+            return Content(prompt_of(then, claim, inputs, read), about)
+
+        prompt = self._text(("prompt", claim.position), Priority.PROMPT, load, node.work_id)
+        given = [(entry, ref) for entry, ref in inputs if entry.role != "join"]
+        listed = [
+            Input(input_name(entry.name, entry.key), ref and self._record(ref))
+            for entry, ref in given[:MAX_INPUTS]
+        ]
+        self._runs[node.work_id].append(Run(prompt, listed, len(given) - len(listed)))
+
+    def note_entry(self, entry: Entry, event: ev.Event | None) -> None:
+        """`event` is the one whose content belongs to the entry, if any."""
+        work_id = entry.work_id or ""
+        counts = self._line_counts[work_id]
+        limit = MIN_LINES if entry.kind in _PROGRESS_KINDS else self._max_lines
+        self._lines[work_id][entry.kind, min(counts[entry.kind], limit)] = entry, event
+        counts[entry.kind] += 1
+
+    def line(self, entry: Entry, event: ev.Event | None) -> Line:
+        text = None if event is None else self._content(event, entry.position)
+        remark = clip(entry.note, MAX_REMARK)
+        position, time, kind, work_id = entry.position, entry.time, entry.kind, entry.work_id
+        return Line(position, time, kind, work_id, entry.title, remark, entry.category, text, False)
+
+    def row(self, node: Node, progress: WorkProgress) -> Row:
+        status = work_status(self._state, progress, self._read)
+        detail = "" if status.state == "failed" else clip(status.detail, MAX_REMARK)
+        result = result_of(node)
+        return Row(
+            self._state.position,
+            look_of(progress),
+            status.state,
+            status.attempts,
+            self.phrases[detail],
+            self._error(node) if status.error else None,
+            result and self._record(result),
+            len(self._runs[node.work_id]) - 1 if node.claim else None,
+            "",
+            (),
+            (),
+        )
+
+    def of_work(self, node: Node) -> dict[str, object]:
+        """What does not change with the position, or carries positions of its own."""
+        work_id, spec, item = node.work_id, node.spec, node.item
+        request = self._history.request_for(node)
+        kept = sorted(self._lines[work_id].values(), key=lambda pair: pair[0].position)
+        more = self._line_counts[work_id] - Counter(entry.kind for entry, _ in kept)
+        return {
+            "id": work_id,
+            "agent": spec.agent,
+            "isGroup": node.is_group,
+            "each": spec.each if node.is_group else None,
+            "group": item and spec.work_id,
+            "parent": None,
+            "askedBy": request.asker,
+            "revision": request.revision,
+            "reason": clip(request.reason, MAX_REMARK),
+            "item": item and self._record(item.source),
+            "versions": self._versions[work_id],
+            "runs": self._runs[work_id],
+            "lines": [self.line(*pair) for pair in kept],
+            "moreLines": more,
+            "command": self.why_command(work_id) if more else None,
+        }
+
+    def why_command(self, work_id: str) -> str:
+        return shell_command("why", LOG, self._state.graph_id, work_id, flags="--all")
+
+    def events_command(self, after: int = 0) -> str:
+        flags = f"--after {after} --json" if after else "--all"
+        return shell_command("events", LOG, self._state.graph_id, flags=flags)
+
+    def _text(
+        self, key: Hashable, priority: Priority, load: Callable[[], Content], work_id: str
+    ) -> int:
+        return self.texts.add(key, priority, load, lambda: self.why_command(work_id))
+
+    def _error(self, node: Node) -> int | None:
+        load = look_up_error(self._state, node, self._read)
+        failure = load()
+        key = node.work_id, failure and digest(encode_failure(failure))
+        return self._text(key, Priority.ERROR, lambda: error_content(load()), node.work_id)
+
+    def _record(self, ref: Ref) -> int | None:
+        return self._content(ref.event, ref.position)
+
+    def _content(self, event: ev.Event, position: int) -> int | None:
+        """The text of an event's value or error."""
+        payload, read = ev.payload_digest(event), self._read
+        work_id: str | None = getattr(event, "work_id", None)
+        if holds_error(event):
+            if payload is None:
+                return None
+
+            def load() -> Content:
+                return error_content(decode_failure(read(position, payload)))
+
+            def command() -> str:
+                return self.why_command(work_id) if work_id else self.events_command(position - 1)
+
+            return self.texts.add((work_id, payload), Priority.ERROR, load, command)
+        if not isinstance(event, ev.RuntimeEvent) or event.facet == "cancelled":
+            return None
+        return self._text(
+            position,
+            Priority.PROGRESS if event.facet in _PROGRESS_KINDS else Priority.RESULT,
+            lambda: value_content(decode_value(read(position, payload))),
+            event.work_id,
+        )
 
 
-def kind_of(event: ev.Event) -> str:
-    return event.facet if isinstance(event, ev.RuntimeEvent) else ev.tag_of(event)
-
-
-def work_details(
-    node: Node, rows: Sequence[object], diary: Diary, texts: Texts
-) -> dict[str, object]:
-    spec, item = node.spec, node.item
-    entries = sorted(diary.entries[node.work_id].values(), key=lambda entry: entry.position)
-    return {
-        "id": node.work_id,
-        "agent": spec.agent,
-        "each": spec.each,
-        "group": item and spec.work_id,
-        "key": item and item.key,
-        "asked": diary.asked[spec.work_id],
-        "options": _options(spec),
-        "instruction": texts.number("instruction", node.spec_position, spec.payload),
-        "args": texts.number("args", node.spec_position, spec.payload),
-        "item": item and texts.number("value", item.source.position, item.source.event.payload),
-        "rows": rows,
-        "entries": [
-            (*entry[:-1], texts.number(_text_kind(entry.kind), entry.position, entry.payload))
-            for entry in entries
-        ],
-        "moreEntries": diary.counts[node.work_id] - Counter(entry.kind for entry in entries),
-    }
-
-
-def _options(spec: ev.WorkAdded) -> str:
-    return _joined(
+def _terms(spec: ev.WorkAdded) -> str:
+    return joined(
         spec.replaces and f"replaces {spec.replaces}",
         spec.operator and f"follow-up on the operator of {spec.operator}",
         spec.join == "all_settled" and "runs even if inputs fail",
@@ -162,50 +268,3 @@ def _options(spec: ev.WorkAdded) -> str:
         spec.timeout is not None and f"timeout {spec.timeout:g} s",
         spec.replay == "confirm" and "a replay must be confirmed",
     )
-
-
-def _remark(event: ev.Event) -> str:
-    match event:
-        case ev.Decision():
-            return _joined(event.by and f"by {event.by}", event.reason)
-        case ev.IntentClaimed():
-            return f"run {event.run_id}"
-        case ev.AttemptBegun():
-            return _joined(event.version and f"host version {event.version}")
-        case ev.AttemptRearmed():
-            delay = event.delay > 0 and f"retry after {event.delay:.3g} s"
-            return _joined(_CAUSES[event.cause], delay)
-        case ev.RuntimeEvent():
-            return _joined(event.key and f"key {event.key}")
-        case ev.ClaimCancelled():
-            return event.reason
-        case _:
-            return ""
-
-
-def _joined(*parts: str | Literal[False] | None) -> str:
-    return " · ".join(part for part in parts if part)
-
-
-def _text_kind(event_kind: str) -> TextKind:
-    return "value" if event_kind in ("emitted", "partial", "noted", "completed") else "error"
-
-
-def _text(kind: TextKind, payload: bytes) -> str:
-    if kind == "error":
-        failure = decode_failure(payload)
-        return f"{failure}\n\n{failure.traceback}".rstrip()
-    value = decode_value(payload)
-    if kind != "value":
-        value = value[0] if kind == "instruction" else value[1]
-    if isinstance(value, str):
-        return value
-    return "" if value is None else msgspec.json.format(msgspec.json.encode(value)).decode()
-
-
-def _cut(text: str, limit: int) -> Text:
-    if len(text) <= limit:
-        return Text(text)
-    # The end of a traceback or of an answer often matters most.
-    end = limit // 4
-    return Text(text[: limit - end], len(text) - limit, text[-end:])

@@ -2,8 +2,9 @@
 
 import math
 import unicodedata
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ...projections.state.apply import Progress
@@ -17,6 +18,7 @@ from ...projections.state.phases import (
     STOPPING,
     UNAVAILABLE,
 )
+from ..terminal import visible
 from .layout import Size, lay_out, layers_of
 
 MAX_LINKS = 100_000
@@ -45,80 +47,135 @@ class Unit(NamedTuple):
 
     owner: str | None
     cells: list[str]
+    left_out: Sequence[str] = ()
+
+    def within(self, shown: Container[str]) -> "Unit | None":
+        """The part of it that the page draws, if any."""
+        cells = [cell for cell in self.cells if cell in shown]
+        left_out = [cell for cell in self.cells if cell not in shown]
+        return Unit(self.owner, cells, left_out) if cells or self.owner in shown else None
 
 
-def choose_work(progress: Progress, limit: int) -> dict[str, int]:
-    """Ids → numbers on the page. Trouble comes first, then each sort of work in turn."""
-    seen: Counter[tuple[str, bool, int, int]] = Counter()
-    ranks: dict[str, tuple[bool, int]] = {}
-    for node in progress.nodes.values():
-        sort = node.spec.agent, node.is_group, node.phase, len(node.spec.after).bit_length()
+class Box(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+class NotDrawn(NamedTuple):
+    """How many members a frame has, from `position` on, that the page leaves out."""
+
+    position: int
+    total: int
+
+
+class Frame(NamedTuple):
+    """A unit in its place. `owner` and `cells` are numbers of work on the page."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    owner: int | None
+    cells: list[int]
+    not_drawn: list[NotDrawn]
+
+
+class Edge(NamedTuple):
+    """All links of one kind between two frames. It lasts as long as any of them."""
+
+    source: int
+    target: int
+    kind: LinkKind
+    since: int
+    until: int | None
+    path: str
+
+
+def choose_work(state: Progress, troubled: Container[str], limit: int) -> dict[str, int]:
+    """Ids → numbers on the page.
+
+    First comes what needs a look now, then what had a failure or a decision, and then each sort of
+    work in turn.
+    """
+    seen: Counter[tuple[str, bool, int, int, int]] = Counter()
+    ranks: dict[str, tuple[int, int]] = {}
+    for node in state.nodes.values():
+        rank = 0 if node.phase in _NEEDS_A_LOOK else 1 if node.work_id in troubled else 2
+        sort = node.spec.agent, node.is_group, node.phase, len(node.spec.after).bit_length(), rank
         seen[sort] += 1
-        is_urgent = node.phase in _NEEDS_A_LOOK and seen[sort] <= limit // 2
-        ranks[node.work_id] = not is_urgent, seen[sort]
+        # The first of each sort is drawn too, so that much trouble does not hide the graph's shape.
+        ranks[node.work_id] = min(rank, 1) if seen[sort] == 1 else rank, seen[sort]
     chosen: set[str] = set()
     for work_id in sorted(ranks, key=ranks.__getitem__):
         # An item brings its group along.
-        wanted = {work_id, progress.nodes[work_id].spec.work_id} - chosen
+        wanted = {work_id, state.nodes[work_id].spec.work_id} - chosen
         if len(chosen) + len(wanted) <= limit:
             chosen |= wanted
-    in_order = (work_id for work_id in progress.nodes if work_id in chosen)
+    in_order = (work_id for work_id in state.nodes if work_id in chosen)
     return {work_id: number for number, work_id in enumerate(in_order)}
 
 
-def draw(progress: Progress, shown: dict[str, int], added_at: dict[str, int]) -> dict[str, object]:
-    links, more_links = _kept_links(progress, shown, added_at)
-    units = _units(progress, links)
+def draw(
+    state: Progress, shown: dict[str, int], added_at: dict[str, int], stops: Sequence[int]
+) -> dict[str, object]:
+    """`stops` are the positions that the slider can reach."""
+    all_links = {each: list(_links(state, node, added_at)) for each, node in state.nodes.items()}
+    links = _kept_links(all_links, shown)
+    units = [unit for whole in _units(state, all_links) if (unit := whole.within(shown))]
     unit_of = {
         work_id: number
         for number, unit in enumerate(units)
-        for work_id in (unit.owner, *unit.cells)
+        for work_id in (unit.owner, *unit.cells, *unit.left_out)
         if work_id is not None
     }
-    # Links between the same two units share one edge, which lasts as long as any of them.
     edges: dict[tuple[int, int, LinkKind], list[Link]] = defaultdict(list)
-    for work_id, incoming in links.items():
-        for link in incoming:
-            if unit_of[link.source] != unit_of[work_id]:
-                edges[unit_of[link.source], unit_of[work_id], link.kind].append(link)
+    for work_id, target in unit_of.items():
+        for link in all_links[work_id]:
+            if unit_of.get(link.source, target) != target:
+                edges[unit_of[link.source], target, link.kind].append(link)
     drawn = list(edges)[:MAX_EDGES]
-    labels = _labels(progress, shown)
-    grids = [_Grid(progress, unit, labels) for unit in units]
+    labels = _labels(state, shown)
+    grids = [_Grid(state, unit, labels) for unit in units]
     layout = lay_out([grid.size for grid in grids], list(dict.fromkeys(e[:2] for e in edges)))
 
-    boxes: dict[str, tuple[int, int, int, int]] = {}
+    boxes: dict[str, Box] = {}
+    frames: list[Frame] = []
     for unit, grid, (x, y) in zip(units, grids, layout.corners, strict=True):
+        box = Box(x, y, *grid.size)
         if unit.owner is not None:
-            boxes[unit.owner] = x, y, *grid.size
+            boxes[unit.owner] = box
         boxes.update(zip(unit.cells, grid.cells(x, y), strict=True))
+        not_drawn = _totals([added_at[each] for each in unit.left_out], stops)
+        cells = [shown[cell] for cell in unit.cells]
+        frames.append(Frame(*box, shown.get(unit.owner or ""), cells, not_drawn))
     return {
         "size": layout.size,
-        "units": [
-            (*corner, *grid.size, shown.get(unit.owner or ""), [shown[cell] for cell in unit.cells])
-            for unit, grid, corner in zip(units, grids, layout.corners, strict=True)
-        ],
+        "units": frames,
         "boxes": [boxes[work_id] for work_id in shown],
         "labels": [labels[work_id] for work_id in shown],
         "links": [[(shown[link.source], *link[1:]) for link in links[each]] for each in shown],
-        "moreLinks": more_links,
-        "edges": [(*edge, *_lifetime(edges[edge]), layout.path(*edge[:2])) for edge in drawn],
+        "moreLinks": [len(all_links[each]) - len(links[each]) for each in shown],
+        "edges": [Edge(*edge, *_lifetime(edges[edge]), layout.path(*edge[:2])) for edge in drawn],
         "moreEdges": len(edges) - len(drawn),
     }
 
 
-def _kept_links(
-    progress: Progress, shown: dict[str, int], added_at: dict[str, int]
-) -> tuple[dict[str, list[Link]], list[int]]:
-    """Each item's links from shown work, and how many others it has."""
-    links: dict[str, list[Link]] = {}
-    left_out: list[int] = []
+def _totals(positions: list[int], stops: Sequence[int]) -> list[NotDrawn]:
+    """How many of the positions each stop has reached, wherever that changes."""
+    reached = {stops[bisect_left(stops, at)]: n for n, at in enumerate(sorted(positions), 1)}
+    return [NotDrawn(*pair) for pair in reached.items()]
+
+
+def _kept_links(links: dict[str, list[Link]], shown: dict[str, int]) -> dict[str, list[Link]]:
+    """Each shown item's links from shown work, as far as the page has room."""
+    kept: dict[str, list[Link]] = {}
     spare = MAX_LINKS
     for work_id in shown:
-        found = list(_links(progress, progress.nodes[work_id], added_at))
-        kept = links[work_id] = [link for link in found if link.source in shown][: max(spare, 10)]
-        spare -= len(kept)
-        left_out.append(len(found) - len(kept))
-    return links, left_out
+        kept[work_id] = [link for link in links[work_id] if link.source in shown][: max(spare, 10)]
+        spare -= len(kept[work_id])
+    return kept
 
 
 def _links(progress: Progress, node: Node, added_at: dict[str, int]) -> Iterator[Link]:
@@ -204,7 +261,7 @@ def _labels(progress: Progress, shown: dict[str, int]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for work_id in shown:
         item = progress.nodes[work_id].item
-        label = work_id if item is None else item.key
+        label = visible(work_id if item is None else item.key)
         # Long ids tend to differ at the end.
         fits = _columns(label) <= _MAX_CHARS
         keep = _MAX_CHARS - 1
@@ -228,11 +285,12 @@ class _Grid:
     def __init__(self, progress: Progress, unit: Unit, labels: dict[str, str]) -> None:
         self._count = len(unit.cells)
         spec = progress.nodes[unit.owner or unit.cells[0]].spec
-        name, agent = labels.get(unit.owner or "", ""), spec.agent[:_MAX_CHARS]
+        name, agent = labels.get(unit.owner or "", ""), visible(spec.agent)[:_MAX_CHARS]
         if not unit.cells and spec.each is None:
             self.size: Size = max(_width(name), _width(agent), 84), _HEIGHT
             return
-        least = _width(f"{name} 0000 × {agent}") - 2 * _PADDING
+        drawn = ", 0,000 drawn" if unit.left_out else ""
+        least = _width(f"{name} 0000 × {agent}{drawn}") - 2 * _PADDING
         width = max((_width(labels[cell]) for cell in unit.cells), default=least)
         columns = max(1, round(math.sqrt(self._count * _CELL_HEIGHT / width * 1.4)))
         self._rows = max(1, math.ceil(self._count / columns))
@@ -242,8 +300,8 @@ class _Grid:
             _HEADER + self._rows * (_CELL_HEIGHT + _GAP) - _GAP + _PADDING,
         )
 
-    def cells(self, x: int, y: int) -> Iterator[tuple[int, int, int, int]]:
+    def cells(self, x: int, y: int) -> Iterator[Box]:
         for number in range(self._count):
             column, row = divmod(number, self._rows)
             left = x + _PADDING + column * (self._width + _GAP)
-            yield left, y + _HEADER + row * (_CELL_HEIGHT + _GAP), self._width, _CELL_HEIGHT
+            yield Box(left, y + _HEADER + row * (_CELL_HEIGHT + _GAP), self._width, _CELL_HEIGHT)

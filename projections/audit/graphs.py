@@ -6,6 +6,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.storage.reader import EventLog
 from ..replay import impossible_history, pages_until
 from ..state.apply import Progress
+from ..state.nodes import Node
 
 _IDS_SUGGESTED = 5
 
@@ -18,6 +19,16 @@ def require_graph(log: EventLog, graph_id: str) -> None:
         raise GraphError(
             "graph_not_found", f"the log at {log.path} has no graph {graph_id!r}. {hint}"
         )
+
+
+def require_work(state: Progress, work_id: str) -> Node:
+    node = state.nodes.get(work_id)
+    if node is None:
+        known = f"It has {some_of(list(state.nodes))}." if state.nodes else "It has none."
+        raise GraphError(
+            "work_not_found", f"graph {state.graph_id!r} has no work {work_id!r}. {known}"
+        )
+    return node
 
 
 def some_of(ids: list[str]) -> str:

@@ -1,10 +1,10 @@
 """Where each graph stands, and why each of its items waits."""
 
 from collections import Counter
-from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from ...eventlog import events as ev
 from ...eventlog.identity import identity_key
 from ...eventlog.storage import index
 from ...eventlog.storage.reader import EventLog
@@ -15,8 +15,10 @@ from ..state.explain import Deferred, WorkProgress, describe
 from ..state.nodes import Node
 from ..state.phases import STOPPING, State
 from .graphs import load_progress
+from .history import SETBACKS, Entry, describe_decision, describe_finish
+from .requests import request_of
+from .wording import utc
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _NAMES_LISTED = 3
 _UNSETTLED = (
     index.UNFINISHED
@@ -36,13 +38,12 @@ _DEFERRALS = {
         "attempt {attempt} has an unknown outcome; waits for graph.confirm_replay or graph.resolve"
     ),
 }
-_SETBACKS = {
-    "failed": "failed",
-    "timeout": "timed out",
-    "lost": "was lost with its process",
-    "interrupted": "was interrupted",
-    "undispatched": "was never dispatched",
-}
+_NOT_STARTED = (
+    "waits for a host to drive the graph and start it; "
+    "the log does not know a host's limits on concurrency and rate"
+)
+# `each` work is in one of these states only because some of its items are.
+STATES_FROM_ITEMS = ("failed", "running")
 
 
 class WorkStatus(msgspec.Struct, frozen=True):
@@ -61,7 +62,11 @@ class WorkStatus(msgspec.Struct, frozen=True):
 
 
 class GraphStatus(msgspec.Struct, frozen=True):
-    """`counts` covers all work. `omitted` counts, by state, what `work` leaves out."""
+    """`counts` covers all work. `omitted` counts, by state, what `work` leaves out.
+
+    `group_counts` is the part of `counts` that is `each` work whose state repeats an item's.
+    `decision` is the finish or the pause that the graph is under.
+    """
 
     graph_id: str
     position: int
@@ -73,6 +78,8 @@ class GraphStatus(msgspec.Struct, frozen=True):
     counts: dict[State, int]
     work: list[WorkStatus]
     omitted: dict[State, int]
+    group_counts: dict[State, int]
+    decision: Entry | None
 
 
 def graphs_by_urgency(log: EventLog) -> list[tuple[str, bool]]:
@@ -99,10 +106,12 @@ def graph_status(
         progress.revision,
         progress.closed,
         progress.paused,
-        _supervisor(progress, log.payload),
+        supervisor_status(progress, log.payload),
         _count(rows),
         [work_status(progress, row, log.payload) for row in listed],
         _count(rows[len(listed) :]),
+        _count([row for row in rows if repeats_items(progress.nodes[row.work_id], row.state)]),
+        _decision_in_force(log, progress),
     )
 
 
@@ -124,12 +133,28 @@ def work_status(progress: Progress, row: WorkProgress, read: ReadPayload) -> Wor
     )
 
 
-def utc(time: float) -> str:
-    try:
-        moment = _EPOCH + timedelta(seconds=time)
-    except (OverflowError, ValueError):  # A retry can be due after the year 9999.
-        return f"{time:g} s after 1970"
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+def repeats_items(node: Node, state: State) -> bool:
+    return state in STATES_FROM_ITEMS and node.is_group
+
+
+def graph_label(closed: bool, paused: bool) -> str:
+    return ("finished" if closed else "open") + (", paused" if paused else "")
+
+
+def _decision_in_force(log: EventLog, progress: Progress) -> Entry | None:
+    """Searches backwards, since little follows a finish or a pause."""
+    last = progress.position if progress.closed or progress.paused else 0
+    while last:
+        frame = log.frame_at(last)
+        for position in range(last, frame.position - 1, -1):
+            event = frame.events[position - frame.position]
+            if isinstance(event, ev.ScheduleUpdated) and event.finish is not None:
+                request = request_of(progress, event, position, frame.time)
+                return describe_finish(request, event.finish)
+            if isinstance(event, ev.GraphPaused) and not progress.closed:
+                return describe_decision(event, position, frame.time)
+        last = frame.prior
+    return None
 
 
 def _count(rows: list[WorkProgress]) -> dict[State, int]:
@@ -184,9 +209,9 @@ def _why_not_begun(progress: Progress, node: Node, row: WorkProgress, error: str
     if node.work_id in progress.dispatch_errors:
         waits.append(f"could not be dispatched, and waits for the next wake-up ({error})")
     elif not waits:
-        waits.append("waits for a free slot, or for a host to drive the graph")
+        waits.append(_NOT_STARTED)
     if node.claim is not None and node.claim.setback is not None:
-        setback = f"attempt {row.attempts} {_SETBACKS[node.claim.setback.event.cause]}"
+        setback = f"attempt {row.attempts} {SETBACKS[node.claim.setback.event.cause]}"
         waits.append(f"{setback} ({error})" if error else setback)
     return "runnable: " + "; ".join(waits)
 
@@ -196,7 +221,7 @@ def _names(work_ids: tuple[str, ...]) -> str:
     return f"{listed} and {more:,} more" if more > 0 else listed or "an input"
 
 
-def _supervisor(progress: Progress, read: ReadPayload) -> str | None:
+def supervisor_status(progress: Progress, read: ReadPayload) -> str | None:
     wakes = progress.wakes
     payload = read(*wakes.last_error) if wakes.last_error else None
     error = "" if payload is None else f" ({decode_failure(payload)})"

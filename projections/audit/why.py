@@ -1,39 +1,26 @@
-"""One work item's story: who asked for it, what it read, its prompt, its attempts, its end."""
+"""All about one work item: who asked for it, what it read, its prompt, its attempts, its end."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from ...eventlog import events as ev
-from ...eventlog.errors import GraphError
-from ...eventlog.frames import Frame
 from ...eventlog.storage.reader import EventLog
-from ..content.failures import decode_failure
+from ..content.failures import ReadPayload, decode_failure
 from ..content.handoff import HOST_PROMPT
-from ..content.timeline import GraphEvent, graph_events, named_fields
+from ..content.timeline import GraphEvent, graph_event, holds_error
 from ..content.values import Outputs, instruction_and_args, prompt_of
 from ..content.work import look_up_output
-from ..replay import impossible_history
 from ..state.apply import Progress
 from ..state.explain import describe
 from ..state.inputs import claimed_inputs
-from ..state.nodes import Claim, Node
+from ..state.nodes import Claim, Node, Ref
 from ..state.phases import State
-from .graphs import some_of
+from .graphs import require_work
+from .history import Entry, GraphHistory, attempt_outcome
+from .requests import Request
 from .status import WorkStatus, work_status
-
-
-class Request(msgspec.Struct, frozen=True):
-    """A schedule update. `origin` says in words where it came from, and `by` whom it names."""
-
-    revision: int
-    position: int
-    time: float
-    origin: str
-    by: str | None
-    reason: str
-    source: dict[str, str]
 
 
 class Cause(msgspec.Struct, frozen=True):
@@ -82,7 +69,9 @@ class Run(msgspec.Struct, frozen=True):
     attempts: list[Attempt]
 
 
-class Story(msgspec.Struct, frozen=True):
+class Explanation(msgspec.Struct, frozen=True):
+    """`decisions` are those about the item, and the approvals of it that were voided."""
+
     graph_id: str
     work_id: str
     status: WorkStatus
@@ -93,90 +82,136 @@ class Story(msgspec.Struct, frozen=True):
     runs: list[Run]
     output: Any
     events: list[GraphEvent]
+    decisions: list[Entry]
 
 
-def explain_work(log: EventLog, graph_id: str, work_id: str) -> Story:
-    trace = _Trace(log, graph_id, work_id)
-    progress, read = trace.progress, log.payload
-    node = progress.nodes.get(work_id)
-    if node is None:
-        known = f"It has {some_of(list(progress.nodes))}." if progress.nodes else "It has none."
-        raise GraphError("work_not_found", f"graph {graph_id!r} has no work {work_id!r}. {known}")
-    status = work_status(progress, describe(progress, node), read)
-    claims = [*progress.past_claims.get(work_id, ()), *filter(None, [node.claim])]
-    terminal = node.claim.terminal if node.claim else None
-    has_output = status.state == "completed" or (terminal and terminal.event.facet == "completed")
-    output = look_up_output(progress, work_id, read)() if has_output else None
-    return Story(
+def explain_work(log: EventLog, graph_id: str, work_id: str) -> Explanation:
+    history, read = GraphHistory(graph_id), log.payload
+    collected = _Collector(history, work_id, read)
+    for event in history.replay(log):
+        collected.add(event)
+    state = history.state
+    node = require_work(state, work_id)
+    status = work_status(state, describe(state, node), read)
+    has_output = status.state == "completed" or result_of(node) is not None
+    output = look_up_output(state, work_id, read)() if has_output else None
+    return Explanation(
         graph_id,
         work_id,
         status,
-        trace.request_of(node),
+        history.request_for(node),
         *instruction_and_args(node, read),
-        trace.causes_of(node),
-        [trace.run_of(node, claim) for claim in claims],
+        _causes(history, node),
+        collected.runs,
         dict(output) if isinstance(output, Outputs) else output,
-        trace.events,
+        collected.events,
+        collected.decisions,
     )
 
 
-class _Trace:
-    """One pass over the graph, which keeps every update and the events about one item."""
+def result_of(node: Node) -> Ref | None:
+    """The output of its run, also if the work was replaced since."""
+    terminal = node.claim.terminal if node.claim else None
+    return terminal if terminal and terminal.event.facet == "completed" else None
 
-    def __init__(self, log: EventLog, graph_id: str, work_id: str) -> None:
-        self.progress = Progress(graph_id)
+
+def input_name(name: str, key: str | None) -> str:
+    return name if key is None else f"{name}[{key}]"
+
+
+def _causes(history: GraphHistory, node: Node) -> list[Cause]:
+    """All that lies upstream, each once, nearest first."""
+    state = history.state
+    causes: list[Cause] = []
+    reached, seen = [(node, 1)], {node.work_id}
+    for effect, depth in reached:
+        for work_id, relation in _direct_causes(state, effect):
+            if work_id not in seen:
+                seen.add(work_id)
+                cause = state.nodes[work_id]
+                now, request = describe(state, cause).state, history.request_for(cause)
+                causes.append(Cause(work_id, relation, effect.work_id, depth, now, request))
+                reached.append((cause, depth + 1))
+    return causes
+
+
+def _direct_causes(progress: Progress, node: Node) -> Iterator[tuple[str, str]]:
+    spec = node.spec
+    if node.item is not None:
+        yield node.item.source.event.work_id, "gave the item"
+    elif spec.each is not None:
+        yield progress.latest(spec.each).work_id, "gives the items of"
+        for item in progress.items_in_order(node.work_id):
+            yield progress.latest(item.work_id).work_id, "is an item of"
+    if node.claim is not None:  # What it really read, whatever was replaced since.
+        for entry, ref in claimed_inputs(progress, node.claim.event.inputs):
+            yield ref.event.work_id if ref else entry.name, "was read by"
+    else:
+        for name in spec.after:
+            yield progress.latest(name).work_id, "comes before"
+        for record_id in spec.input_ids:
+            yield progress.records[record_id].event.work_id, "comes before"
+    if spec.operator is not None:
+        yield spec.operator, "lends its operator to"
+    if spec.replaces is not None and node.item is None:
+        yield spec.replaces, "was replaced by"
+
+
+class _Collector:
+    """Keeps the events, runs and decisions of one item while its graph is replayed."""
+
+    def __init__(self, history: GraphHistory, work_id: str, read: ReadPayload) -> None:
         self.events: list[GraphEvent] = []
-        self._read = log.payload
+        self.runs: list[Run] = []
+        self.decisions: list[Entry] = []
+        self._history = history
         self._work_id = work_id
-        self._updates: list[tuple[int, float, ev.ScheduleUpdated]] = []
-        # Work id → the index of its update.
-        self._added_by: dict[str, int] = {}
-        # The position of a claim → its attempts.
-        self._attempts: dict[int, list[Attempt]] = {}
+        self._read = read
         self._update_concerns_it = False
-        for page in log.frame_pages(graph_id):
-            try:
-                self.progress.apply(page)
-            except LookupError as error:
-                raise impossible_history(page, error) from None
-            for frame in page:
-                for position, event in enumerate(frame.events, frame.position):
-                    self._observe(frame, position, event)
 
-    def request_of(self, node: Node) -> Request:
-        """An item of `each` work was asked for with its group."""
-        position, time, update = self._updates[self._added_by[node.spec.work_id]]
-        source = update.source
-        if (wake := self.progress.wakes.by_id.get(source.run_id)) is not None:
-            origin = f"the supervisor (woken: {wake.claimed.reason})"
-        elif source.session_id != "host":
-            origin = (
-                f"session {source.session_id}, run {source.run_id}, tool call {source.tool_call_id}"
-            )
+    def add(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ScheduleUpdated):
+            concerns_it, self._update_concerns_it = self._update_concerns_it, False
         else:
-            origin = (
-                f"the host (key {source.tool_call_id})" if source.run_id == "key" else "the host"
+            concerns_it = any(
+                getattr(event, field, None) == self._work_id
+                for field in ("work_id", "replaces", "group_id")
             )
-        return Request(
-            update.revision, position, time, origin, update.by, update.reason, named_fields(source)
-        )
+            if concerns_it and isinstance(event, ev.WorkAdded | ev.WorkStopped):
+                self._update_concerns_it = True
+        if concerns_it or self._work_id in self._history.touched:
+            self.decisions += (
+                entry
+                for entry in self._history.entries(event)
+                if entry.work_id == self._work_id
+                and (entry.category == "decisions" or entry.by is not None)
+            )
+        if concerns_it:
+            state = self._history.state
+            shown = graph_event(state.graph_id, state.position, state.time, event, self._read)
+            self.events.append(shown)
+            self._add_to_runs(state, event)
 
-    def causes_of(self, node: Node) -> list[Cause]:
-        """All that lies upstream, each once, nearest first."""
-        causes: list[Cause] = []
-        reached, seen = [(node, 1)], {node.work_id}
-        for effect, depth in reached:
-            for work_id, relation in self._direct_causes(effect):
-                if work_id not in seen:
-                    seen.add(work_id)
-                    cause = self.progress.nodes[work_id]
-                    state, request = describe(self.progress, cause).state, self.request_of(cause)
-                    causes.append(Cause(work_id, relation, effect.work_id, depth, state, request))
-                    reached.append((cause, depth + 1))
-        return causes
+    def _add_to_runs(self, state: Progress, event: ev.Event) -> None:
+        if isinstance(event, ev.IntentClaimed):
+            self.runs.append(self._run(state, state.nodes[event.work_id]))
+        elif isinstance(event, ev.AttemptBegun):
+            attempt = Attempt(event.attempt, state.position, state.time, event.version)
+            self.runs[-1].attempts.append(attempt)
+        elif (outcome := attempt_outcome(event)) is not None:
+            attempt = self.runs[-1].attempts[-1]
+            if attempt.ended is not None:  # A person or a stop gave the terminal afterwards.
+                attempt.outcome = f"{attempt.outcome}, then {outcome}"
+            else:
+                attempt.outcome, attempt.ended = outcome, state.time
+            payload = ev.payload_digest(event)
+            if payload is not None and holds_error(event):
+                failure = decode_failure(self._read(state.position, payload))
+                attempt.error, attempt.traceback = str(failure), failure.traceback
 
-    def run_of(self, node: Node, claim: Claim) -> Run:
-        inputs = claimed_inputs(self.progress, claim.event.inputs)
+    def _run(self, state: Progress, node: Node) -> Run:
+        claim = cast("Claim", node.claim)
+        inputs = claimed_inputs(state, claim.event.inputs)
         readings = [
             Reading(
                 entry.name,
@@ -188,69 +223,6 @@ class _Trace:
             )
             for entry, ref in inputs
         ]
-        return Run(
-            claim.event.run_id,
-            claim.position,
-            readings,
-            prompt_of(node, claim, inputs, self._read),
-            claim.event.prompt_version == HOST_PROMPT,
-            self._attempts[claim.position],
-        )
-
-    def _direct_causes(self, node: Node) -> Iterator[tuple[str, str]]:
-        progress, spec = self.progress, node.spec
-        if node.item is not None:
-            yield node.item.source.event.work_id, "gave the item"
-        elif spec.each is not None:
-            yield progress.latest(spec.each).work_id, "gives the items of"
-            for item in progress.items_in_order(node.work_id):
-                yield progress.latest(item.work_id).work_id, "is an item of"
-        if node.claim is not None:  # What it really read, whatever was replaced since.
-            for entry, ref in claimed_inputs(progress, node.claim.event.inputs):
-                yield ref.event.work_id if ref else entry.name, "was read by"
-        else:
-            for name in spec.after:
-                yield progress.latest(name).work_id, "comes before"
-            for record_id in spec.input_ids:
-                yield progress.records[record_id].event.work_id, "comes before"
-        if spec.operator is not None:
-            yield spec.operator, "lends its operator to"
-        if spec.replaces is not None and node.item is None:
-            yield spec.replaces, "was replaced by"
-
-    def _observe(self, frame: Frame, position: int, event: ev.Event) -> None:
-        if type(event) is ev.WorkAdded:
-            self._added_by[event.work_id] = len(self._updates)
-        if type(event) is ev.ScheduleUpdated:
-            self._updates.append((position, frame.time, event))
-            concerns_it, self._update_concerns_it = self._update_concerns_it, False
-        else:
-            concerns_it = any(
-                getattr(event, field, None) == self._work_id
-                for field in ("work_id", "replaces", "group_id")
-            )
-            if concerns_it and isinstance(event, ev.WorkAdded | ev.WorkStopped):
-                self._update_concerns_it = True
-        if concerns_it:
-            alone = msgspec.structs.replace(frame, position=position, events=(event,))
-            self.events += graph_events(alone, self._read)
-            self._track_attempt(event, position, frame.time)
-
-    def _track_attempt(self, event: ev.Event, position: int, time: float) -> None:
-        attempts = next(reversed(self._attempts.values()), list[Attempt]())
-        if type(event) is ev.IntentClaimed:
-            self._attempts[position] = []
-        elif type(event) is ev.AttemptBegun:
-            attempts.append(Attempt(event.attempt, position, time, event.version))
-        elif isinstance(event, ev.AttemptRearmed | ev.RuntimeEvent):
-            outcome = event.cause if isinstance(event, ev.AttemptRearmed) else event.facet
-            if isinstance(event, ev.RuntimeEvent) and outcome not in ev.TERMINALS:
-                return
-            attempt = attempts[-1]
-            if attempt.ended is not None:  # A person or a stop gave the terminal afterwards.
-                attempt.outcome = f"{attempt.outcome}, then {outcome}"
-            else:
-                attempt.outcome, attempt.ended = outcome, time
-            if outcome != "completed" and event.payload is not None:
-                failure = decode_failure(self._read(position, event.payload))
-                attempt.error, attempt.traceback = str(failure), failure.traceback
+        prompt = prompt_of(node, claim, inputs, self._read)
+        is_hosts = claim.event.prompt_version == HOST_PROMPT
+        return Run(claim.event.run_id, claim.position, readings, prompt, is_hosts, [])

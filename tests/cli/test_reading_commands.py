@@ -7,7 +7,7 @@ import pytest
 from support import PATIENCE, wait_for
 from support.audit import AGENTS, AWKWARD, cli, cli_json
 
-from graphfold.actors import ControlStore, Finish, Retry, Work
+from graphfold.actors import Agent, ControlStore, Finish, Retry, Work
 from graphfold.eventlog import EventLog
 from graphfold.projections import replay
 from graphfold.projections.audit import status
@@ -77,6 +77,46 @@ def test_status_explains_undriven_limited_and_closed_work(open_system, log_path)
         store.commit_schedule_update("g", finish=Finish(["a"], "enough"))
     assert "for a host to drive the graph" in details(log_path, "idle")["w"]
     assert details(log_path, "g")["b"].startswith("graph_closed")
+
+
+def test_status_does_not_blame_slots_for_a_rate_limit(open_system, log_path):
+    graph = open_system({"slow": Agent(AGENTS["echo"], per_minute=0.01)}).graph("g")
+    graph.schedule_update([Work("a", agent="slow"), Work("b", agent="slow")])
+    wait_for(graph, "completed")
+    assert details(log_path, "g")["b"] == (
+        "runnable: waits for a host to drive the graph and start it; "
+        "the log does not know a host's limits on concurrency and rate"
+    )
+
+
+def test_status_names_who_paused_or_finished_a_graph(open_system, log_path):
+    graph = open_system(AGENTS).graph("g")
+    graph.schedule_update([Work("a", agent="echo", approval=True)])
+    graph.stop(by="on-call", reason="incident 42")
+    graph.approve("a")
+    assert re.search(
+        r"graph paused at \S+ by on-call · incident 42", cli("status", log_path).stdout
+    )
+    graph.wake()
+    assert cli_json("status", log_path)["graphs"][0]["decision"] is None
+    graph.schedule_update(finish=Finish(reason="budget cut"), by="manager")
+    assert "by manager, through the host · budget cut" in cli("status", log_path).stdout
+
+
+def test_status_counts_failed_items_apart_from_their_group(open_system, log_path):
+    graph = open_system(AGENTS).graph("g")
+    graph.schedule_update([Work("fan", agent="fan"), Work("each", agent="fail", each="fan")])
+    graph.reconcile_and_wait()
+    assert "2 failed (and 1 group with them), 1 completed" in cli("status", log_path).stdout
+    assert cli_json("status", log_path)["graphs"][0]["counts"] == {"failed": 3, "completed": 1}
+
+
+def test_why_tells_apart_outputs_that_print_alike(open_system, log_path):
+    graph = open_system({"give": lambda run: run.args}).graph("g")
+    graph.schedule_update([Work("s", "give", args="123"), Work("n", "give", args=123)])
+    graph.reconcile_and_wait()
+    assert "Output: text of 3 characters" in cli("why", log_path, "-g", "g", "s").stdout
+    assert "Output: a number" in cli("why", log_path, "-g", "g", "n").stdout
 
 
 def test_status_says_what_it_leaves_out_and_loads_only_what_it_shows(log_path, monkeypatch):

@@ -1,11 +1,15 @@
 """Graphs that the report's tests share."""
 
 import json
+import math
 import re
+from types import SimpleNamespace
 
 from graphfold.actors import Fatal, Retry, Stop, System, Work
 from graphfold.cli.report.page import render_report
 from graphfold.eventlog import EventLog
+from graphfold.projections import replay
+from graphfold.projections.audit.status import graph_status
 
 HOSTILE_TEXT = (
     "</script><script>window.owned = 1</script><!-- <script> \u2028\u2029 $script ${data} "
@@ -21,6 +25,67 @@ def page_of(path, graph_id="g"):
 
 def data_of(page):
     return json.loads(re.search('<script id="data"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
+
+
+def table(data, kind, rows):
+    """Rows of the page's data, with their fields by name."""
+    return [SimpleNamespace(**dict(zip(data["fields"][kind], row, strict=True))) for row in rows]
+
+
+def work_of(data, work_id):
+    return next(work for work in data["work"] if work["id"] == work_id)
+
+
+def graph_row_at(data, position=math.inf):
+    return [row for row in table(data, "GraphRow", data["graphRows"]) if row.position <= position][
+        -1
+    ]
+
+
+def rows_at(data, position=math.inf):
+    """Work id → its row, for the work that is in the graph at the position."""
+    mode = graph_row_at(data, position).mode
+    found = {w["id"]: row for w in data["work"] for row in w["rows"][mode] if row[0] <= position}
+    return dict(zip(found, table(data, "Row", found.values()), strict=True))
+
+
+def text_of(data, number):
+    return table(data, "Text", [data["texts"][number]])[0]
+
+
+def notable_in(data, category):
+    lines = table(data, "Line", data["notable"])
+    return [(line.workId, line.title, line.remark) for line in lines if line.category == category]
+
+
+def assert_agrees_with_replay(path, unnamed=None):
+    """At every stop of the slider, with `replay` and with `status`. Returns the reasons it met.
+
+    `unnamed` is a detail that may stand in for any other.
+    """
+    data = data_of(page_of(path))
+    reasons = set()
+    with EventLog.open(path, readonly=True) as log:
+        assert data["stops"][-1][0] == replay(log, "g").position
+        for position, *_ in data["stops"]:
+            rows = rows_at(data, position)
+            status = graph_status(log, "g", at=position)
+            replayed = {work.work_id: work for work in replay(log, "g", position).readiness.work}
+            if not data["leftOut"]["work"]:
+                assert rows.keys() == replayed.keys(), position
+            for work in (work for work in status.work if work.work_id in rows):
+                row, place = rows[work.work_id], (position, work.work_id)
+                expected = replayed[work.work_id]
+                assert (row.state, row.attempts) == (expected.state, expected.attempts), place
+                assert (row.error is None) == (work.error is None), place
+                if work.error is not None:
+                    assert text_of(data, row.error).start.startswith(work.error), place
+                if work.state != "failed":
+                    assert data["phrases"][row.detail] in (work.detail, unnamed), place
+                reasons.add(expected.deferred and expected.deferred.reason)
+            left_out = sum(graph_row_at(data, position).leftOut.values())
+            assert len(rows) + left_out == len(replayed), position
+    return reasons - {None}
 
 
 def run_graph(path, works, graph_id="g", **options):

@@ -6,15 +6,16 @@ function createGraph(select) {
     each: "each",
     operator: "follow-up",
     replaces: "replaced by",
+    child: "called",
   };
+  const READABLE = 0.55;
   const canvas = byId("graph");
   const [worldWidth, worldHeight] = data.drawing.size;
-  const units = data.drawing.units.map(named(["x", "y", "width", "height", "owner", "cells"]));
-  const edges = data.drawing.edges.map(named(["from", "to", "kind", "since", "until", "path"]));
+  const edges = table("Edge", data.drawing.edges);
   const unitOf = new Map();
   const shapes = [];
   const camera = { x: 0, y: 0, scale: 1, fitted: true };
-  const agentOf = (work) => [...work.agent].slice(0, 30).join("");
+  const agentOf = (work) => [...visible(work.agent)].slice(0, 30).join("");
 
   function drawWork(work, isCell) {
     const { x, y, width, height } = work.box;
@@ -64,28 +65,36 @@ function createGraph(select) {
     return { related, litEdges };
   }
 
+  /** How many items the frame stands for, drawn or not. */
+  function frameTitle(unit, work) {
+    const drawn = unit.cells.filter((cell) => rowOf(works[cell])).length;
+    const notDrawn = notDrawnIn(unit);
+    const title = `${count(drawn + notDrawn)} × ${agentOf(work)}`;
+    return notDrawn ? `${title}, ${count(drawn)} drawn` : title;
+  }
+
   function update() {
     const { related, litEdges } = neighboursOf(view.selected);
-    const present = (members) => count(members.filter(rowOf).length);
     for (const work of works) {
       const { element, mark, note } = shapes[work.number];
       const look = lookOf(work);
       const classes = ["work", look];
       if (work.isGroup) classes.push("group");
+      if (look !== "failed" && work.firstFailure <= view.position) classes.push("had-failure");
       if (work === view.selected) classes.push("selected");
       else if (related.has(work.number)) classes.push("related");
       if (view.matches) classes.push(view.matches.has(work) ? "match" : "faded");
       setClass(element, classes.join(" "));
       setText(mark, LOOKS.get(look)?.[0] ?? "");
-      if (work.isGroup) setText(note, `${present(work.items)} × ${agentOf(work)}`);
+      if (work.isGroup) setText(note, frameTitle(work.unit, work));
     }
     for (const unit of units.filter((unit) => unit.owner === null)) {
       const members = unit.cells.map((cell) => works[cell]);
-      setClass(unit.element, members.some(rowOf) ? "block" : "block absent");
-      setText(unit.title, `${present(members)} × ${agentOf(members[0])}`);
+      setClass(unit.element, members.some(rowOf) || notDrawnIn(unit) ? "block" : "block absent");
+      setText(unit.title, frameTitle(unit, members[0]));
     }
     for (const edge of edges) {
-      const isLit = litEdges.has(`${edge.from} ${edge.to} ${edge.kind}`);
+      const isLit = litEdges.has(`${edge.source} ${edge.target} ${edge.kind}`);
       setClass(edge.element, `edge ${edge.kind}${holds(edge) ? "" : " absent"}`);
       const layer = byId(isLit ? "lit" : "edges");
       if (edge.element.parentNode !== layer) layer.append(edge.element);
@@ -117,6 +126,15 @@ function createGraph(select) {
     aim(x - (x - camera.x) * change, y - (y - camera.y) * change, scale);
   }
 
+  /** On a phone, a whole graph can be too small for its labels. Then start at one item. */
+  function start() {
+    const isNarrow = canvas.clientWidth < 600;
+    if (!isNarrow || !works.length || fittingScale(worldWidth, worldHeight) >= READABLE) return fit();
+    const { x, y, height } = works[0].box;
+    const scale = 0.8;
+    aim(16 - x * scale, canvas.clientHeight / 2 - (y + Math.min(height, 200) / 2) * scale, scale);
+  }
+
   /** Moves only if the item is out of sight or too small to read. */
   function reveal(work) {
     const { x, y, width, height } = work.box;
@@ -126,7 +144,7 @@ function createGraph(select) {
       Math.min(left, top) >= 0 &&
       left + width * scale <= canvas.clientWidth &&
       top + height * scale <= canvas.clientHeight;
-    if (inSight && scale >= 0.55) return;
+    if (inSight && scale >= READABLE) return;
     centre(
       x + width / 2,
       y + height / 2,
@@ -152,14 +170,15 @@ function createGraph(select) {
     byId("edge-key").append(html("span", "", sample, name));
   }
 
-  onPointer(canvas, {
+  onGestures(canvas, {
+    zoom,
     drag: (dx, dy) => aim(camera.x + dx, camera.y + dy, camera.scale),
     click: (target) => select(works[target.closest("[data-work]")?.dataset.work] ?? null),
   });
-  onWheel(canvas, zoom);
   byId("zoom-in").addEventListener("click", () => zoom(1.5));
   byId("zoom-out").addEventListener("click", () => zoom(1 / 1.5));
   byId("zoom-fit").addEventListener("click", fit);
+  start();
   new ResizeObserver(() => camera.fitted && fit()).observe(byId("stage"));
   return { update, reveal };
 }

@@ -1,53 +1,70 @@
 // The page's data, and look-ups by log position. No rule about states lives in the scripts.
 
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const named = (names) => (values) => Object.fromEntries(names.map((name, i) => [name, values[i]]));
-const asRow = named([
-  "position",
-  "state",
-  "phase",
-  "attempts",
-  "retryAt",
-  "missing",
-  "bad",
-  "waitingFor",
-]);
-const asLink = named(["source", "kind", "since", "until"]);
+/** The rows of a kind of table, with the field names that the page gives for it. */
+function table(kind, rows) {
+  const names = data.fields[kind];
+  return rows.map((values) => Object.fromEntries(names.map((name, i) => [name, values[i]])));
+}
 
-const steps = data.steps.map(named(["position", "time", "kind", "work"]));
-const standings = data.standings.map(named(["position", "closed", "limited", "paused"]));
-const attempts = data.attempts.map(named(["work", "number", "begin", "end", "outcome"]));
+const stops = table("SliderStop", data.stops);
+const graphRows = table("GraphRow", data.graphRows);
+const attempts = table("Bar", data.attempts);
+const texts = table("Text", data.texts);
+const notable = table("Line", data.notable);
+const leftOutWork = table("LeftOutWork", data.leftOut.work);
+const boxes = table("Box", data.drawing.boxes);
 const works = data.work.map((work, number) => ({
   ...work,
   number,
-  isGroup: work.each !== null && work.key === null,
-  rows: work.rows.map(asRow),
-  entries: work.entries.map(named(["position", "kind", "remark", "attempt", "text"])),
-  box: named(["x", "y", "width", "height"])(data.drawing.boxes[number]),
+  rows: work.rows.map((rows) => table("Row", rows)),
+  versions: table("Version", work.versions),
+  runs: table("Run", work.runs).map((run) => ({ ...run, inputs: table("Input", run.inputs) })),
+  lines: table("Line", work.lines),
+  box: boxes[number],
   label: data.drawing.labels[number],
-  links: data.drawing.links[number].map(asLink),
+  links: table("Link", data.drawing.links[number]),
   moreLinks: data.drawing.moreLinks[number],
   uses: [],
   items: [],
 }));
 const workById = new Map(works.map((work) => [work.id, work]));
 for (const work of works) {
+  work.firstFailure = work.lines.find((line) => line.category === "failures")?.position ?? Infinity;
   for (const link of work.links) works[link.source].uses.push({ ...link, target: work.number });
   if (work.group !== null) workById.get(work.group).items.push(work);
 }
 
-// What the reader has chosen. `matches` is null unless a search or a state picks out some work.
-const view = { step: 0, position: 0, selected: null, query: "", look: null, matches: null };
+const units = table("Frame", data.drawing.units);
+for (const unit of units) {
+  unit.notDrawn = table("NotDrawn", unit.notDrawn);
+  for (const member of [unit.owner, ...unit.cells]) if (member !== null) works[member].unit = unit;
+}
+
+// What the reader has chosen. `workId` may name work that is not drawn, and then `selected` is
+// null. `filter` is a look or a category of events. `matches` is null unless work is picked out.
+const view = {
+  stop: 0,
+  position: 0,
+  workId: null,
+  selected: null,
+  query: "",
+  filter: null,
+  matches: null,
+};
 
 const LOOKS = new Map([
   ["pending", ["○", "pending"]],
-  ["decision", ["?", "needs a decision"]],
+  ["decision", ["?", "needs a person"]],
   ["running", ["▸", "running"]],
   ["completed", ["✓", "completed"]],
   ["failed", ["✕", "failed"]],
+  ["skipped", ["»", "skipped"]],
   ["stopped", ["■", "stopped"]],
   ["superseded", ["↷", "superseded"]],
+]);
+const CATEGORIES = new Map([
+  ["failures", "past failures"],
+  ["decisions", "decisions"],
 ]);
 
 /** The index of the last element whose key is at most `value`, or -1. */
@@ -62,97 +79,44 @@ function lastAtMost(list, value, key = (element) => element.position) {
   return low - 1;
 }
 
-const rowOf = (work) => work.rows[lastAtMost(work.rows, view.position)];
-const standingNow = () => standings[lastAtMost(standings, view.position)];
-const timeAt = (position) => steps[Math.max(0, lastAtMost(steps, position))].time;
+/** The element in force at the chosen position, and all elements up to it. */
+const current = (list) => list[lastAtMost(list, view.position)];
+const soFar = (list) => list.slice(0, lastAtMost(list, view.position) + 1);
+
+const rowOf = (work) => current(work.rows[current(graphRows).mode]);
+const lookOf = (work) => rowOf(work)?.look ?? "absent";
+const notDrawnIn = (unit) => current(unit.notDrawn)?.total ?? 0;
+const timeAt = (position) => stops[Math.max(0, lastAtMost(stops, position))].time;
 const holds = ({ since, until }) => since <= view.position && view.position < (until ?? Infinity);
 
-function reasonOf(row) {
-  const { closed, limited } = standingNow();
-  return row.state === "pending" ? data.reasons[+closed][+limited][row.phase] : null;
+/** `each` work is failed or running only because an item is, so it is not counted again. */
+const repeatsItsItems = (work) => work.isGroup && data.statesFromItems.includes(lookOf(work));
+
+const hasQuery = (text) => Boolean(text) && visible(text).toLowerCase().includes(view.query);
+
+function textHasQuery(number) {
+  const text = texts[number];
+  if (!text?.searched) return false;
+  text.lowered ??= visible(`${text.start} ${text.end}`).toLowerCase();
+  return text.lowered.includes(view.query);
 }
 
-/** The state, with pending work that waits for a person set apart. */
-function lookOf(work) {
-  const row = rowOf(work);
-  if (!row) return "absent";
-  const needsDecision = ["approval_required", "replay_confirm_required"].includes(reasonOf(row));
-  return needsDecision ? "decision" : row.state;
+const lineHasQuery = (line) => hasQuery(line.remark) || textHasQuery(line.text);
+
+function workHasQuery(work) {
+  return (
+    [work.id, work.agent, work.askedBy, work.reason].some(hasQuery) ||
+    textHasQuery(rowOf(work).error) ||
+    soFar(work.lines).some((line) => line.category && lineHasQuery(line))
+  );
 }
 
-/** Strings become text nodes, so nothing from the log is ever parsed as markup. */
-function html(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children.filter((child) => child !== null && child !== false));
-  return element;
-}
-
-function svg(tag, attributes, ...children) {
-  const element = document.createElementNS(byId("graph").namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
-
-function setClass(element, className) {
-  if (element.getAttribute("class") !== className) element.setAttribute("class", className);
-}
-
-const count = (number) => number.toLocaleString("en");
-const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
-const words = (name) => name.replaceAll("_", " ");
-const clamp = (value, least, most) => Math.min(most, Math.max(least, value));
-
-function moment(time) {
-  const date = new Date(time * 1000);
-  return isNaN(date) ? `${time} s` : date.toISOString().replace("T", " ").replace("Z", " UTC");
-}
-
-function duration(seconds, digits = 3) {
-  const units = [
-    ["d", 86400],
-    ["h", 3600],
-    ["min", 60],
-    ["s", 1],
-    ["ms", 0.001],
-  ];
-  const [unit, size] = units.find(([, size]) => seconds >= size) ?? units.at(-1);
-  return `${Number((seconds / size).toPrecision(digits))} ${unit}`;
-}
-
-/** Calls `drag` with each move of a pressed pointer, or `click` if it hardly moved. */
-function onPointer(element, { drag, click }) {
-  let press = null;
-  element.addEventListener("pointerdown", (event) => {
-    if (event.button === 0) press = { x: event.clientX, y: event.clientY, target: event.target };
-  });
-  element.addEventListener("pointermove", (event) => {
-    if (!event.buttons) press = null;
-    if (!press) return;
-    const [dx, dy] = [event.clientX - press.x, event.clientY - press.y];
-    if (!press.moved && Math.hypot(dx, dy) < 4) return;
-    element.setPointerCapture(event.pointerId);
-    press = { x: event.clientX, y: event.clientY, moved: true };
-    drag(dx, dy);
-  });
-  element.addEventListener("pointerup", (event) => {
-    if (press && !press.moved) click(press.target, event);
-    press = null;
-  });
-}
-
-/** Calls `zoom` with a factor and the pointer's place in the element. */
-function onWheel(element, zoom) {
-  const turned = (event) => {
-    event.preventDefault();
-    const { left, top } = element.getBoundingClientRect();
-    const pixels = event.deltaY * (event.deltaMode ? 30 : 1);
-    zoom(
-      Math.exp(-pixels / (event.ctrlKey ? 100 : 400)),
-      event.clientX - left,
-      event.clientY - top,
-    );
-  };
-  element.addEventListener("wheel", turned, { passive: false });
+function findMatches() {
+  if (!view.query && !view.filter) return null;
+  const passesFilter = (work) =>
+    CATEGORIES.has(view.filter)
+      ? soFar(work.lines).some((line) => line.category === view.filter)
+      : !view.filter || (lookOf(work) === view.filter && !repeatsItsItems(work));
+  const isMatch = (work) => rowOf(work) && passesFilter(work) && (!view.query || workHasQuery(work));
+  return new Set(works.filter(isMatch));
 }

@@ -1,65 +1,88 @@
 // The controls, and the wiring between the parts of the page.
 
-const graph = createGraph(select);
-const timeline = createTimeline(choose, goTo);
-const panel = createPanel(choose, goToPosition);
-const legend = new Map([...LOOKS.keys()].map((look) => [look, legendButton(look)]));
+const graph = createGraph((work) => change({ workId: work?.id ?? null }));
+const timeline = createTimeline(
+  (work) => navigate({ workId: work.id }),
+  (stop) => navigate({ position: stops[stop].position }),
+);
+const panel = createPanel(navigate);
+const browserHistory = createHistory(restore);
+const everShown = new Set([
+  ...["pending", "running", "completed", "failed", ...CATEGORIES.keys()],
+  ...works.flatMap((work) => work.rows.flat().map((row) => row.look)),
+  ...graphRows.flatMap((row) => Object.keys(row.leftOut)),
+]);
+const legend = new Map([...LOOKS.keys(), ...CATEGORIES.keys()].map(legendButton));
 let player = null;
+let isPressed = false;
 
-function select(work) {
-  view.selected = work;
-  update();
-}
-
-function choose(work) {
-  select(work);
-  if (work) graph.reveal(work);
-}
-
-function goTo(step) {
-  view.step = clamp(step, 0, steps.length - 1);
-  view.position = steps[view.step].position;
-  update();
-}
-
-function goToPosition(position) {
-  goTo(lastAtMost(steps, position));
-}
-
-function legendButton(look) {
-  const [mark, name] = LOOKS.get(look);
-  const element = html("button", `badge ${look}`, `${mark} ${name} `, html("b", ""));
-  element.addEventListener("click", () => {
-    view.look = view.look === look ? null : look;
-    select(null);
-  });
-  return byId("legend").appendChild(element);
-}
-
-function isMatch(work) {
-  const hasText = [work.id, work.agent].some((text) => text.toLowerCase().includes(view.query));
-  return hasText && rowOf(work) && (!view.look || lookOf(work) === view.look);
-}
-
-function update() {
-  view.matches = view.query || view.look ? new Set(works.filter(isMatch)) : null;
-  const looks = works.map(lookOf);
-  for (const [look, element] of legend) {
-    const number = looks.filter((other) => other === look).length;
-    element.lastChild.textContent = count(number);
-    element.classList.toggle("none", number === 0);
-    element.setAttribute("aria-pressed", view.look === look);
-  }
-  const { closed, paused } = standingNow();
-  byId("standing").textContent = closed ? "finished" : paused ? "paused" : "open";
-  const step = steps[view.step];
-  const subject = html("bdi", "", works[step.work]?.id ?? "");
-  byId("caption").replaceChildren(html("b", "", words(step.kind)), " ", subject);
-  byId("caption").title = moment(step.time);
-  byId("slider").value = view.step;
-  byId("slider").setAttribute("aria-valuetext", `position ${step.position}`);
-  byId("position").value = step.position;
+function show({ position = view.position, ...choices }) {
+  view.stop = Math.max(0, lastAtMost(stops, position));
+  view.position = stops[view.stop].position;
+  Object.assign(view, choices);
+  view.selected = workById.get(view.workId) ?? null;
+  view.matches = findMatches();
+  updateHeader();
+  updateControls();
   for (const part of [graph, timeline, panel]) part.update();
+}
+
+function change(choices, gesture = null) {
+  show(choices);
+  browserHistory.remember(gesture);
+}
+
+/** A jump, which also brings the chosen work into sight. */
+function navigate(choices) {
+  if ("position" in choices) pause();
+  change(choices);
+  if (choices.workId && view.selected) graph.reveal(view.selected);
+}
+
+function restore(choices) {
+  pause();
+  byId("search").value = choices.query;
+  show(choices);
+  if (view.selected) graph.reveal(view.selected);
+}
+
+function slideTo(stop) {
+  change({ position: stops[clamp(stop, 0, stops.length - 1)].position }, "slide");
+}
+
+function legendButton(filter) {
+  const label = LOOKS.get(filter)?.join(" ") ?? CATEGORIES.get(filter);
+  const element = html("button", `badge ${filter}`, `${label} `, html("b", ""));
+  element.addEventListener("click", () =>
+    change({ filter: view.filter === filter ? null : filter, workId: null }),
+  );
+  element.hidden = !everShown.has(filter);
+  return [filter, byId("legend").appendChild(element)];
+}
+
+function updateHeader() {
+  const row = current(graphRows);
+  const numbers = { ...row.leftOut, ...row.counts };
+  for (const look of works.filter((work) => !repeatsItsItems(work)).map(lookOf)) {
+    numbers[look] = (numbers[look] ?? 0) + 1;
+  }
+  for (const [filter, element] of legend) {
+    const number = count(numbers[filter] ?? 0);
+    if (element.lastChild.textContent !== number) element.lastChild.textContent = number;
+    element.classList.toggle("none", !numbers[filter]);
+    element.setAttribute("aria-pressed", view.filter === filter);
+  }
+  byId("standing").textContent = row.label;
+}
+
+function updateControls() {
+  const stop = stops[view.stop];
+  const subject = isolated(works[stop.work]?.id ?? "");
+  const what = html("span", "", html("b", "", words(stop.kind)), " ", subject);
+  patch(byId("caption"), [what, html("time", "", moment(stop.time))]);
+  byId("slider").value = view.stop;
+  byId("slider").setAttribute("aria-valuetext", `position ${stop.position}`);
+  byId("position").value = stop.position;
 }
 
 function pause() {
@@ -69,24 +92,27 @@ function pause() {
 }
 
 function play() {
-  const stride = Math.ceil(steps.length / 150);
-  if (view.step === steps.length - 1) goTo(0);
+  const stride = Math.ceil(stops.length / 150);
+  if (view.stop === stops.length - 1) slideTo(0);
   byId("play").textContent = "Pause";
   player = setInterval(() => {
-    goTo(view.step + stride);
-    if (view.step === steps.length - 1) pause();
+    if (isPressed) return; // What is under a pressed pointer must stay there until the click.
+    slideTo(view.stop + stride);
+    if (view.stop === stops.length - 1) pause();
   }, 100);
 }
 
 function sayWhatIsLeftOut() {
-  const states = Object.entries(data.leftOut.work);
-  const hidden = states.reduce((sum, [, number]) => sum + number, 0);
-  const byState = states.map(([state, number]) => `${count(number)} ${state}`).join(", ");
+  const { states, troubled, events } = data.leftOut;
+  const hidden = Object.values(states).reduce((sum, number) => sum + number, 0);
+  const byState = Object.entries(states).map(([state, number]) => `${count(number)} ${state}`);
   const sentences = [
     hidden &&
-      `This page shows and counts ${count(works.length)} of ${count(works.length + hidden)} work ` +
-        `items, trouble first. It leaves out ${byState}, with their attempts and edges.`,
-    data.leftOut.events && `The slider skips ${plural(data.leftOut.events, "event")}.`,
+      `This page draws ${count(works.length)} of ${count(works.length + hidden)} work items, ` +
+        `first those with a failure or a decision. It counts all, and leaves out ` +
+        `${byState.join(", ")}, with their attempts and edges.`,
+    troubled && `${count(troubled)} of those had a failure or a decision.`,
+    events && `The slider skips ${plural(events, "event")}.`,
     data.drawing.moreEdges && `It draws all but ${plural(data.drawing.moreEdges, "edge")}.`,
   ].filter(Boolean);
   byId("left-out").hidden = sentences.length === 0;
@@ -100,26 +126,30 @@ function onControl(id, kind, action) {
   });
 }
 
-onControl("slider", "input", (slider) => goTo(slider.valueAsNumber));
+onControl("slider", "input", (slider) => slideTo(slider.valueAsNumber));
+onControl("position", "focus", () => {});
 onControl("position", "change", (box) =>
-  goToPosition(box.value ? box.valueAsNumber : view.position),
+  change({ position: box.value ? box.valueAsNumber : view.position }),
 );
-onControl("back", "click", () => goTo(view.step - 1));
-onControl("forward", "click", () => goTo(view.step + 1));
-onControl("search", "input", (box) => {
-  view.query = box.value.trim().toLowerCase();
-  select(null);
-});
+onControl("back", "click", () => slideTo(view.stop - 1));
+onControl("forward", "click", () => slideTo(view.stop + 1));
+onControl("search", "input", (box) =>
+  change({ query: visible(box.value.trim()).toLowerCase(), workId: null }, "type"),
+);
 byId("search").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !view.matches?.size) return;
   const found = [...view.matches];
   const exact = !view.selected && found.find((work) => work.id.toLowerCase() === view.query);
-  choose(exact || found[(found.indexOf(view.selected) + 1) % found.length]);
+  navigate({ workId: (exact || found[(found.indexOf(view.selected) + 1) % found.length]).id });
 });
 byId("play").addEventListener("click", () => (player ? pause() : play()));
-document.addEventListener("keydown", (event) => event.key === "Escape" && select(null));
+addEventListener("keydown", (event) => event.key === "Escape" && change({ workId: null }));
+addEventListener("pointerdown", () => (isPressed = true));
+for (const kind of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
+  addEventListener(kind, () => (isPressed = false));
+}
 
-byId("slider").max = steps.length - 1;
-byId("last").textContent = `of ${steps.at(-1).position}`;
+byId("slider").max = stops.length - 1;
+byId("last").textContent = `of ${stops.at(-1).position}`;
 sayWhatIsLeftOut();
-goTo(steps.length - 1);
+restore(choicesInAddress());

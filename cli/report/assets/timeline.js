@@ -5,6 +5,8 @@ function createTimeline(choose, goTo) {
   const OUTCOME_LOOKS = new Map([
     ["running", "running"],
     ["completed", "completed"],
+    ["skipped", "skipped"],
+    ["waiting", "decision"],
     ["delivered", "superseded"],
     ["failed", "failed"],
     ["timeout", "failed"],
@@ -14,7 +16,7 @@ function createTimeline(choose, goTo) {
   const { offsets, breaks } = squeeze();
   const total = offsets.at(-1) || 1;
   const span = { from: 0, to: total };
-  const offsetAt = (position) => offsets[lastAtMost(steps, position)];
+  const offsetAt = (position) => offsets[lastAtMost(stops, position)];
   const bars = attempts.map((attempt) => ({
     ...attempt,
     from: offsetAt(attempt.begin),
@@ -30,17 +32,17 @@ function createTimeline(choose, goTo) {
   const xOf = (offset) => MARGIN + ((offset - span.from) / (span.to - span.from)) * width;
   const offsetOf = (x) => span.from + ((x - MARGIN) / width) * (span.to - span.from);
 
-  /** Each step's place on the axis. A lost attempt's end is only when it was found to be lost. */
+  /** Each stop's place on the axis. A lost attempt's end is only when it was found to be lost. */
   function squeeze() {
-    const change = new Array(steps.length).fill(0);
+    const change = new Array(stops.length).fill(0);
     for (const { begin, end, outcome } of attempts) {
       if (outcome === "lost") continue;
-      change[lastAtMost(steps, begin)] += 1;
-      if (end !== null) change[lastAtMost(steps, end)] -= 1;
+      change[lastAtMost(stops, begin)] += 1;
+      if (end !== null) change[lastAtMost(stops, end)] -= 1;
     }
     let open = 0;
-    const gaps = steps.slice(1).map((step, i) => ({
-      length: step.time - steps[i].time,
+    const gaps = stops.slice(1).map((stop, i) => ({
+      length: stop.time - stops[i].time,
       isIdle: (open += change[i]) === 0,
     }));
     const busy = gaps.reduce((sum, gap) => sum + (gap.isIdle ? 0 : gap.length), 0);
@@ -73,7 +75,7 @@ function createTimeline(choose, goTo) {
         ? "no end in the log"
         : `${words(bar.outcome)} after ${duration(timeAt(bar.end) - timeAt(bar.begin))}`;
     const y = 6 + bar.lane * laneHeight;
-    bar.name = work?.id ?? "supervisor";
+    bar.name = visible(work?.id ?? "supervisor");
     bar.rect = svg("rect", { y, height: laneHeight * (laneHeight > 4 ? 0.86 : 1), rx: 2 });
     bar.element = svg(
       "g",
@@ -109,8 +111,8 @@ function createTimeline(choose, goTo) {
       const x = xOf(offset);
       const inGap = breaks.some((gap) => gap.from < offset && offset < gap.to);
       if (inGap || taken.some((middle) => Math.abs(middle - x) < 60)) continue;
-      const step = lastAtMost(offsets, offset, (value) => value);
-      const elapsed = steps[step].time - steps[0].time + offset - offsets[step];
+      const stop = lastAtMost(offsets, offset, (value) => value);
+      const elapsed = stops[stop].time - stops[0].time + offset - offsets[stop];
       const digits = clamp(Math.ceil(Math.log10(elapsed / interval)) + 1, 3, 12);
       axis.append(svg("line", { x1: x, x2: x, y2: height - AXIS }));
       axis.append(label(x, tick ? duration(elapsed, digits) : "0"));
@@ -143,10 +145,10 @@ function createTimeline(choose, goTo) {
       const faded = view.matches && !view.matches.has(work) ? " faded" : "";
       setClass(bar.element, `bar ${look}${selected}${faded}`);
     }
-    const x = clamp(xOf(offsets[view.step]), -9, width + 99);
+    const x = clamp(xOf(offsets[view.stop]), -9, width + 99);
     cursor.setAttribute("transform", `translate(${x} 0)`);
     veil.setAttribute("x", x);
-    veil.setAttribute("width", view.step === steps.length - 1 ? 0 : width + 99 - x);
+    veil.setAttribute("width", view.stop === stops.length - 1 ? 0 : width + 99 - x);
   }
 
   function show(from, length) {
@@ -159,11 +161,11 @@ function createTimeline(choose, goTo) {
   canvas.append(axis);
   bars.forEach(drawBar);
   canvas.append(veil, cursor);
-  onWheel(canvas, (factor, x) => {
-    const length = clamp((span.to - span.from) / factor, total / 1e5, total);
-    show(offsetOf(x) - ((x - MARGIN) / width) * length, length);
-  });
-  onPointer(canvas, {
+  onGestures(canvas, {
+    zoom(factor, x) {
+      const length = clamp((span.to - span.from) / factor, total / 1e5, total);
+      show(offsetOf(x) - ((x - MARGIN) / width) * length, length);
+    },
     drag: (dx) => show(offsetOf(MARGIN - dx), span.to - span.from),
     click(target, event) {
       const work = works[bars[target.closest("[data-bar]")?.dataset.bar]?.work];

@@ -11,26 +11,22 @@ from support.report import (
     AGENTS,
     HOSTILE_IDS,
     HOSTILE_TEXT,
+    assert_agrees_with_replay,
     data_of,
+    graph_row_at,
     page_of,
     run_graph,
     run_hostile_graph,
     run_rich_graph,
+    table,
     wide_work,
+    work_of,
 )
 
 from graphfold.actors import Finish, Stop, System, Work
-from graphfold.cli.report import details as report_details
-from graphfold.cli.report import history as report_history
 from graphfold.cli.report import page as report
-from graphfold.cli.report.history import Row
+from graphfold.cli.report import slider, statuses, texts
 from graphfold.cli.report.layout import lay_out
-from graphfold.eventlog import EventLog
-from graphfold.projections import replay
-
-
-def work_of(data, work_id):
-    return next(work for work in data["work"] if work["id"] == work_id)
 
 
 def links_of(data, work_id, position=float("inf")):
@@ -42,31 +38,9 @@ def links_of(data, work_id, position=float("inf")):
     }
 
 
-def assert_agrees_with_replay(path):
-    """At every step of the slider. Returns the deferred reasons that it met."""
-    data = data_of(page_of(path))
-    reasons = set()
-    with EventLog.open(path, readonly=True) as log:
-        assert data["steps"][-1][0] == replay(log, "g").position
-        for position, *_ in data["steps"]:
-            _, closed, limited, _ = [s for s in data["standings"] if s[0] <= position][-1]
-            rows = {w["id"]: Row(*r) for w in data["work"] for r in w["rows"] if r[0] <= position}
-            expected = replay(log, "g", at=position).readiness.work
-            if not data["leftOut"]["work"]:
-                assert rows.keys() == {work.work_id for work in expected}, position
-            for work in (work for work in expected if work.work_id in rows):
-                row, place = rows[work.work_id], (position, work.work_id)
-                reason = data["reasons"][closed][limited][row.phase]
-                reason = reason if row.state == "pending" else None
-                assert (row.state, row.attempts) == (work.state, work.attempts), place
-                assert reason == (work.deferred and work.deferred.reason), place
-                reasons.add(reason)
-                if reason == "input_not_committed" and not row.waiting_for:
-                    # Between an emit and its item's own event, only the count knows of the item.
-                    assert row.missing - len(work.deferred.waiting_for) in (0, 1), place
-                elif reason in ("input_not_committed", "upstream_failed") and row.waiting_for:
-                    assert tuple(row.waiting_for) == work.deferred.waiting_for, place
-    return reasons - {None}
+def instruction_of(data, work_id):
+    (version,) = table(data, "Version", work_of(data, work_id)["versions"])
+    return data["texts"][version.instruction]
 
 
 def assert_apart(boxes):
@@ -92,6 +66,18 @@ def test_wide_joins_and_chained_groups_agree_with_replay(log_path):
     run_graph(log_path, works, max_concurrency=2)
     run_graph(log_path, [Work("fix", "echo", replaces="first/bad")])
     assert "upstream_failed" in assert_agrees_with_replay(log_path)
+
+
+def test_past_its_budget_a_wide_join_still_names_a_failed_input(log_path, monkeypatch):
+    monkeypatch.setattr(statuses, "INPUT_BUDGET", 0)
+    inputs = [Work(f"i{n}", "picky" if n == 7 else "echo") for n in range(20)]
+    join = Work("join", "echo", after=[work.work_id for work in inputs])
+    run_graph(log_path, [*inputs, join], max_concurrency=1)
+    assert_agrees_with_replay(log_path, unnamed="input_not_committed: waits for an input")
+    data = data_of(page_of(log_path))
+    details = {data["phrases"][r.detail] for r in table(data, "Row", data["work"][-1]["rows"][0])}
+    assert "input_not_committed: waits for an input" in details
+    assert "upstream_failed: i7 failed or was stopped; retry or replace that" in details
 
 
 def test_a_limit_and_a_finish_change_the_reasons_of_untouched_work(open_system, log_path):
@@ -192,8 +178,8 @@ def test_the_supervisor_is_named_and_its_turns_are_on_the_timeline(log_path):
 
     run_graph(log_path, [Work("first", "echo")], supervisor=supervisor)
     data = data_of(page_of(log_path))
-    assert work_of(data, "first")["asked"] == ["the host", 1, ""]
-    assert work_of(data, "second")["asked"] == ["the supervisor", 2, "more is needed"]
+    asked = [(work["askedBy"], work["revision"], work["reason"]) for work in data["work"]]
+    assert asked == [("the host", 1, ""), ("the supervisor (woken: idle)", 2, "more is needed")]
     assert {outcome for work, *_, outcome in data["attempts"] if work is None} == {"delivered"}
 
 
@@ -210,7 +196,7 @@ def test_a_live_run_has_no_end(log_path):
 def test_a_graph_with_no_work_has_a_page(open_system, log_path):
     open_system().graph("g").schedule_update(finish=Finish())
     data = data_of(page_of(log_path))
-    assert data["work"] == [] and data["standings"][-1][1] is True
+    assert data["work"] == [] and graph_row_at(data).label == "finished"
 
 
 def test_an_unknown_graph_is_refused(log_path):
@@ -226,26 +212,28 @@ def test_text_cannot_leave_its_element_and_the_page_names_no_other_file(log_path
     assert str(log_path) not in page
     data = data_of(page)
     for work_id in HOSTILE_IDS:
-        assert data["texts"][work_of(data, work_id)["instruction"]] == [HOSTILE_TEXT, 0, ""]
+        assert instruction_of(data, work_id)[:3] == [HOSTILE_TEXT, 0, ""]
 
 
 def test_long_texts_share_a_budget(log_path, monkeypatch):
-    monkeypatch.setattr(report_details, "TEXT_BUDGET", 9_000)
+    monkeypatch.setattr(texts, "TEXT_BUDGET", 9_000)
     run_graph(log_path, [Work(f"w{n}", "echo", "a" + "é" * 5_000 + "z") for n in range(10)])
     data = data_of(page_of(log_path))
-    assert sum(len(start + end) for start, _, end in data["texts"]) <= 9_000
-    start, cut, end = data["texts"][data["work"][0]["instruction"]]
+    assert sum(len(start + end) for start, _, end, *_ in data["texts"]) <= 9_000
+    start, cut, end, *_ = instruction_of(data, "w0")
     assert (start[0], len(start) + cut + len(end), end[-1]) == ("a", 5_002, "z")
 
 
 def test_a_talkative_run_keeps_its_first_and_last_events(log_path, monkeypatch):
-    monkeypatch.setattr(report_history, "MAX_STEPS", 30)
+    monkeypatch.setattr(slider, "MAX_STOPS", 30)
     run_graph(log_path, [Work("a", "emit_keys", args=[str(n) for n in range(100)])])
     data = data_of(page_of(log_path))
-    remarks = [remark for _, kind, remark, *_ in data["work"][0]["entries"] if kind == "emitted"]
+    remarks = [
+        x.remark for x in table(data, "Line", data["work"][0]["lines"]) if x.kind == "emitted"
+    ]
     assert (remarks[0], remarks[-1]) == ("key 0", "key 99")
-    assert data["work"][0]["moreEntries"] == {"emitted": 100 - len(remarks)}
-    assert len(data["steps"]) == 31
+    assert data["work"][0]["moreLines"] == {"emitted": 100 - len(remarks)}
+    assert len(data["stops"]) == 31
     assert data["leftOut"]["events"] == data["log"]["position"] - 31
     assert_agrees_with_replay(log_path)
 
@@ -258,5 +246,5 @@ def test_past_the_limit_trouble_stays_and_the_rest_is_counted(log_path, monkeypa
     data = data_of(page_of(log_path))
     shown = {work["id"] for work in data["work"]}
     assert len(shown) == 10 and shown >= {"broken", "group", "group/bad", "list", "join"}
-    assert data["leftOut"]["work"] == {"completed": 43}
+    assert data["leftOut"]["states"] == {"completed": 43}
     assert_agrees_with_replay(log_path)

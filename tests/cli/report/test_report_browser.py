@@ -1,92 +1,23 @@
 """The report in headless Chromium, with real clicks, keys and drags."""
 
-import shutil
 from collections import Counter
 
 import pytest
+from support.browser import DRAWN, click_work, go_to, node, panel
 from support.report import (
     HOSTILE_IDS,
     HOSTILE_TEXT,
-    page_of,
     run_graph,
     run_hostile_graph,
-    run_rich_graph,
     wide_work,
 )
 
 from graphfold.actors import Finish, Work
+from graphfold.cli.terminal import visible
 from graphfold.eventlog import EventLog
 from graphfold.projections import replay
 
-sync_api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-OFFLINE_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-DRAWN = """() => [...document.querySelectorAll('.work:not(.absent)')]
-    .map((node) => [node.querySelector('title').textContent, node.classList[1]])"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if program is None:
-        pytest.skip(f"none of {', '.join(BROWSERS)} is on PATH")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE_FLAGS)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a log's report. A script error, a CSP violation or a request fails the test."""
-    page = browser.new_page(viewport={"width": 1400, "height": 800}, offline=True)
-    page.set_default_timeout(60_000)
-    file = tmp_path / "report.html"
-    problems = []
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url == file.as_uri() or problems.append(request))
-
-    def show_(path, graph_id="g"):
-        file.write_text(page_of(path, graph_id), encoding="utf-8")
-        page.goto(file.as_uri())
-        return page
-
-    show_.problems = problems
-    yield show_
-    page.close()
-    assert problems == []
-
-
-@pytest.fixture(scope="module")
-def rich_log(tmp_path_factory):
-    path = tmp_path_factory.mktemp("rich") / "log"
-    run_rich_graph(path)
-    return path
-
-
-def node(page, work_id):
-    number = page.evaluate("(id) => workById.get(id).number", work_id)
-    return page.locator(f'[data-work="{number}"]')
-
-
-def click_work(page, work_id):
-    node(page, work_id).click(position={"x": 8, "y": 5})
-
-
-def panel(page, part=""):
-    return page.locator(f"#panel {part}").first.text_content()
-
-
-def go_to(page, position):
-    page.fill("#position", str(position))
-    page.press("#position", "Enter")
+REPEATED = ("failed", "running")
 
 
 def assert_shows_replay(page, path):
@@ -102,10 +33,13 @@ def assert_shows_replay(page, path):
     }
     assert dict(page.evaluate(DRAWN)) == expected, position
     legend = page.eval_on_selector_all(
-        "#legend button:not(.none)",
+        "#legend button:not(.none, .failures, .decisions)",
         "(all) => all.map((button) => [button.classList[1], button.lastChild.textContent])",
     )
-    assert dict(legend) == {look: f"{n:,}" for look, n in Counter(expected.values()).items()}
+    counted = Counter(expected.values())
+    # Those of `each` work repeat the states of its items.
+    counted -= Counter(row.state for row in rows if not row.intent_id and row.state in REPEATED)
+    assert dict(legend) == {look: f"{n:,}" for look, n in counted.items()}
     return position
 
 
@@ -156,13 +90,13 @@ def test_a_click_shows_the_details_as_they_stood(show, rich_log):
     assert panel(page, ".instruction pre") == "get the figures"
     assert '"answer": 42' in panel(page, ".output")
 
-    page.locator(".history li", has_text="Attempt 1 ended").locator("button").click()
+    page.locator(".history li", has_text="Attempt 1 failed").locator("button").click()
     assert panel(page, ".state") == "○ pending 1 attempt"
     assert panel(page, ".error pre").startswith("ConnectionError: the line dropped\n\nTraceback")
     assert page.locator("#panel .output").count() == 0
 
     click_work(page, "edit")
-    assert "Waits for inputs: draft, sum" in panel(page, ".why")
+    assert "waits for draft, sum" in panel(page, ".why")
     page.press("#slider", "End")
     assert page.locator(".inputs bdi").all_text_contents() == ["redraft", "sum"]
     page.locator(".inputs button", has_text="redraft").click()
@@ -177,7 +111,7 @@ def test_groups_stops_and_approvals_are_explained(show, rich_log):
         ("read", ".items", "read/bad"),
         ("read/bad", ".error", "cannot be done"),
         ("read/one", ".item", "value of one"),
-        ("publish", ".why", "Waits for approval"),
+        ("publish", ".why", "approval_required"),
         ("print", ".history", "no paper"),
         ("draft", ".history", "Retried by operator"),
         ("ask-again", "dl", "follow-up on the operator of fetch"),
@@ -189,8 +123,8 @@ def test_groups_stops_and_approvals_are_explained(show, rich_log):
 def test_the_legend_picks_out_a_state(show, rich_log):
     page = show(rich_log)
     page.click("#legend .failed")
-    assert page.locator("#panel bdi").all_text_contents() == ["read", "read/bad"]
-    assert page.locator(".work:not(.faded)").count() == 2
+    assert page.locator("#panel bdi").all_text_contents() == ["read/bad"]
+    assert page.locator(".work:not(.faded)").count() == 1
 
 
 def test_the_timeline_squeezes_a_long_pause_and_takes_clicks(show, log_path):
@@ -213,14 +147,14 @@ def test_agents_text_stays_text(show, log_path):
     assert page.text_content("#title") == graph_id
     for work_id in HOSTILE_IDS:
         click_work(page, work_id)
-        assert panel(page, "h2 bdi") == work_id
-        assert panel(page, ".output pre") == f"did {HOSTILE_TEXT}"
+        assert panel(page, "h2 bdi") == visible(work_id)
+        assert panel(page, ".output pre") == visible(f"did {HOSTILE_TEXT}")
     click_work(page, "items/__proto__")
     assert panel(page, ".item pre") == "value of __proto__"
     click_work(page, "error")
-    assert HOSTILE_TEXT in panel(page, ".error pre")
+    assert visible(HOSTILE_TEXT) in panel(page, ".error pre")
     click_work(page, "long")
-    assert panel(page, ".instruction .cut") == "40,010 characters left out"
+    assert panel(page, ".instruction .cut").startswith("40,010 characters left out")
     assert panel(page, ".instruction pre").endswith("x end")
     assert page.evaluate("[window.owned, document.scripts.length, document.images.length]") == [
         None,
@@ -268,7 +202,7 @@ def test_two_thousand_items_and_beyond(show, log_path):
     page.wait_for_selector("#graph.far")
     page.click("#zoom-fit")
     node(page, "join").click()
-    assert "Inputs · 1,997" in panel(page) and "and 1,947 more, not listed" in panel(page)
+    assert "Inputs · 1,997" in panel(page) and "and 1,947 more" in panel(page)
 
     run_graph(log_path, [Work(f"extra-{n}", "picky") for n in range(25)])
     page = show(log_path)

@@ -1,0 +1,222 @@
+"""The positions that the slider stops at, and how the graph and its work stood at each."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import msgspec
+
+from ...eventlog import events as ev
+from ...eventlog.storage.reader import EventLog
+from ...projections.audit.history import Entry, GraphHistory, attempt_outcome
+from ...projections.audit.status import graph_label, repeats_items, supervisor_status
+from ...projections.content.timeline import kind_of
+from ..terminal import clip
+from .details import MAX_REMARK, Details, Line, Row, look_of
+from .statuses import Statuses
+
+# Past this many stops, only events that change a shown item's phase, or are notable, get one.
+MAX_STOPS = 50_000
+# Of the failures, of the decisions and of the supervisor's turns, the page lists this many each.
+MAX_NOTABLE = 5_000
+
+
+class SliderStop(NamedTuple):
+    position: int
+    time: float
+    kind: str
+    work: int | None
+
+
+class GraphRow(NamedTuple):
+    """The whole graph from `position` on.
+
+    `counts` has the notable entries so far, by category, and `left_out` the work that is not drawn,
+    by look. A pause or a finish changes every item's status at once, so an item has one list of
+    rows for each `mode` that the graph is ever in.
+    """
+
+    position: int
+    mode: int
+    label: str
+    decision: str
+    supervisor: str
+    usage: str
+    counts: dict[str, int]
+    left_out: dict[str, int]
+
+
+class Bar(msgspec.Struct, array_like=True):
+    """An attempt, or with no `work` a supervisor's turn. `end` is None while the log holds none."""
+
+    work: int | None
+    number: int
+    begin: int
+    end: int | None = None
+    outcome: str = "running"
+
+
+class Slider:
+    """Replays a graph to position `end`. `shown` maps the drawn work to its numbers on the page."""
+
+    def __init__(self, log: EventLog, graph_id: str, end: int, shown: dict[str, int]) -> None:
+        self.history = GraphHistory(graph_id)
+        self.details = Details(self.history, shown, log.payload)
+        self.stops: list[SliderStop] = []
+        self.skipped_events = 0
+        self.graph_rows: list[GraphRow] = []
+        self.bars: list[Bar] = []
+        self.notable: list[Line] = []
+        self._state = self.history.state
+        self._read = log.payload
+        self._shown = shown
+        self._end = end
+        self._statuses = Statuses(self._state)
+        self._phases: dict[str, int] = {}
+        self._modes: dict[tuple[bool, ...], int] = {}
+        self._mode = 0
+        # By mode: each item's rows, and the shown work whose latest row may be outdated.
+        self._rows: list[dict[str, list[Row]]] = []
+        self._outdated: list[set[str]] = []
+        self._left_out_looks: dict[str, str] = {}
+        self._left_out_outdated: set[str] = set()
+        self._left_out: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self._open_bars: dict[str | tuple[str, str], Bar] = {}
+        self._sharing_operator: dict[str, set[str]] = defaultdict(set)
+        self._pause_and_finish: dict[str, Entry] = {}
+        self._was_closed = False
+        for event in self.history.replay(log, end):
+            self._apply(event)
+
+    def rows_of(self, work_id: str) -> list[list[Row]]:
+        return [rows.get(work_id, []) for rows in self._rows]
+
+    def _apply(self, event: ev.Event) -> None:
+        state, work_id = self._state, getattr(event, "work_id", None)
+        changes = (
+            self._note_mode(),
+            self._note_touched(event, work_id),
+            self._note_entries(event),
+            self._note_bar(event, work_id),
+        )
+        is_shown = work_id is None or work_id in self._shown
+        is_last = state.position == self._end
+        if any(changes) or is_last or (is_shown and len(self.stops) < MAX_STOPS):
+            number = self._shown.get(work_id or "")
+            self.stops.append(SliderStop(state.position, state.time, kind_of(event), number))
+            self._update_rows(is_last)
+            self._update_left_out()
+            self._update_graph_row()
+        else:
+            self.skipped_events += 1
+
+    def _note_mode(self) -> bool:
+        state, before = self._state, self._mode
+        flags = state.closed, state.limited, state.paused
+        self._mode = self._modes.setdefault(flags, len(self._modes))
+        if self._mode == len(self._rows):
+            self._rows.append(defaultdict(list))
+            self._outdated.append(set(self._phases))
+        if state.closed != self._was_closed:
+            self._was_closed = state.closed
+            self._left_out_outdated.update(self._left_out_looks)
+        return self._mode != before
+
+    def _note_touched(self, event: ev.Event, subject: str | None) -> bool:
+        """Returns whether a shown item was added or changed its phase."""
+        nodes, touched = self._state.nodes, list(self.history.touched)
+        if subject in nodes:
+            touched += [subject, *self._sharing_operator.get(nodes[subject].operator_owner, ())]
+        changed = False
+        for work_id in touched:
+            node = nodes[work_id]
+            self._statuses.note(node)
+            if work_id not in self._shown:
+                self._left_out_outdated.add(work_id)
+                continue
+            changed |= self._phases.get(work_id) != node.phase
+            self._phases[work_id] = node.phase
+            self.details.note_version(node)
+            for outdated in self._outdated:
+                outdated.add(work_id)
+            if node.spec.operator is not None:
+                self._sharing_operator[node.spec.operator] |= {work_id, node.spec.operator}
+        if isinstance(event, ev.IntentClaimed) and event.work_id in self._shown:
+            self.details.note_run(nodes[event.work_id])
+        return changed
+
+    def _note_entries(self, event: ev.Event) -> bool:
+        """Returns whether the page lists one of them as notable."""
+        listed = len(self.notable)
+        for number, entry in enumerate(self.history.entries(event)):
+            owner = None if number else event
+            if entry.work_id in self._shown:
+                self.details.note_entry(entry, owner)
+            if entry.kind in ("graph_paused", "finished"):
+                self._pause_and_finish[entry.kind] = entry
+            if entry.category:
+                self._counts[entry.category] += 1
+                if self._counts[entry.category] <= MAX_NOTABLE:
+                    self.notable.append(self.details.line(entry, owner))
+        return len(self.notable) > listed
+
+    def _note_bar(self, event: ev.Event, work_id: str | None) -> bool:
+        position = self._state.position
+        key = ("wake", event.wake_id) if isinstance(event, ev.WakeEvent) else work_id or ""
+        match event:
+            case ev.AttemptBegun() if event.work_id in self._shown:
+                return self._begin(key, Bar(self._shown[event.work_id], event.attempt, position))
+            case ev.WakeAttemptBegun():
+                return self._begin(key, Bar(None, self.history.turns[event.attempt_id], position))
+            case ev.WakeAttemptCompleted():
+                outcome = event.outcome
+            case ev.WakeSuperseded():
+                outcome = "superseded"
+            case _:
+                outcome = attempt_outcome(event)
+        if outcome is None or key not in self._open_bars:
+            return False
+        bar = self._open_bars.pop(key)
+        bar.end, bar.outcome = position, outcome
+        return True
+
+    def _begin(self, key: str | tuple[str, str], bar: Bar) -> bool:
+        self._open_bars[key] = bar
+        self.bars.append(bar)
+        return True
+
+    def _update_rows(self, is_last: bool) -> None:
+        outdated = self._outdated[self._mode]
+        for work_id in self._phases if is_last else sorted(outdated):
+            node, rows = self._state.nodes[work_id], self._rows[self._mode][work_id]
+            row = self.details.row(node, self._statuses.of(node, self._mode, exact=is_last))
+            if not rows or rows[-1][1:] != row[1:]:
+                rows.append(row)
+        outdated.clear()
+
+    def _update_left_out(self) -> None:
+        for work_id in self._left_out_outdated:
+            node = self._state.nodes[work_id]
+            status = self._statuses.of(node, self._mode, exact=False)
+            look = "" if repeats_items(node, status.state) else look_of(status)
+            self._left_out[self._left_out_looks.get(work_id, "")] -= 1
+            self._left_out[look] += 1
+            self._left_out_looks[work_id] = look
+        self._left_out_outdated.clear()
+
+    def _update_graph_row(self) -> None:
+        state = self._state
+        in_force = "finished" if state.closed else "graph_paused" if state.paused else ""
+        decision = self._pause_and_finish.get(in_force)
+        row = GraphRow(
+            state.position,
+            self._mode,
+            graph_label(state.closed, state.paused),
+            clip(f"{decision.title} {decision.note}", MAX_REMARK) if decision else "",
+            clip(supervisor_status(state, self._read) or "", MAX_REMARK),
+            "",
+            dict(self._counts),
+            {look: count for look, count in sorted(self._left_out.items()) if look and count},
+        )
+        if not self.graph_rows or self.graph_rows[-1][1:] != row[1:]:
+            self.graph_rows.append(row)

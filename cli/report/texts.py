@@ -1,0 +1,130 @@
+"""The texts on the page, and how they share its room."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Hashable
+from enum import IntEnum
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from ...projections.audit.wording import kind_of_value
+from ...projections.content.failures import Failure
+
+# The page's texts share about this many characters, and each gets a part within the bounds.
+TEXT_BUDGET = 8_000_000
+MIN_TEXT, MAX_TEXT = 200, 10_000
+
+
+class Priority(IntEnum):
+    """A lower one takes all the room that it needs before a higher one gets more than the least."""
+
+    ERROR = 0
+    RESULT = 1  # Also what work was asked, and what people answered.
+    PROMPT = 2
+    PROGRESS = 3
+
+
+class Content(NamedTuple):
+    """`about` says what the text is. `quoted` is for a value that is a string."""
+
+    text: str
+    about: str = ""
+    quoted: bool = False
+
+
+class Text(NamedTuple):
+    """`cut` counts the characters left out between `start` and `end`. Command `rest` has them."""
+
+    start: str
+    cut: int
+    end: str
+    about: str
+    quoted: bool
+    searched: bool
+    rest: int | None
+
+
+class _Source(NamedTuple):
+    load: Callable[[], Content]
+    priority: Priority
+    searched: bool
+    command: Callable[[], str]
+
+
+class Numbered(dict[str, int]):
+    """Gives each distinct string a number, so that the page holds it once."""
+
+    def __missing__(self, text: str) -> int:
+        self[text] = len(self)
+        return self[text]
+
+
+class Texts:
+    """Texts by number. They are read last, once it is known how many share the page."""
+
+    def __init__(self) -> None:
+        self.commands = Numbered()
+        self._numbers: dict[Hashable, int] = {}
+        self._sources: list[_Source] = []
+
+    def add(
+        self,
+        key: Hashable,
+        priority: Priority,
+        load: Callable[[], Content],
+        command: Callable[[], str],
+        searched: bool = False,
+    ) -> int:
+        number = self._numbers.setdefault(key, len(self._sources))
+        if number == len(self._sources):
+            source = _Source(load, priority, searched or priority == Priority.ERROR, command)
+            self._sources.append(source)
+        return number
+
+    def load(self) -> list[Text]:
+        """Reads each text twice, so that only one is ever in memory uncut."""
+        lengths: dict[Priority, list[int]] = {priority: [] for priority in Priority}
+        for source in self._sources:
+            lengths[source.priority].append(len(source.load().text))
+        limits = _limits(lengths)
+        return [self._cut(source, limits[source.priority]) for source in self._sources]
+
+    def _cut(self, source: _Source, limit: int) -> Text:
+        text, about, quoted = source.load()
+        if len(text) <= limit:
+            return Text(text, 0, "", about, quoted, source.searched, None)
+        # The end of a traceback or of an answer often matters most.
+        end, rest = limit // 4, self.commands[source.command()]
+        cut = len(text) - limit
+        return Text(text[: limit - end], cut, text[-end:], about, quoted, source.searched, rest)
+
+
+def value_content(value: object) -> Content:
+    if isinstance(value, str):
+        return Content(value, kind_of_value(value), quoted=True)
+    text = "" if value is None else msgspec.json.format(msgspec.json.encode(value)).decode()
+    return Content(text, kind_of_value(value))
+
+
+def error_content(failure: Failure | None) -> Content:
+    return Content("" if failure is None else f"{failure}\n\n{failure.traceback}".rstrip())
+
+
+def _limits(lengths: dict[Priority, list[int]]) -> dict[Priority, int]:
+    """The most characters that a text of each priority may keep."""
+    least = {priority: _size(found, MIN_TEXT) for priority, found in lengths.items()}
+    spare = TEXT_BUDGET - sum(least.values())
+    limits: dict[Priority, int] = {}
+    for priority, found in lengths.items():
+        # No number of other texts takes room from the errors.
+        room = TEXT_BUDGET if priority == Priority.ERROR else spare + least[priority]
+        choices = range(MIN_TEXT, MAX_TEXT + 1)
+        fitting = bisect_right(choices, room, key=partial(_size, found))
+        limits[priority] = choices[max(0, fitting - 1)]
+        spare -= _size(found, limits[priority]) - least[priority]
+    return limits
+
+
+def _size(lengths: list[int], limit: int) -> int:
+    return sum(min(length, limit) for length in lengths)

@@ -1,0 +1,39 @@
+"""Times, counts and values in the words that the commands and the report share."""
+
+from collections.abc import Sized
+from datetime import UTC, datetime, timedelta
+from typing import Literal, cast
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def utc(time: float) -> str:
+    try:
+        moment = _EPOCH + timedelta(seconds=time)
+    except (OverflowError, ValueError):  # A retry can be due after the year 9999.
+        return f"{time:g} s after 1970"
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def joined(*parts: str | Literal[False] | None) -> str:
+    """The parts that are not empty, on one line."""
+    return " · ".join(part for part in parts if part)
+
+
+def kind_of_value(value: object) -> str:
+    """Tells apart the values that print alike, such as None and "", or 123 and "123"."""
+    if value is None:
+        return "None, no value"
+    if isinstance(value, bool):
+        return "a boolean"
+    if isinstance(value, int | float):
+        return "a number"
+    if isinstance(value, str):
+        blank = ", all white space" if value.isspace() else ""
+        return f"text of {plural(len(value), 'character')}{blank}" if value else "empty text"
+    kind, part = ("a list", "value") if isinstance(value, list) else ("an object", "key")
+    return f"{kind} of {plural(len(cast('Sized', value)), part)}"

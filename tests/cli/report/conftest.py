@@ -1,0 +1,60 @@
+"""One headless Chromium for the report's tests."""
+
+import shutil
+
+import pytest
+from support.report import page_of, run_rich_graph
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+OFFLINE_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+DESKTOP = {"viewport": {"width": 1400, "height": 800}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+
+
+# Playwright keeps an event loop running in this thread, so it must end before other tests start.
+@pytest.fixture(scope="module")
+def browser():
+    sync_api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
+    if program is None:
+        pytest.skip(f"none of {', '.join(BROWSERS)} is on PATH")
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE_FLAGS)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a log's report. A script error, a CSP violation or a request fails the test."""
+    file = tmp_path / "report.html"
+    pages, problems = [], []
+
+    def show_(path, graph_id="g", address="", phone=False):
+        file.write_text(page_of(path, graph_id), encoding="utf-8")
+        page = browser.new_page(**(PHONE if phone else DESKTOP), offline=True)
+        pages.append(page)
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("request", lambda asked: asked.url == file.as_uri() or problems.append(asked))
+        page.goto(file.as_uri() + address)
+        return page
+
+    show_.problems = problems
+    yield show_
+    for page in pages:
+        page.close()
+    assert problems == []
+
+
+@pytest.fixture(scope="module")
+def rich_log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("rich") / "log"
+    run_rich_graph(path)
+    return path
