@@ -7,11 +7,12 @@ from .control_store import ControlStore
 from .coordinator.messages import Inspection
 from .coordinator.status import DriveResult
 from .executors.activation import Activation
-from .executors.agents import Agent, Fatal, RetryAfter
+from .executors.agents import Agent
 from .executors.command import command
+from .executors.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
 from .executors.protocol import Executor, OperatorRequest
 from .executors.ray.executor import RayExecutor
-from .executors.run import Run
+from .executors.run import Run, current_run
 from .graph import Graph, UpdateResult
 from .store.requests import Finish, Retry, Stop, Work
 from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
@@ -42,9 +43,12 @@ __all__ = [
     "Run",
     "RunEvent",
     "RunEventRow",
+    "Skip",
     "Source",
+    "StepFailed",
     "Stop",
     "Subscription",
+    "Suspended",
     "System",
     "Transition",
     "Turn",
@@ -53,4 +57,5 @@ __all__ = [
     "Work",
     "WorkState",
     "command",
+    "current_run",
 ]

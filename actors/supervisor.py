@@ -16,7 +16,7 @@ from .async_graph import AsyncGraph
 from .coordinator.messages import CallSupervisor, TurnEnded
 from .engine import Engine
 from .graph import Graph, UpdateResult
-from .runtime.callers import Caller, current_caller
+from .runtime.callers import Caller, current_caller, running_run
 from .runtime.logs import logger
 from .runtime.loop import is_async
 from .runtime.replies import Reply, awaited
@@ -155,6 +155,7 @@ def _take_turn(supervisor: Supervisor, state: _TurnState) -> None:
             ended.put(None)
 
     current_caller.set(caller)
+    running_run.set(None)  # An agent may have opened this system.
     try:
         view = state.view = engine.view(state.call.graph_id)
         if is_async(supervisor):

@@ -25,6 +25,7 @@ from .engine import DEFAULT_GRACE, Engine, agent_limits
 from .executors.agents import Agent, AgentFunction, check_agents
 from .executors.local import LocalExecutor
 from .executors.protocol import Executor
+from .executors.run import RunWrapper
 from .graph import Graph
 from .runtime.logs import logger
 from .runtime.loop import Loop, is_async
@@ -84,13 +85,14 @@ class System:
             stop_grace=check_number(stop_grace, "stop_grace"),
             version=check_optional_id(version, "version"),
         )
+        self._wrappers: list[RunWrapper] = []
         client = StoreClient(path, settings.clock)
         try:
             limits = agent_limits(known or {}, client.log, settings.clock)
             loop = Loop(self._host_loop)
             if executor is None:
                 patience = PAUSE_PATIENCE * settings.stop_grace
-                executor = LocalExecutor(known or {}, loop, client, patience)
+                executor = LocalExecutor(known or {}, loop, client, patience, self._wrappers)
             if (attach := getattr(executor, "attach", None)) is not None:
                 attach(client.log)
             self._engine = Engine(
@@ -128,6 +130,13 @@ class System:
         for graph_id in found:
             self._engine.tell(WakeUp(graph_id))
         return found
+
+    def wrap_runs(self, wrapper: RunWrapper) -> None:
+        """Enter `wrapper(run, None)` around each agent, and `wrapper(run, name)` around each step.
+
+        It applies to attempts that begin later, and not under `executor=`.
+        """
+        self._wrappers.append(check_callable(wrapper, "the wrapper"))
 
     def close(self, grace: float = DEFAULT_GRACE) -> None:
         """Start nothing more, give what runs `grace` seconds to finish, then interrupt it."""
@@ -210,6 +219,9 @@ class AsyncSystem:
 
     async def recover(self) -> list[str]:
         return await self._opened.engine.calls.call(self._opened.recover)
+
+    def wrap_runs(self, wrapper: RunWrapper) -> None:
+        self._opened.wrap_runs(wrapper)
 
     async def close(self, grace: float = DEFAULT_GRACE) -> None:
         if self._system is not None:

@@ -9,10 +9,11 @@ from ...eventlog import ids
 from ...eventlog.limits import check_choice
 from ...projections.content.failures import ReadPayload
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
-from ..executors.activation import Activation, Channel
-from ..executors.local import LocalExecutor
+from ..executors.activation import Activation, Attempt
+from ..executors.channel import CoordinatorChannel
+from ..executors.content import LoggedContent, identity_of
 from ..executors.protocol import Executor, OperatorRequest
-from ..runtime.actor import logger
+from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
 from ..runtime.workers import Workers
 from . import messages as m
@@ -33,7 +34,8 @@ class Dispatcher:
         call_supervisor: Callable[[m.CallSupervisor], None] | None,
     ) -> None:
         self._executor = executor
-        self._channel = Channel(read, tell, replies)
+        self._read = read
+        self._replies = replies
         self._tell = tell
         self._new_id = new_id
         self._renderer = renderer
@@ -42,7 +44,8 @@ class Dispatcher:
         self._ordered = Workers("dispatch", limit=1)
         self._inspectors = Workers("inspect", limit=_MAX_INSPECTIONS)
         self._preparers = Workers("prepare")
-        self._is_local = isinstance(executor, LocalExecutor)
+        self._never_blocks = getattr(executor, "never_blocks", None) is True
+        self._reports_agent_calls = getattr(executor, "reports_agent_calls", None) is True
 
     def perform(self, effect: m.Effect) -> None:
         if isinstance(effect, m.Launch):
@@ -51,7 +54,7 @@ class Dispatcher:
             if callable(effect.waiter):  # An executor's `on_durable`.
                 self._ordered.submit(effect.waiter)
             else:
-                self._channel.replies.settle(cast("Reply", effect.waiter), effect.value)
+                self._replies.settle(cast("Reply", effect.waiter), effect.value)
         elif isinstance(effect, m.StopSession):
             stop = partial(self._executor.stop_session, effect.session_id, effect.reason)
             self._on(self._ordered, stop)
@@ -71,22 +74,28 @@ class Dispatcher:
             close()
 
     def _on(self, workers: Workers, job: Callable[[], object]) -> None:
-        if self._is_local:
+        if self._never_blocks:
             job()
         else:
             workers.submit(job)
 
+    def _attempt(self, task: m.Task, event_prefix: str = "") -> Attempt:
+        channel = CoordinatorChannel(task.ticket, self._tell, self._replies)
+        return Attempt(identity_of(task), LoggedContent(task, self._read), channel, event_prefix)
+
     def _launch(self, task: m.Task) -> None:
-        activation = Activation(task, self._channel)
+        attempt = self._attempt(task)
+        if not self._reports_agent_calls:
+            attempt.mark_called()
         try:
-            self._executor.run_claimed_intent(activation)
+            self._executor.run_claimed_intent(Activation(attempt))
         except BaseException as error:
             report = encode_report(UNDISPATCHED_EVENT_ID, "failed", error)
             self._tell(m.Reported(task.ticket, report))
 
     def _inspect(self, task: m.Task) -> None:
         # The earlier process numbered this attempt's events too.
-        activation = Activation(task, self._channel, event_prefix=f"{os.urandom(6).hex()}.")
+        activation = Activation(self._attempt(task, event_prefix=f"{os.urandom(6).hex()}."))
         try:
             answer = self._executor.inspect(activation)
             inspection = check_choice(answer, "the answer of inspect", get_args(m.Inspection))
@@ -97,7 +106,7 @@ class Dispatcher:
 
     def _prepare(self, effect: m.Prepare) -> None:
         preparations = [
-            prepare(candidate, self._channel.read, self._new_id, self._provision, self._renderer)
+            prepare(candidate, self._read, self._new_id, self._provision, self._renderer)
             for candidate in effect.candidates
         ]
         self._tell(m.Prepared(effect.graph_id, preparations))

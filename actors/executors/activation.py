@@ -1,112 +1,136 @@
 """One attempt, as an executor sees it: what to run, and how to report."""
 
-import asyncio
 import contextlib
 import itertools
-import threading
-from collections.abc import Awaitable, Callable, Generator, Mapping
-from typing import Any, cast
+import time
+from collections.abc import Awaitable, Generator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_number, check_optional_id
-from ...projections.content.failures import Failure, ReadPayload
+from ...projections.content.failures import Failure
 from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
-from ...projections.content.values import (
-    failures_of,
-    instruction_and_args,
-    instruction_of,
-    outputs_of,
-    prompt_of,
-    value_of,
-)
-from ..coordinator.messages import Reported, Task
-from ..runtime.replies import Replies, Reply, awaited
-from .agents import Fatal, RetryAfter
+from ..coordinator import run_requests as requests
+from .channel import Channel, OnDurable
+from .content import Content, Identity
+from .durable import DurableCalls
+from .errors import skip_in, verdict_of
+from .steps import Steps
 
-# An emitter may be about two windows ahead of the log.
-_WINDOW_EVENTS = 256
-_BYTES_PER_EVENT = 16 * 1024
-
-OnDurable = Callable[[], object] | None
+if TYPE_CHECKING:
+    from .run import Run
 
 
-class Channel(msgspec.Struct, frozen=True):
-    """An activation's way to the log and to the coordinator."""
+class Attempt:
+    """What our own executors use of an activation, beyond its public interface."""
 
-    read: ReadPayload
-    send: Callable[[Reported], None]
-    replies: Replies
+    def __init__(
+        self, identity: Identity, content: Content, channel: Channel, event_prefix: str = ""
+    ) -> None:
+        self.identity = identity
+        self.content = content
+        self.channel = channel
+        self.event_ids = map(f"{event_prefix}{identity.attempt}.{{}}".format, itertools.count(1))
+        self.steps = Steps(identity.work_id, content, channel, self.event_ids)
+        self._called_at: float | None = None
+        self._took: float | None = None
+
+    def mark_called(self) -> None:
+        """The work's timeout counts from the first such call."""
+        if self.identity.timeout is not None and self._called_at is None:
+            self._called_at = time.monotonic()
+            self.channel.send(requests.AgentCalled())
+
+    def mark_returned(self) -> None:
+        if self._called_at is not None and self._took is None:
+            self._took = time.monotonic() - self._called_at
+
+    def end(self, outcome: Report | None, on_durable: OnDurable) -> None:
+        """Report the end once no step is in flight. None is an unknown outcome."""
+        self.steps.progress.end(partial(self._send_end, outcome, on_durable))
+
+    def _send_end(self, outcome: Report | None, on_durable: OnDurable) -> None:
+        progress = self.steps.progress
+        if outcome is None:
+            request = requests.Interrupted()
+        elif progress.must_wait:
+            request = requests.Suspended(tuple(progress.open_waits), self._took)
+        elif self._took is None:
+            request = outcome
+        else:
+            request = msgspec.structs.replace(outcome, took=self._took)
+        self.channel.send(request, on_durable)
 
 
-class Credit:
-    """Awaiting it waits until the log has caught up. The value is on its way either way."""
+class Activation(DurableCalls):
+    """Content is read from the log when it is asked for. Only the first report of an end counts.
 
-    def __init__(self, reply: Reply | None = None) -> None:
-        self._reply = reply
+    A wait that is not over raises `Suspended`. After that, `complete` and `fail` both report that
+    the run waits, so an executor catches `BaseException` and passes it to `fail`.
+    """
 
-    def __await__(self) -> Generator[Any, None, None]:
-        if self._reply is not None:
-            with contextlib.suppress(GraphError):  # The system has ended, and the run is cancelled.
-                yield from awaited(self._reply).__await__()
+    def __init__(self, attempt: Attempt) -> None:
+        identity = attempt.identity
+        self.graph_id = identity.graph_id
+        self.work_id = identity.work_id
+        self.agent = identity.agent
+        self.operator_id = identity.operator_id
+        self.session_id = identity.session_id
+        self.intent_id = identity.intent_id
+        self.turn_id = identity.turn_id
+        self.run_id = identity.run_id
+        self.attempt = identity.attempt
+        self._attempt = attempt
 
-
-_NO_WAIT = Credit()
-
-
-class Activation:
-    """Content is read from the log when it is asked for. Only the first report of an end counts."""
-
-    def __init__(self, task: Task, channel: Channel, event_prefix: str = "") -> None:
-        claimed = task.claim.event
-        self.graph_id = task.graph_id
-        self.work_id = claimed.work_id
-        self.agent = task.node.spec.agent
-        self.operator_id = claimed.operator_id
-        self.session_id = claimed.session_id
-        self.intent_id = claimed.intent_id
-        self.turn_id = claimed.turn_id
-        self.run_id = claimed.run_id
-        self.attempt = task.attempt
-        self._task = task
-        self._channel = channel
-        self._event_prefix = event_prefix
-        self._serials = itertools.count(1)
-        self._window_lock = threading.Lock()
-        self._window = 0
-        self._last_window: Reply | None = None
+    @property
+    def _steps(self) -> Steps:
+        return self._attempt.steps
 
     @property
     def instruction(self) -> str:
-        return instruction_of(self._task.node, self._channel.read)
+        return self._attempt.content.instruction
 
     @property
     def args(self) -> Any:
-        return instruction_and_args(self._task.node, self._channel.read)[1]
+        return self._attempt.content.args
 
     @property
     def key(self) -> str | None:
-        item = self._task.node.item
-        return None if item is None else item.key
+        return self._attempt.content.key
 
     @property
     def item(self) -> Any:
-        item = self._task.node.item
-        return None if item is None else value_of(item.source, self._channel.read)
+        return self._attempt.content.item
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        return outputs_of(self._task.inputs, self._channel.read)
+        return self._attempt.content.inputs
 
     @property
     def failures(self) -> dict[str, Failure]:
-        return failures_of(self._task.inputs, self._channel.read)
+        return self._attempt.content.failures
 
     @property
     def prompt(self) -> str:
-        task = self._task
-        return prompt_of(task.node, task.claim, task.inputs, self._channel.read)
+        return self._attempt.content.prompt
+
+    @contextlib.contextmanager
+    def running(self) -> "Generator[Run]":
+        """Give the `Run` to call an agent with, and report whatever the block raises.
+
+        Inside the block it is `current_run()`. Call `complete` with the agent's output.
+        """
+        from .run import Run, run_scope  # That module builds on this one.
+
+        run = Run(self)
+        self._attempt.mark_called()
+        try:
+            with run_scope(run, None):
+                yield run
+        except BaseException as error:
+            self.fail(error)
 
     def emit(
         self,
@@ -116,19 +140,24 @@ class Activation:
         *,
         event_id: str | None = None,
     ) -> Awaitable[None]:
-        """Commit a record, or a partial event. An `event_id` that the run has seen is dropped."""
+        """Send a record, or a partial event. An `event_id` that the run has seen is dropped.
+
+        It is not durable on return, but by the time that a later step or the run's end is.
+        """
         event_id = f"key:{key}" if key is not None else self._event_id(event_id)
         what = f"the value that {self.work_id!r} emitted"
-        return self._stream(
-            encode_report(event_id, "partial" if partial else "emitted", value, key, what)
-        )
+        facet = "partial" if partial else "emitted"
+        return self._steps.stream.put(encode_report(event_id, facet, value, key, what))
 
     def note(self, value: object, *, event_id: str | None = None) -> Awaitable[None]:
+        """Send a value that is never routed. It becomes durable as an emitted one does."""
         what = f"the note of {self.work_id!r}"
-        return self._stream(encode_report(self._event_id(event_id), "noted", value, None, what))
+        report = encode_report(self._event_id(event_id), "noted", value, None, what)
+        return self._steps.stream.put(report)
 
     def complete(self, output: object = None, *, on_durable: OnDurable = None) -> None:
         """`on_durable` is called once the log has the outcome, or has refused it as late."""
+        self._attempt.mark_returned()
         try:
             what = f"the output of {self.work_id!r}"
             report = encode_report(TERMINAL_EVENT_ID, "completed", output, None, what)
@@ -136,7 +165,7 @@ class Activation:
             # The work itself is done, so another attempt would only repeat it.
             self.fail(error, fatal=True, on_durable=on_durable)
         else:
-            self._channel.send(Reported(self._task.ticket, report, on_durable))
+            self._attempt.end(report, on_durable)
 
     def fail(
         self,
@@ -146,51 +175,31 @@ class Activation:
         retry_after: float | None = None,
         on_durable: OnDurable = None,
     ) -> None:
-        """A `Fatal` or a `RetryAfter` sets the matching argument by itself."""
-        causes = _leaves(error)
-        if len(causes) == 1:
-            error = causes[0]
-        report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-        if isinstance(error, RetryAfter):
-            retry_after = error.seconds
+        """A `Fatal` or a `RetryAfter` sets the matching argument by itself, and a `Skip` skips."""
+        self._attempt.mark_returned()
+        if (skip := skip_in(error)) is not None:
+            self._attempt.end(encode_report(TERMINAL_EVENT_ID, "skipped", skip.message), on_durable)
+            return
+        verdict = verdict_of(error)
+        if verdict.retry_after is not None:
+            retry_after = verdict.retry_after
         elif retry_after is not None:
             retry_after = check_number(retry_after, "retry_after")
-        fatal = fatal or any(isinstance(cause, Fatal) for cause in causes)
+        report = encode_report(TERMINAL_EVENT_ID, "failed", verdict.failure)
+        fatal = fatal or verdict.fatal
         report = msgspec.structs.replace(report, fatal=fatal, retry_after=retry_after)
-        self._channel.send(Reported(self._task.ticket, report, on_durable))
+        self._attempt.end(report, on_durable)
 
     def interrupted(self, *, on_durable: OnDurable = None) -> None:
         """The attempt is over, with an unknown outcome: it was stopped, or its worker was lost."""
-        self._channel.send(Reported(self._task.ticket, None, on_durable))
+        self._attempt.end(None, on_durable)
 
     def _event_id(self, given: str | None) -> str:
-        checked = check_optional_id(given, "the event id")
-        return checked or f"{self._event_prefix}{self.attempt}.{next(self._serials)}"
-
-    def _stream(self, report: Report) -> Credit:
-        channel, receipt, earlier = self._channel, None, None
-        with self._window_lock:
-            self._window += 1 + len(report.payload or b"") // _BYTES_PER_EVENT
-            if self._window >= _WINDOW_EVENTS:
-                with contextlib.suppress(GraphError):
-                    receipt = channel.replies.new()
-                self._window, earlier, self._last_window = 0, self._last_window, receipt
-            channel.send(Reported(self._task.ticket, report, receipt))
-        if earlier is None:
-            return _NO_WAIT
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            earlier.exception()
-        return Credit(earlier)
+        return check_optional_id(given, "the event id") or next(self._attempt.event_ids)
 
     def __repr__(self) -> str:
         return f"<attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"
 
 
-def _leaves(error: BaseException | str) -> list[BaseException | str]:
-    """A TaskGroup wraps whatever its tasks raise."""
-    if isinstance(error, BaseExceptionGroup):
-        parts = cast("BaseExceptionGroup[BaseException]", error).exceptions
-        return [leaf for part in parts for leaf in _leaves(part)]
-    return [error]
+def attempt_of(activation: Activation) -> Attempt:
+    return activation._attempt  # pyright: ignore[reportPrivateUsage]

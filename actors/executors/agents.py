@@ -1,11 +1,10 @@
-"""Agents: functions, their limits, and the errors by which they steer retries."""
+"""Agents: functions, and their limits."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import msgspec
 
-from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_count, check_id, check_number, invalid
 
 AgentFunction = Callable[[Any], object]
@@ -17,23 +16,6 @@ class Agent(msgspec.Struct, frozen=True):
     function: AgentFunction
     max_concurrency: int | None = None
     per_minute: float | None = None
-
-
-class Fatal(GraphError):
-    """Raised by an agent to fail its work without a retry."""
-
-    def __init__(self, message: object = "") -> None:
-        super().__init__("fatal", str(message))
-        self.args = (self.message,)
-
-
-class RetryAfter(GraphError):
-    """Raised by an agent to name the delay before its next attempt. This spends an attempt."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = check_number(seconds, "RetryAfter's seconds")
-        super().__init__("retry_after", f"try again in {self.seconds:g} s")
-        self.args = (self.seconds,)
 
 
 def check_agents(agents: object) -> dict[str, Agent]:

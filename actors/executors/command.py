@@ -14,7 +14,7 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import MAX_VALUE_BYTES, invalid
-from .agents import Fatal
+from .errors import Fatal
 from .run import Run
 
 _STDERR_TAIL_BYTES = 4000

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import contextvars
 import os
+import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import traceback
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -16,33 +18,48 @@ from ..coordinator.messages import Inspection
 from ..runtime.callers import Caller, current_caller
 from ..runtime.loop import Loop, is_async
 from ..runtime.workers import Workers
-from .activation import Activation
-from .agents import Agent, Fatal
+from .activation import Activation, attempt_of
+from .agents import Agent
+from .errors import Fatal
 from .protocol import OperatorRequest
-from .run import Run
+from .run import Run, RunWrapper, run_scope
 
 _RunKey = tuple[Path | None, str, str]
-# A thread carries its run under this name, where a system that reopens the log can see it too.
-_RUN_OF_THREAD = "graphfold_run"
 _POLL_SECONDS = 0.02
 _LONG_TEXT = 100_000
 
+# The runs whose code is still running. A thread cannot be killed, so it may outlive its system.
+_running: dict[_RunKey, "_Job"] = {}
+os.register_at_fork(after_in_child=_running.clear)
+
 
 class _Job:
-    def __init__(self, activation: Activation, log_path: Path | None, system: object) -> None:
+    def __init__(self, activation: Activation, run: Run, key: _RunKey, system: object) -> None:
         self.caller = Caller(system, activation.graph_id, activation.agent)
         self.activation = activation
-        self.key = (log_path, activation.session_id, activation.run_id)
-        self.run = Run(activation)
+        self.attempt = attempt_of(activation)
+        self.progress = self.attempt.steps.progress
+        self.key = key
+        self.run = run
         self.is_cancelled = False
+        # Whether a thread or a task has taken it, or a stop that came first.
+        self.is_taken = False
         self.task: asyncio.Task[Any] | None = None
+        # Open from the agent's call to its return.
+        self.scope = contextlib.ExitStack()
 
 
 class LocalExecutor:
-    """None of its methods blocks or runs host code, so the coordinator calls them directly."""
+    never_blocks = True
+    reports_agent_calls = True
 
     def __init__(
-        self, agents: Mapping[str, Agent], loop: Loop, system: object = None, patience: float = 20.0
+        self,
+        agents: Mapping[str, Agent],
+        loop: Loop,
+        system: object = None,
+        patience: float = 20.0,
+        wrappers: Sequence[RunWrapper] = (),
     ) -> None:
         """An attempt waits `patience` seconds for one that was given up on to really end."""
         self.agents = agents
@@ -50,8 +67,8 @@ class LocalExecutor:
         self._loop = loop
         self._system = system
         self._patience = patience
+        self._wrappers = wrappers
         self._log_path: Path | None = None
-        self._async_runs: set[_RunKey] = set()
         self._pid = os.getpid()
         self._threads = Workers("agent")
         self._encoder = Workers("encoder", limit=1)
@@ -65,38 +82,28 @@ class LocalExecutor:
         return request.session_id if request.agent in self.agents else None
 
     def run_claimed_intent(self, activation: Activation) -> None:
-        job, function = (
-            _Job(activation, self._log_path, self._system),
-            self.agents[activation.agent].function,
-        )
+        function = self.agents[activation.agent].function
+        key = (self._log_path, activation.session_id, activation.run_id)
+        job = _Job(activation, Run(activation, tuple(self._wrappers)), key, self._system)
         with self._lock:
-            running = self._jobs.get(activation.session_id)
-            if running is not None and (running.key, running.run.attempt) == (
-                job.key,
-                job.run.attempt,
-            ):
+            known = self._jobs.get(activation.session_id)
+            if known is not None and (known.key, known.run.attempt) == (key, activation.attempt):
                 return
             self._jobs[activation.session_id] = job
-        try:
-            if activation.agent in self._async_agents:
-                self._loop.spawn(
-                    partial(self._await, job, partial(function, job.run)),
-                    partial(self._end, job, activation.interrupted),
-                )
-            else:
-                self._threads.submit(partial(self._call, job, function))
-        except BaseException:
-            self._forget(job)
-            raise
+        if activation.agent in self._async_agents:
+            start = partial(self._start_task, job, function)
+            self._loop.spawn(start, partial(self._withdraw, job))
+        else:
+            self._threads.submit(partial(self._start_thread, job, function))
 
     def stop_session(self, session_id: str, reason: str | None = None) -> None:
         job = self._jobs.get(session_id)
         if job is not None:
             job.is_cancelled = True
-            job.run.cancelled.set()
+            job.progress.stop()
             if job.task is not None:
-                with contextlib.suppress(RuntimeError):  # The host has closed its loop.
-                    self._loop.call(job.task.cancel)
+                self._loop.call(job.task.cancel)
+            self._withdraw(job)
 
     def inspect(self, activation: Activation) -> Inspection:
         """Threads and tasks die with their process."""
@@ -108,90 +115,131 @@ class LocalExecutor:
         self._threads.close()
         self._encoder.close()
 
-    def _call(self, job: _Job, function: Callable[[Run], object]) -> None:
-        current_caller.set(job.caller)
-        thread = vars(threading.current_thread())
-        try:
-            for _ in self._while_predecessor_runs(job) if job.run.attempt > 1 else ():
-                time.sleep(_POLL_SECONDS)
-            thread[_RUN_OF_THREAD] = job.key
-            try:
-                output = None if job.is_cancelled else function(job.run)
-            finally:
-                del thread[_RUN_OF_THREAD]
-            if hasattr(
-                type(output), "__await__"
-            ):  # Such as from a lambda around an async function.
-                self._loop.spawn(
-                    partial(self._await, job, lambda: output),
-                    partial(self._end, job, job.activation.interrupted),
-                    contextvars.copy_context(),
-                )
-                return
-        except BaseException as error:
-            self._leave_forked_child(error)
-            self._end(job, partial(job.activation.fail, error))
-        else:
-            self._leave_forked_child(None)
-            self._end(job, partial(job.activation.complete, output))
+    def _take(self, job: _Job) -> bool:
+        with self._lock:
+            was_taken, job.is_taken = job.is_taken, True
+        return not was_taken
 
-    async def _await(self, job: _Job, start: Callable[[], object]) -> None:
-        current_caller.set(job.caller)
-        task = job.task = asyncio.current_task()
+    def _withdraw(self, job: _Job) -> None:
+        """End a job that still waits for its thread or its loop."""
+        if self._take(job):
+            self._end(job, job.activation.interrupted)
+
+    def _start_thread(self, job: _Job, function: Callable[[Run], object]) -> None:
+        if self._take(job):
+            context = contextvars.copy_context()
+            # A wrapper around an async function gives an awaitable, which goes on in its context.
+            if (pending := context.run(self._call, job, function)) is not None:
+                go_on = partial(self._await, job, pending)
+                self._loop.spawn(
+                    go_on, partial(self._end, job, job.activation.interrupted), context
+                )
+
+    def _call(self, job: _Job, function: Callable[[Run], object]) -> Awaitable[object] | None:
         try:
-            for _ in self._while_predecessor_runs(job) if job.run.attempt > 1 else ():
-                await asyncio.sleep(_POLL_SECONDS)
-            self._async_runs.add(job.key)
-            try:
-                output = None if job.is_cancelled else await cast("Awaitable[object]", start())
-            finally:
-                self._async_runs.discard(job.key)
+            for _ in self._while_predecessor_runs(job):
+                time.sleep(_POLL_SECONDS)
+            output = self._enter(job, function)
         except BaseException as error:
-            self._leave_forked_child(error)
-            # A cancellation from outside, as when the host's loop shuts down, is not its fault.
-            if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
-                self._end(job, job.activation.interrupted)
+            self._end(job, self._leave(job, None, error))
+            return None
+        if hasattr(type(output), "__await__"):
+            return cast("Awaitable[object]", output)
+        self._end(job, self._leave(job, output, None))
+        return None
+
+    async def _start_task(self, job: _Job, function: Callable[[Run], object]) -> None:
+        async def call() -> object:
+            for _ in self._while_predecessor_runs(job):
+                await asyncio.sleep(_POLL_SECONDS)
+            pending = self._enter(job, function)
+            return None if pending is None else await cast("Awaitable[object]", pending)
+
+        if self._take(job):
+            await self._await(job, call())
+
+    async def _await(self, job: _Job, pending: Awaitable[object]) -> None:
+        task = job.task = cast("asyncio.Task[Any]", asyncio.current_task())
+        if job.is_cancelled:  # The stop came before there was a task to cancel.
+            task.cancel()
+        try:
+            output = await pending
+        except BaseException as error:
+            report = self._leave(job, None, error)
+            if job.is_cancelled or not self._came_from_the_host(error, task):
+                self._end(job, report)
             else:
-                self._end(job, partial(job.activation.fail, error))
+                self._loop.after_cancel(partial(self._end, job, job.activation.interrupted))
+                if not isinstance(error, Exception | asyncio.CancelledError):
+                    raise
         else:
-            self._leave_forked_child(None)
-            end = partial(self._end, job, partial(job.activation.complete, output))
+            end = partial(self._end, job, self._leave(job, output, None))
             # Only a string is safe to encode elsewhere: other tasks may change a list or a dict.
             if isinstance(output, str) and len(output) > _LONG_TEXT:
                 self._encoder.submit(end)
             else:
                 end()
 
+    def _came_from_the_host(self, error: BaseException, task: asyncio.Task[Any]) -> bool:
+        """Whether the error is the host's way of shutting down, and so no fault of the agent's."""
+        if isinstance(error, asyncio.CancelledError) and task.cancelling():
+            return True
+        if isinstance(error, SystemExit):  # A signal's handler runs in the midst of any task.
+            handler = getattr(signal.getsignal(signal.SIGTERM), "__code__", None)
+            if any(f.f_code is handler for f, _ in traceback.walk_tb(error.__traceback__)):
+                return True
+        return self._loop.has_ended and not isinstance(error, SystemExit | KeyboardInterrupt)
+
     def _while_predecessor_runs(self, job: _Job) -> Iterator[None]:
-        """A thread cannot be killed, so it may outlive its attempt, and even its system."""
         deadline = time.monotonic() + self._patience
-        while not job.is_cancelled and (
-            job.key in self._async_runs
-            or any(vars(thread).get(_RUN_OF_THREAD) == job.key for thread in threading.enumerate())
-        ):
-            if time.monotonic() > deadline:
+        while not job.is_cancelled and _running.setdefault(job.key, job) is not job:
+            earlier = _running.get(job.key)
+            if earlier is not None and earlier.task and earlier.task.get_loop().is_closed():
+                _running.pop(job.key, None)
+            elif time.monotonic() > deadline:
                 raise Fatal(
                     "the thread of an earlier attempt did not return and is still running, so the "
                     "work is not retried beside it. Have the agent watch run.cancelled."
                 )
             yield
 
-    def _end(self, job: _Job, report: Callable[[], None]) -> None:
-        # The next attempt may come the moment that this one is reported.
-        self._forget(job)
-        job.caller.agent = None  # A task that it left behind has no slot to lend.
+    def _enter(self, job: _Job, function: Callable[[Run], object]) -> object:
         if job.is_cancelled:
-            job.activation.interrupted()
-        else:
-            report()
+            return None
+        current_caller.set(job.caller)
+        job.scope.enter_context(run_scope(job.run, None))
+        job.attempt.mark_called()
+        return function(job.run)
 
-    def _forget(self, job: _Job) -> None:
+    def _leave(self, job: _Job, output: object, error: BaseException | None) -> Callable[[], None]:
+        """The agent has returned or raised this very moment. Gives the report to make."""
+        job.attempt.mark_returned()
+        was_cancelled = job.is_cancelled
+        if os.getpid() != self._pid:  # A child that an agent forked has no actors to return to.
+            code = error.code if isinstance(error, SystemExit) else error
+            os._exit(code if isinstance(code, int) else int(code is not None))
+        try:
+            if error is None:
+                job.scope.close()
+            else:
+                job.scope.__exit__(type(error), error, error.__traceback__)
+        except BaseException as raised:
+            error = raised
+        if was_cancelled:
+            return job.activation.interrupted
+        if error is None:
+            return partial(job.activation.complete, output)
+        return partial(job.activation.fail, error)
+
+    def _end(self, job: _Job, report: Callable[[], None]) -> None:
+        job.progress.end(partial(self._report, job, report))
+
+    def _report(self, job: _Job, report: Callable[[], None]) -> None:
+        # The next attempt may come the moment that this one is reported.
         with self._lock:
             if self._jobs.get(job.activation.session_id) is job:
                 del self._jobs[job.activation.session_id]
-
-    def _leave_forked_child(self, error: BaseException | None) -> None:
-        """A child that an agent forked has no actors to return to."""
-        if os.getpid() != self._pid:
-            code = error.code if isinstance(error, SystemExit) else error
-            os._exit(code if isinstance(code, int) else int(code is not None))
+        if _running.get(job.key) is job:
+            del _running[job.key]
+        job.caller.agent = None  # A task that it left behind has no slot to lend.
+        report()

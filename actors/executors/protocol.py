@@ -23,7 +23,12 @@ class Executor(Protocol):
 
     It may also have `agents`, a dict of `Agent` by name, so that the system applies their limits
     and refuses work for other names; `attach(log)`, which gets the system's EventLog as it opens;
-    and `close()`, which the system calls as it closes.
+    and `close()`, which the system calls as it closes. Two flags may be set to True:
+
+    - `reports_agent_calls`: it calls agents inside `activation.running()`, and timeouts count from
+      there. Otherwise they count from `run_claimed_intent`.
+    - `never_blocks`: `run_claimed_intent`, `stop_session` and `inspect` return at once, and run no
+      agent's code. They are then called on the coordinator's thread, which saves a hand-off.
     """
 
     def provision_operator(self, request: OperatorRequest, /) -> str | None:

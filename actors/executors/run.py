@@ -1,13 +1,21 @@
 """What an agent is called with."""
 
+import contextlib
 import threading
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
 from ...projections.content.failures import Failure
-from .activation import Activation
+from ..runtime.callers import running_run
+from .activation import Activation, attempt_of
+from .durable import DurableCalls
+from .fake import fake_attempt
+from .steps import Steps
 
 T = TypeVar("T")
+
+# Gives a context to enter around a run's agent or, with a step's name, around that step's function.
+RunWrapper = Callable[["Run", str | None], contextlib.AbstractContextManager[object]]
 
 
 class _LoadedOnUse(Generic[T]):
@@ -24,9 +32,10 @@ class _LoadedOnUse(Generic[T]):
         return value
 
 
-class Run:
+class Run(DurableCalls):
     """`run_id` is the same in every attempt, so it serves as an idempotency key."""
 
+    agent = _LoadedOnUse[str]()
     instruction = _LoadedOnUse[str]()
     args = _LoadedOnUse[Any]()
     # Name in `after` → whole output, for inputs that completed, in order.
@@ -38,32 +47,84 @@ class Run:
     item = _LoadedOnUse[Any]()
     key = _LoadedOnUse[str | None]()
 
-    def __init__(self, activation: Activation) -> None:
+    def __init__(self, activation: Activation, wrappers: Sequence[RunWrapper] = ()) -> None:
         self.graph_id = activation.graph_id
         self.work_id = activation.work_id
         self.run_id = activation.run_id
         self.attempt = activation.attempt
         self._activation = activation
+        self._wrappers = wrappers
+
+    @classmethod
+    def fake(
+        cls,
+        *,
+        instruction: str = "",
+        args: object = None,
+        inputs: Mapping[str, object] | None = None,
+        item: object = None,
+        answers: Mapping[str, object] | None = None,
+    ) -> "Run":
+        """A run with no log, for a unit test of an agent.
+
+        Steps just call, and sleeps return at once. A wait reads `answers`, and times out if it has
+        a timeout and no answer. A call reads its children's outputs there, as a dict by id.
+        """
+        return cls(Activation(fake_attempt(instruction, args, inputs or {}, item, answers or {})))
+
+    @property
+    def _steps(self) -> Steps:
+        return attempt_of(self._activation).steps
+
+    def _step_scope(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return run_scope(self, name)
 
     @property
     def cancelled(self) -> threading.Event:
         """Set when the run should stop: on a stop, a timeout, a pause or a close."""
-        # Made on first use, since most runs never need one. `setdefault` settles a race.
-        attributes = vars(self)
-        return attributes.get("_cancelled") or attributes.setdefault(
-            "_cancelled", threading.Event()
-        )
+        return self._steps.progress.cancelled
 
     def emit(self, value: object, key: str | None = None, partial: bool = False) -> Awaitable[None]:
-        """Commit a value before the run ends. With a `key`, it feeds `each` work.
+        """Send a value to the log before the run ends. With a `key`, it feeds `each` work.
+
+        It is not durable on return, awaited or not. It is once a later step has returned, before
+        the run's end is, and before any other work or subscriber sees it.
 
         A thread waits here if the log falls behind. An async agent awaits the result for that.
         """
         return self._activation.emit(value, key, partial)
 
     def note(self, value: object) -> Awaitable[None]:
-        """Log a value, such as a cost, that is never routed."""
+        """Log a value that is never routed. It becomes durable as an emitted one does."""
         return self._activation.note(value)
 
     def __repr__(self) -> str:
         return f"<Run: attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"
+
+
+def current_run() -> Run | None:
+    """The run that this thread or task belongs to. It is kept in a context variable."""
+    return cast("Run | None", running_run.get())
+
+
+@contextlib.contextmanager
+def run_scope(run: Run, step: str | None) -> Generator[None]:
+    """Make the run current, inside its wrappers. They cannot swallow an exception."""
+    outer, error = running_run.get(), None
+    running_run.set(run)
+    try:
+        if not (wrappers := run._wrappers):  # pyright: ignore[reportPrivateUsage]
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+            for wrapper in wrappers:
+                stack.enter_context(wrapper(run, step))
+            try:
+                yield
+            except BaseException as raised:
+                error = raised
+                raise
+        if error is not None:
+            raise error
+    finally:
+        running_run.set(outer)

@@ -14,3 +14,5 @@ class Caller(msgspec.Struct, eq=False):
 
 
 current_caller: ContextVar[Caller | None] = ContextVar("graphfold_caller", default=None)
+# What `current_run()` returns.
+running_run: ContextVar[object] = ContextVar("graphfold_run", default=None)

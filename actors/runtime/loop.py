@@ -11,6 +11,9 @@ from typing import Any
 
 from .workers import Workers
 
+# How long a host may take from cancelling all tasks to shutting its loop down.
+_SHUTDOWN_SECONDS = 0.5
+
 
 class Loop:
     """The host's event loop, or else one of our own that starts on first use.
@@ -29,6 +32,7 @@ class Loop:
         # A loop holds its tasks only weakly.
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_shutting_down = False
+        self._after_cancel: list[Callable[[], object]] = []
         self._shutdown_watch = self._until_shutdown()
         if hosts is not None:
             self.call(lambda: _advance(self._shutdown_watch))
@@ -80,6 +84,24 @@ class Loop:
         if self.has_ended or not self.call(create):
             give_up()
 
+    def after_cancel(self, callback: Callable[[], object]) -> None:
+        """Call back, from the loop, once it is clear whether the host is shutting the loop down.
+
+        The host has cancelled one of our tasks. Work that started at once could meet the same end.
+        """
+        self._after_cancel.append(callback)
+        if self.has_ended:
+            self._settle_cancels()
+        else:
+            asyncio.get_running_loop().call_later(_SHUTDOWN_SECONDS, self._settle_cancels)
+
+    def _settle_cancels(self) -> None:
+        callbacks, self._after_cancel = self._after_cancel, []
+        if callbacks and self.has_ended:
+            self.on_lost()
+        for callback in callbacks:
+            callback()
+
     def close(self) -> None:
         """Cancel our own tasks, and stop the loop only if it is ours."""
 
@@ -105,6 +127,7 @@ class Loop:
         except GeneratorExit:
             self._is_shutting_down = True
             self._cancel_tasks()
+            self._settle_cancels()
             raise
 
     def _cancel_tasks(self) -> None:

@@ -4,17 +4,21 @@ import asyncio
 import contextvars
 import logging
 import math
+import os
 import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import cache
 from typing import TypeVar
 
 from ...eventlog.errors import GraphError
 from .threads import register, report_shortage, spawn_thread
 
 T = TypeVar("T")
+
+_SHARED_IDLE_SECONDS = 1.0
 
 
 class Workers:
@@ -116,6 +120,17 @@ class Workers:
             del job
             with self._lock:
                 self._spare += 1
+
+
+@cache
+def _shared_pool(pid: int) -> Workers:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return Workers("step", idle_seconds=_SHARED_IDLE_SECONDS)
+
+
+def run_on_a_thread(job: Callable[[], object]) -> None:
+    """Run a job in a pool that belongs to no system, and whose threads end when idle."""
+    contextvars.Context().run(_shared_pool, os.getpid()).submit(job)
 
 
 async def call_on(submit: Callable[[Callable[[], object]], object], function: Callable[[], T]) -> T:

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable
-from typing import Self
+from typing import Self, cast
 
 import msgspec
 
@@ -40,16 +40,31 @@ def failure_of(error: object) -> Failure:
         return Failure("Error", _storable(error))
     if not isinstance(error, BaseException):
         raise invalid("the error", error, "an exception or a string")
-    try:
-        message = str(error)
-    except BaseException:
-        message = "(its __str__ raised)"
+    message = _message_of(error)
+    if (causes := leaves_of(error))[0] is not error:
+        named = dict.fromkeys(Failure(type(each).__name__, _message_of(each)) for each in causes)
+        message = f"{message}: {'; '.join(named)}"
     try:
         trace = "".join(traceback.format_exception(error))
     except BaseException:  # An exception is host code too, and its run must still end.
         frames = traceback.walk_tb(error.__traceback__)
         trace = "".join(f'  File "{f.f_code.co_filename}", line {line}\n' for f, line in frames)
     return Failure(type(error).__name__, _storable(message), _storable(trace))
+
+
+def leaves_of(error: BaseException | str) -> list[BaseException | str]:
+    """The errors in an exception group, such as a TaskGroup raises, or else the error itself."""
+    if isinstance(error, BaseExceptionGroup):
+        parts = cast("BaseExceptionGroup[BaseException]", error).exceptions
+        return [leaf for part in parts for leaf in leaves_of(part)]
+    return [error]
+
+
+def _message_of(error: object) -> str:
+    try:
+        return str(error)
+    except BaseException:
+        return "(its __str__ raised)"
 
 
 def encode_failure(failure: Failure) -> bytes:

@@ -1,0 +1,96 @@
+"""A run's two-way channel to the system, which is the same under every executor."""
+
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Protocol
+
+import msgspec
+
+from ...eventlog.errors import GraphError
+from ...projections.content.reports import Report
+from ..coordinator.messages import Reported
+from ..coordinator.run_requests import Request
+from ..runtime.loop import is_on_a_loop
+from ..runtime.replies import Replies, Reply, awaited
+
+# A run may be two windows ahead of the log. A large event counts as several.
+WINDOW_EVENTS = 256
+BYTES_PER_EVENT = 16 * 1024
+
+OnDurable = Callable[[], object] | None
+
+
+class Channel(Protocol):
+    """Requests are taken in the order in which they were sent. Neither method blocks."""
+
+    def send(self, request: Request, on_durable: OnDurable = None) -> None: ...
+
+    def ask(self, request: Request) -> Reply:
+        """The reply comes once this request, and all before it, are durable."""
+        ...
+
+
+class CoordinatorChannel(msgspec.Struct, frozen=True):
+    """The channel of an attempt in the system's own process."""
+
+    ticket: int
+    tell: Callable[[Reported], None]
+    replies: Replies
+
+    def send(self, request: Request, on_durable: OnDurable = None) -> None:
+        if "report" in Reported.__struct_fields__ and not isinstance(request, Report):
+            # Until the coordinator takes every request.
+            if type(request).__name__ == "Interrupted":
+                self.tell(Reported(self.ticket, None, on_durable))
+            return
+        self.tell(Reported(self.ticket, request, on_durable))
+
+    def ask(self, request: Request) -> Reply:
+        reply = self.replies.new()
+        self.tell(Reported(self.ticket, request, reply))
+        return reply
+
+
+class CatchUp:
+    """Awaiting it waits until the log is at most one window behind."""
+
+    def __init__(self, reply: Reply | None = None) -> None:
+        self._reply = reply
+
+    def __await__(self) -> Generator[Any, None, None]:
+        if self._reply is not None:
+            with contextlib.suppress(GraphError):  # The system has ended, and the run is cancelled.
+                yield from awaited(self._reply).__await__()
+
+
+_NO_WAIT = CatchUp()
+
+
+class Stream:
+    """Sends requests that need no reply, and holds a run back that gets far ahead of the log."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._lock = threading.Lock()
+        self._filled = 0
+        self._last_window: Reply | None = None
+
+    def put(self, request: Request) -> Awaitable[None]:
+        """A thread waits here. A task awaits the result, as it must not block its loop."""
+        earlier = None
+        with self._lock:
+            self._filled += 1
+            if isinstance(request, Report) and request.payload is not None:
+                self._filled += len(request.payload) // BYTES_PER_EVENT
+            if self._filled < WINDOW_EVENTS:
+                self._channel.send(request)
+            else:
+                self._filled, earlier = 0, self._last_window
+                with contextlib.suppress(GraphError):
+                    self._last_window = self._channel.ask(request)
+        if earlier is None:
+            return _NO_WAIT
+        if not is_on_a_loop():
+            earlier.exception()
+        return CatchUp(earlier)

@@ -1,0 +1,156 @@
+"""What an attempt is and what it may read: from the log, or from a copy."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, Self
+
+import msgspec
+
+from ...projections.content import journal
+from ...projections.content.failures import Failure, ReadPayload
+from ...projections.content.journal import Recorded
+from ...projections.content.values import (
+    failures_of,
+    instruction_and_args,
+    instruction_of,
+    outputs_of,
+    prompt_of,
+    value_of,
+)
+from ..coordinator.messages import Task
+
+
+class Identity(msgspec.Struct, frozen=True, gc=False):
+    graph_id: str
+    work_id: str
+    agent: str
+    operator_id: str
+    session_id: str
+    intent_id: str
+    turn_id: str
+    run_id: str
+    attempt: int
+    timeout: float | None
+
+
+def identity_of(task: Task) -> Identity:
+    claimed = task.claim.event
+    return Identity(
+        task.graph_id,
+        claimed.work_id,
+        task.node.spec.agent,
+        claimed.operator_id,
+        claimed.session_id,
+        claimed.intent_id,
+        claimed.turn_id,
+        claimed.run_id,
+        task.attempt,
+        getattr(task, "timeout", task.node.spec.timeout),
+    )
+
+
+class Content(Protocol):
+    @property
+    def instruction(self) -> str: ...
+    @property
+    def args(self) -> Any: ...
+    @property
+    def key(self) -> str | None: ...
+    @property
+    def item(self) -> Any: ...
+    @property
+    def inputs(self) -> Mapping[str, Any]: ...
+    @property
+    def failures(self) -> dict[str, Failure]: ...
+    @property
+    def prompt(self) -> str: ...
+
+    def recorded(self, name: str) -> Recorded | None:
+        """How the step or wait of that name ended, if it had when the attempt began."""
+        ...
+
+    def recorded_names(self) -> list[str]: ...
+
+    def may_have_budget(self) -> bool: ...
+
+
+class LoggedContent(msgspec.Struct, frozen=True):
+    """Reads each part from the log when it is asked for."""
+
+    task: Task
+    read: ReadPayload
+
+    @property
+    def instruction(self) -> str:
+        return instruction_of(self.task.node, self.read)
+
+    @property
+    def args(self) -> Any:
+        return instruction_and_args(self.task.node, self.read)[1]
+
+    @property
+    def key(self) -> str | None:
+        item = self.task.node.item
+        return None if item is None else item.key
+
+    @property
+    def item(self) -> Any:
+        item = self.task.node.item
+        return None if item is None else value_of(item.source, self.read)
+
+    @property
+    def inputs(self) -> Mapping[str, Any]:
+        return outputs_of(self.task.inputs, self.read)
+
+    @property
+    def failures(self) -> dict[str, Failure]:
+        return failures_of(self.task.inputs, self.read)
+
+    @property
+    def prompt(self) -> str:
+        return prompt_of(self.task.node, self.task.claim, self.task.inputs, self.read)
+
+    def recorded(self, name: str) -> Recorded | None:
+        entry = self.task.journal.get(name)
+        return None if entry is None else journal.read_journal(entry, self.read)
+
+    def recorded_names(self) -> list[str]:
+        return list(self.task.journal)
+
+    def may_have_budget(self) -> bool:
+        return self.task.has_budget()
+
+
+class CopiedContent(msgspec.Struct, frozen=True):
+    """For a run that has no log at hand."""
+
+    instruction: str
+    args: Any
+    key: str | None
+    item: Any
+    inputs: dict[str, Any]
+    failures: dict[str, Failure]
+    prompt: str
+    journal: dict[str, Recorded]
+
+    @classmethod
+    def of(cls, content: Content) -> Self:
+        found = ((name, content.recorded(name)) for name in content.recorded_names())
+        return cls(
+            content.instruction,
+            content.args,
+            content.key,
+            content.item,
+            dict(content.inputs),
+            content.failures,
+            content.prompt,
+            {name: recorded for name, recorded in found if recorded is not None},
+        )
+
+    def recorded(self, name: str) -> Recorded | None:
+        return self.journal.get(name)
+
+    def recorded_names(self) -> list[str]:
+        return list(self.journal)
+
+    def may_have_budget(self) -> bool:
+        return True  # One may be set after the copy was made.

@@ -1,0 +1,70 @@
+"""An attempt with no log behind it, for `Run.fake`."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from ...eventlog.errors import GraphError
+from ...eventlog.payloads import decode_value, encode_value
+from ...projections.content.handoff import render_scheduled_work_prompt
+from ...projections.content.journal import Recorded
+from ..coordinator.run_requests import BeginStep, OpenCall, OpenWait, Request
+from ..runtime.replies import Reply
+from .activation import Attempt
+from .channel import OnDurable
+from .content import CopiedContent, Identity
+
+_IDENTITY = Identity("fake", "fake", "fake", "fake", "fake", "fake", "fake", "fake", 1, None)
+
+
+def fake_attempt(
+    instruction: str,
+    args: object,
+    inputs: Mapping[str, object],
+    item: object,
+    answers: Mapping[str, object],
+) -> Attempt:
+    content = CopiedContent(
+        instruction,
+        _as_stored(args, "args"),
+        None if item is None else "fake",
+        _as_stored(item, "the item"),
+        {name: _as_stored(value, f"the input {name!r}") for name, value in inputs.items()},
+        {},
+        render_scheduled_work_prompt(instruction, ()),
+        {},
+    )
+    return Attempt(_IDENTITY, content, _FakeChannel(answers))
+
+
+def _as_stored(value: object, what: str) -> Any:
+    return decode_value(encode_value(value, what))
+
+
+class _FakeChannel:
+    def __init__(self, answers: Mapping[str, object]) -> None:
+        self._answers = answers
+
+    def send(self, request: Request, on_durable: OnDurable = None) -> None:
+        pass
+
+    def ask(self, request: Request) -> Reply:
+        reply: Reply = Future()
+        if isinstance(request, OpenWait | OpenCall):
+            reply.set_result(self._end_of(request))
+        else:
+            reply.set_result(True if isinstance(request, BeginStep) else None)
+        return reply
+
+    def _end_of(self, request: OpenWait | OpenCall) -> Recorded:
+        name = request.name
+        kind = "call" if isinstance(request, OpenCall) else request.kind
+        if kind == "sleep":
+            return Recorded(kind, "done")
+        if name in self._answers:
+            return Recorded(kind, "done", encode_value(self._answers[name], f"answers[{name!r}]"))
+        if isinstance(request, OpenWait) and request.seconds is not None:
+            return Recorded(kind, "timed_out")
+        raise GraphError(
+            "answer_required", f"the fake run waits for {name!r}. Put that name in answers."
+        )
