@@ -1,13 +1,16 @@
 """An agent that runs a program, in a process group that cannot outlive the attempt or the host."""
 
 import contextlib
+import errno
+import marshal
 import os
+import selectors
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, cast
 
 import msgspec
@@ -18,28 +21,19 @@ from .errors import Fatal
 from .run import Run
 
 _STDERR_TAIL_BYTES = 4000
+# As much as a pipe can be made to hold, so that one read empties it.
+_READ_BYTES = 1024 * 1024
 _POLL_SECONDS = 0.05
+# How long a program's children may go on writing to its output after it has exited.
+_LINGER_SECONDS = 0.25
 # Killed orphans stay in their group until init reaps them, which some containers never do.
 _REAPING_SECONDS = 0.5
+_NO_RETRY_CURES = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.EPERM)
+_GUARDIAN = Path(__file__).with_name("command_guardian.py")
 
-# Its stdin closes when the host dies, unless a fork of the host holds the pipe: so it also watches
-# its parent. It blocks signals because a program may signal its own group.
-_GUARDIAN = f"""
-import os, select, signal, sys
-signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-os.write(1, b".")
-groups = [0]
-while os.getppid() == int(sys.argv[1]):
-    if select.select([0], [], [], {_POLL_SECONDS})[0]:
-        if not (told := os.read(0, 32)):
-            break
-        groups.insert(0, int(told))
-for group in groups:
-    try:
-        os.killpg(group, signal.SIGKILL)
-    except OSError:
-        pass
-"""
+
+class _FileName(str):
+    """Text that came from a path, and so is in the file system's encoding."""
 
 
 def command(
@@ -51,7 +45,8 @@ def command(
     """An agent that runs `argv` without a shell, with the prompt on stdin, and returns stdout.
 
     `env` is laid over the host's environment, and None removes a variable. The program also gets
-    GRAPHFOLD_GRAPH_ID, GRAPHFOLD_WORK_ID, GRAPHFOLD_RUN_ID and GRAPHFOLD_ATTEMPT.
+    GRAPHFOLD_GRAPH_ID, GRAPHFOLD_WORK_ID, GRAPHFOLD_RUN_ID and GRAPHFOLD_ATTEMPT. Text goes both
+    ways as UTF-8, whatever the locale.
     """
     return _Command(
         _check_argv(argv),
@@ -66,109 +61,151 @@ class _Command(msgspec.Struct, frozen=True):
     env: dict[str, str | None]
 
     def __call__(self, run: Run) -> str:
-        # Unlike pipes, files never fill up, and need no end from a child that inherited them.
-        with (
-            tempfile.TemporaryFile() as stdin,
-            tempfile.TemporaryFile() as stdout,
-            tempfile.TemporaryFile() as stderr,
-        ):
-            stdin.write(run.prompt.encode())
-            stdin.seek(0)
-            with contextlib.closing(_Guardian()) as guardian:
-                program = self._start(run, guardian.group, stdin, stdout, stderr)
-                guardian.guard(program)
-                status = self._wait(program, run)
-            if status != 0:
-                raise GraphError("command_failed", self._describe_failure(status, stderr))
-            if (size := stdout.seek(0, os.SEEK_END)) > MAX_VALUE_BYTES:
+        name = self.argv[0]
+        cwd = None if self.cwd is None else os.fsencode(self.cwd)
+        order = [*map(_encode, self.argv)], cwd, self._environment(run), run.prompt.encode()
+        with contextlib.closing(_Program()) as program:
+            try:
+                program.start(marshal.dumps(order), name, self.cwd)
+            except OSError as error:
+                if error.errno not in _NO_RETRY_CURES:
+                    raise
                 raise Fatal(
-                    f"{self.argv[0]!r} printed {size:,} bytes, over the limit of "
-                    f"{MAX_VALUE_BYTES:,}. Have it write a file and print the path."
-                )
-            return _text_from(stdout, 0)
+                    f"cannot start {name!r}: {error.strerror}: {error.filename!r}. "
+                    "Check the program's name, PATH and cwd, then call graph.retry."
+                ) from None
+            status = program.wait(run.cancelled.is_set)
+        if status is None:
+            raise GraphError("command_cancelled", f"{name!r} was killed: its run was stopped.")
+        if status != 0:
+            raise GraphError("command_failed", f"{name!r} {_describe(status, program.stderr)}")
+        if program.stdout.size > MAX_VALUE_BYTES:
+            raise Fatal(
+                f"{name!r} printed {program.stdout.size:,} bytes, over the limit of "
+                f"{MAX_VALUE_BYTES:,}. Have it write a file and print the path."
+            )
+        return program.stdout.text()
 
-    def _start(
-        self, run: Run, group: int, stdin: IO[bytes], stdout: IO[bytes], stderr: IO[bytes]
-    ) -> subprocess.Popen[bytes]:
-        env = {
-            **os.environ,
+    def _environment(self, run: Run) -> dict[bytes, bytes]:
+        added = {
             **self.env,
             "GRAPHFOLD_GRAPH_ID": run.graph_id,
             "GRAPHFOLD_WORK_ID": run.work_id,
             "GRAPHFOLD_RUN_ID": run.run_id,
             "GRAPHFOLD_ATTEMPT": str(run.attempt),
         }
-        try:
-            return subprocess.Popen(
-                self.argv,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                cwd=self.cwd,
-                env={name: value for name, value in env.items() if value is not None},
-                process_group=group,
-            )
-        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            raise Fatal(
-                f"cannot start {self.argv[0]!r}: {error.strerror}: {error.filename!r}. "
-                "Check the program's name, PATH and cwd, then call graph.retry."
-            ) from None
-
-    def _wait(self, program: subprocess.Popen[bytes], run: Run) -> int:
-        while not run.cancelled.is_set():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return program.wait(_POLL_SECONDS)
-        raise GraphError("command_cancelled", f"{self.argv[0]!r} was killed: its run was stopped.")
-
-    def _describe_failure(self, status: int, stderr: IO[bytes]) -> str:
-        ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
-        start = max(stderr.seek(0, os.SEEK_END) - _STDERR_TAIL_BYTES, 0)
-        tail = ("…" if start else "") + _text_from(stderr, start).strip()
-        return f"{self.argv[0]!r} {ending}" + (f": {tail}" if tail else ", with nothing on stderr")
+        env = dict(os.environb)
+        for name, value in added.items():
+            if value is None:
+                env.pop(_encode(name), None)
+            else:
+                env[_encode(name)] = _encode(value)
+        return env
 
     def __repr__(self) -> str:
         """Leaves out `env`, which often holds keys."""
         return f"command({list(self.argv)!r})"
 
 
-class _Guardian:
-    """Leads a new process group, whose members are killed on `close` or when this process ends."""
+class _Tail:
+    """The last bytes that came down a pipe, and how many came in all."""
+
+    def __init__(self, limit: int) -> None:
+        self.size = 0
+        self.kept = bytearray()
+        self._limit = limit
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self.kept += data
+        del self.kept[: -self._limit]
+
+    def text(self) -> str:
+        return self.kept.decode(errors="backslashreplace")
+
+
+class _Program:
+    """A guardian process and the program under it. `close` kills them, with their children."""
 
     def __init__(self) -> None:
-        leader = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _GUARDIAN, str(os.getpid())],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            process_group=0,
-        )
-        self.group = leader.pid
-        self._pipe = cast("IO[bytes]", leader.stdin)
-        self._processes = [leader]
-        with cast("IO[bytes]", leader.stdout) as greeting:
-            if not greeting.read(1):
-                self.close()
-                raise GraphError(
-                    "command_failed",
-                    f"{sys.executable!r} did not start. command() needs it to guard the program.",
-                )
+        self.stdout = _Tail(MAX_VALUE_BYTES)
+        self.stderr = _Tail(_STDERR_TAIL_BYTES)
+        reading, writing = os.pipe()
+        with contextlib.ExitStack() as undo, open(writing, "wb"):
+            self._reports = undo.enter_context(open(reading, "rb", buffering=0))
+            self._guardian = subprocess.Popen(
+                [sys.executable, "-I", "-S", _GUARDIAN, str(os.getpid()), str(writing)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=[writing],
+                process_group=0,
+            )
+            undo.pop_all()
+        self._groups = [self._guardian.pid]
 
-    def guard(self, program: subprocess.Popen[bytes]) -> None:
-        """Some programs, such as `timeout`, move to a group of their own. That one dies too."""
-        self._processes.insert(0, program)
-        with contextlib.suppress(BrokenPipeError):  # The program has already killed its group.
-            self._pipe.write(b"%d" % program.pid)
+    def start(self, order: bytes, name: str, cwd: str | None) -> None:
+        orders = cast("IO[bytes]", self._guardian.stdin)
+        with contextlib.suppress(BrokenPipeError):
+            orders.write(order)
+            orders.flush()
+        if not (line := self._reports.readline()):
+            raise GraphError(
+                "command_failed",
+                f"{sys.executable!r} did not start, or was killed. "
+                f"command() needs it to guard {name!r}.",
+            )
+        pid, is_about_cwd = map(int, line.split())
+        if pid <= 0:
+            raise OSError(-pid, os.strerror(-pid), str(cwd) if is_about_cwd else name)
+        # Some programs, such as `timeout`, move to a group of their own. That one dies too.
+        self._groups.insert(0, pid)
+
+    def wait(self, is_cancelled: Callable[[], bool]) -> int | None:
+        """Collect the output. Gives the exit status, or None if the run was stopped first."""
+        status, deadline = None, None
+        with selectors.DefaultSelector() as pipes:
+            pipes.register(self._reports, selectors.EVENT_READ)
+            for pipe, tail in (
+                (self._guardian.stdout, self.stdout),
+                (self._guardian.stderr, self.stderr),
+            ):
+                pipes.register(cast("IO[bytes]", pipe), selectors.EVENT_READ, tail)
+            while pipes.get_map() and not is_cancelled():
+                is_last_look = deadline is not None and time.monotonic() > deadline
+                for key, _ in pipes.select(_POLL_SECONDS):
+                    if key.data is None:
+                        # Nothing comes if the program killed its whole group, guardian and all.
+                        status = int(self._reports.readline() or -signal.SIGKILL)
+                        deadline = time.monotonic() + _LINGER_SECONDS
+                        pipes.unregister(key.fileobj)
+                    elif data := os.read(key.fd, _READ_BYTES):
+                        key.data.add(data)
+                    else:
+                        pipes.unregister(key.fileobj)
+                if is_last_look:
+                    break
+        return None if is_cancelled() else status
 
     def close(self) -> None:
-        for process in self._processes:
+        for group in self._groups:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        for process in self._processes:
-            process.kill()
-            process.wait()
-        self._pipe.close()
-        for process in self._processes:
-            _wait_until_empty(process.pid)
+                os.killpg(group, signal.SIGKILL)
+        # Leaving the guardian closes its pipes and reaps it.
+        with contextlib.suppress(BrokenPipeError), self._reports, self._guardian:
+            pass
+        for group in self._groups:
+            _wait_until_empty(group)
+
+
+def _describe(status: int, stderr: _Tail) -> str:
+    ending = f"exited with status {status}" if status > 0 else f"was killed by signal {-status}"
+    tail = ("…" if stderr.size > _STDERR_TAIL_BYTES else "") + stderr.text().strip()
+    return ending + (f": {tail}" if tail else ", with nothing on stderr")
+
+
+def _encode(text: str) -> bytes:
+    return os.fsencode(text) if type(text) is _FileName else text.encode(errors="surrogateescape")
 
 
 def _wait_until_empty(group: int) -> None:
@@ -177,11 +214,6 @@ def _wait_until_empty(group: int) -> None:
         while time.monotonic() < deadline:
             os.killpg(group, 0)
             time.sleep(0.005)
-
-
-def _text_from(file: IO[bytes], start: int) -> str:
-    file.seek(start)
-    return file.read().decode(errors="backslashreplace")
 
 
 def _check_argv(argv: object) -> tuple[str, ...]:
@@ -207,4 +239,4 @@ def _check_text(value: object, what: str) -> str:
     text = os.fspath(cast("os.PathLike[str]", value)) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or "\0" in text:
         raise invalid(what, text, "a string or a path, without NUL")
-    return text
+    return _FileName(text) if isinstance(value, os.PathLike) else str.__str__(text)

@@ -125,7 +125,7 @@ class Workers:
 @cache
 def _shared_pool(pid: int) -> Workers:
     """One for each process, since a forked child has none of its parent's threads."""
-    return Workers("step", idle_seconds=_SHARED_IDLE_SECONDS)
+    return Workers("shared", idle_seconds=_SHARED_IDLE_SECONDS)
 
 
 def run_on_a_thread(job: Callable[[], object]) -> None:

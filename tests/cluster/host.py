@@ -8,6 +8,7 @@ from cluster.board import Board
 from cluster.loopback import require_isolation
 
 from graphfold.actors import RayExecutor, System, Work
+from graphfold.actors.executors.channel import CoordinatorChannel
 
 STREAM_LENGTH = 5000
 RESOURCES = {"here": {"resources": {"head": 1}}, "there": {"resources": {"second": 1}}}
@@ -21,6 +22,7 @@ def work(work_id, agent="here", held=False, after=()):
 GRAPHS = {
     "one": [work("a")],
     "held": [work("a", held=True)],
+    "steps": [work("a", "steps")],
     "stream": [work("a", "stream")],
     "diamond": [
         work("first"),
@@ -46,7 +48,16 @@ def agents_for(board):
         for number in range(STREAM_LENGTH):
             run.emit(number, partial=True)
 
-    return {"here": step, "there": step, "stream": stream}
+    def steps(run):
+        def pay():
+            board.mark("paid")
+            run.spend(usd=2)
+            return 5
+
+        paid = run.step("pay", pay, replay="confirm")
+        return [paid, run.wait("thanks")]
+
+    return {"here": step, "there": step, "stream": stream, "steps": steps}
 
 
 def die():
@@ -57,22 +68,42 @@ class DyingExecutor(RayExecutor):
     moment = None
 
     def run_claimed_intent(self, activation):
-        complete, emit = activation.complete, activation.emit
         if self.moment == "before the dispatch":
             die()
-        elif self.moment == "in mid-stream":
-            activation.emit = lambda n, *a, **k: die() if n == 1000 else emit(n, *a, **k)
-        elif self.moment == "before the commit":
-            activation.complete = lambda output, on_durable: die()
-        elif self.moment == "before the release":
-            activation.complete = lambda output, on_durable: complete(output, on_durable=die)
         super().run_claimed_intent(activation)
+
+
+def die_at(moment):
+    """Die as a run's request enters the system, or once it is durable."""
+    send, ask = CoordinatorChannel.send, CoordinatorChannel.ask
+
+    def dying_send(channel, request, on_durable=None):
+        if moment == "in mid-stream" and request.payload == b"1000":
+            die()
+        if getattr(request, "facet", None) == "completed":
+            if moment == "before the commit":
+                die()
+            on_durable = die if moment == "before the release" else on_durable
+        send(channel, request, on_durable)
+
+    def dying_ask(channel, request):
+        here = f"{type(request).__name__} {getattr(request, 'name', '')}"
+        if moment == f"before {here}":
+            die()
+        reply = ask(channel, request)
+        if moment == f"after {here}":
+            reply.result()
+            die()
+        return reply
+
+    CoordinatorChannel.send, CoordinatorChannel.ask = dying_send, dying_ask
 
 
 def main(address, log, board, graph_name, moment=None):
     require_isolation()
     executor = DyingExecutor(agents_for(Board(board)), address, resources=RESOURCES)
     executor.moment = moment
+    die_at(moment)
     with System(log, executor=executor) as system:
         graph = system.graph("g")
         graph.schedule_update(add_work=GRAPHS[graph_name])

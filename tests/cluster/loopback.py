@@ -53,7 +53,7 @@ def shared_cluster():
     return cluster
 
 
-def keepers():
+def owners():
     """Every named actor on the cluster."""
     import ray
 
@@ -61,9 +61,9 @@ def keepers():
     return ray.util.list_named_actors(all_namespaces=True)
 
 
-def keeper_pid():
-    """The process of the cluster's only keeper."""
+def owner_pid():
+    """The process of the cluster's only owner."""
     import ray
 
-    (keeper,) = keepers()
-    return ray.get(ray.get_actor(**keeper).__ray_call__.remote(lambda _: os.getpid()))
+    (owner,) = owners()
+    return ray.get(ray.get_actor(**owner).__ray_call__.remote(lambda _: os.getpid()))

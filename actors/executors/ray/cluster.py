@@ -1,4 +1,4 @@
-"""One log's share of a Ray cluster: this host's keeper, and those that earlier hosts left."""
+"""One system's use of a Ray cluster: this host's owner, and those that earlier hosts left."""
 
 import contextlib
 import os
@@ -18,21 +18,21 @@ from ....eventlog.storage.reader import EventLog
 from ....projections.state.load import load_graph
 from ...coordinator.messages import Inspection
 from ...runtime.logs import logger
-from ...runtime.threads import spawn_thread
-from ...runtime.workers import Workers
-from ..activation import Activation
+from ...runtime.workers import Workers, run_on_a_thread
+from ..activation import Activation, attempt_of
 from ..agents import AgentFunction
+from ..content import CopiedContent
 from . import messages as m
-from .keeper import Keeper, task_for
-from .link import Link, require_connection
+from .connection import Connection, require_connection
+from .owner import AttemptOwner, task_for
 from .worker import api
 
 _ANSWER_SECONDS = 2.0
 _START_SECONDS = 60.0
 _CLOSE_SECONDS = 15.0
-# Every running attempt keeps up to two calls open at its keeper.
-_KEEPER_CALLS = 100_000
-# The head's loss is the cluster's anyway, so there a keeper adds no machine that may fail.
+# Every running attempt keeps up to two calls open at its owner.
+_OWNER_CALLS = 100_000
+# The head's loss is the cluster's anyway, so there an owner adds no machine that may fail.
 _ON_THE_HEAD = {"node:__internal_head__": 0.0001}
 
 
@@ -75,22 +75,22 @@ def remote_agent(name: str, function: AgentFunction, options: Mapping[str, Any])
 
 
 class _Job:
-    def __init__(self, activation: Activation, link: Link | None = None) -> None:
+    def __init__(self, activation: Activation, connection: Connection | None = None) -> None:
         self.activation = activation
         self.key = _key_of(activation)
         # None until it has been sent.
-        self.link = link
+        self.connection = connection
         self.is_stopped = False
 
 
-class Share:
+class ClusterSession:
     """Lasts from a system's opening to its close."""
 
     def __init__(self, log: EventLog, agents: list[m.RemoteAgent], kill_after: float) -> None:
         self._log = log
         self._agents = agents
         self._kill_after = kill_after
-        self._own_prefix = f"keeper-{os.urandom(8).hex()}-"
+        self._own_prefix = f"owner-{os.urandom(8).hex()}-"
         self._packer = Workers("ray-pack", limit=1)
         self._lock = threading.Lock()
         self._is_closed = False
@@ -98,13 +98,13 @@ class Share:
         self._jobs: dict[str, _Job] = {}
         self._jobs_to_tidy_at = 0
         self._own_lock = threading.Lock()
-        self._own: Link | None = None
+        self._own: Connection | None = None
         self._earlier = self._look_for_earlier()
 
     def prepare(self) -> bool:
-        """Whether this host's keeper is up, after a wait."""
+        """Whether this host's owner is up, after a wait."""
         try:
-            error = self._own_link().ready.result(_START_SECONDS)
+            error = self._own_connection().ready.result(_START_SECONDS)
         except (TimeoutError, RayError):
             return False
         if error is not None:
@@ -125,18 +125,18 @@ class Share:
             job = self._jobs.get(session_id)
             if job is not None:
                 job.is_stopped = True
-                if job.link is not None:
-                    job.link.send(m.Halt(job.key, self._kill_after))
+                if job.connection is not None:
+                    job.connection.send(m.Stop(job.key, self._kill_after))
 
     def inspect(self, activation: Activation) -> Inspection:
         key, answer = _key_of(activation), "unknown"
         try:
-            links = self._links(_ANSWER_SECONDS)
+            connections = self._connections(_ANSWER_SECONDS)
         except (TimeoutError, RayError, ValueError):
             return "cannot_tell"
-        for link in links:
+        for connection in connections:
             try:
-                found: Inspection = link.ask("find", key, timeout=_ANSWER_SECONDS)
+                found: Inspection = connection.ask("find", key[:], timeout=_ANSWER_SECONDS)
             except ActorDiedError:
                 continue
             except (TimeoutError, RayError):
@@ -144,8 +144,8 @@ class Share:
                 continue
             if found != "unknown":
                 with self._lock:
-                    self._remember(_Job(activation, link))
-                    link.follow(activation, m.Follow(key))
+                    self._remember(_Job(activation, connection))
+                    connection.follow(activation, m.Follow(key))
                 return found
         return answer
 
@@ -154,27 +154,27 @@ class Share:
         with self._lock:
             self._is_closed = True
             for job in self._jobs.values():
-                if job.is_stopped and job.link is not None:
-                    job.link.send(m.Release(job.key))
+                if job.is_stopped and job.connection is not None:
+                    job.connection.send(m.Release(job.key))
         self._packer.close()
         deadline = time.monotonic() + _CLOSE_SECONDS
-        links = [] if self._own is None else [self._own]
+        connections = [] if self._own is None else [self._own]
         with _unless_unreachable():
-            links += self._earlier.result(_CLOSE_SECONDS)
-        for link in links:
+            connections += self._earlier.result(_CLOSE_SECONDS)
+        for connection in connections:
             with _unless_unreachable():
-                if self._sweep(link, deadline):
-                    link.flush(deadline - time.monotonic())
+                if self._sweep(connection, deadline):
+                    connection.flush(deadline - time.monotonic())
                 else:
-                    link.ended.wait(deadline - time.monotonic())
-            link.leave()
+                    connection.ended.wait(deadline - time.monotonic())
+            connection.leave()
 
     def _remember(self, job: _Job) -> None:
         if len(self._jobs) >= self._jobs_to_tidy_at:
             self._jobs = {
                 session_id: each
                 for session_id, each in self._jobs.items()
-                if each.link is None or each.link.follows(each.key)
+                if each.connection is None or each.connection.follows(each.key)
             }
             self._jobs_to_tidy_at = 2 * len(self._jobs) + 1024
         self._jobs[job.activation.session_id] = job
@@ -182,8 +182,8 @@ class Share:
     def _send(self, job: _Job) -> None:
         activation = job.activation
         try:
-            order = m.Start(job.key, activation.agent, pickle.dumps(_content_of(activation)))
-            link = self._own_link()
+            order = m.Start(job.key, activation.agent, _content_of(activation))
+            connection = self._own_connection()
         except Exception as error:
             activation.fail(error)
             return
@@ -191,18 +191,18 @@ class Share:
             if job.is_stopped or self._is_closed:
                 activation.interrupted()
             else:
-                job.link = link
-                link.follow(activation, order)
+                job.connection = connection
+                connection.follow(activation, order)
 
-    def _own_link(self) -> Link:
-        """Each host has a keeper of its own, so that new runs get the new host's code."""
+    def _own_connection(self) -> Connection:
+        """Each host has an owner of its own, so that new runs get the new host's code."""
         with self._own_lock:
             if self._is_closed:
                 raise GraphError("system_closed", "the system is closed. Open it again.")
             if self._own is None or self._own.ended.is_set():
                 require_connection()
                 name, namespace = self._own_prefix + os.urandom(4).hex(), namespace_of(self._log)
-                keeper = api.remote(Keeper).options(
+                owner = api.remote(AttemptOwner).options(
                     name=name,
                     namespace=namespace,
                     lifetime="detached",
@@ -210,29 +210,31 @@ class Share:
                     resources=_ON_THE_HEAD,
                     max_restarts=0,
                     enable_task_events=False,
-                    max_concurrency=_KEEPER_CALLS,
+                    max_concurrency=_OWNER_CALLS,
                 )
-                self._own = Link(keeper.remote(name, namespace, self._agents), is_new=True)
+                self._own = Connection(
+                    owner.remote(name, namespace, self._agents), name, is_new=True
+                )
                 if self._is_closed:  # The close did not wait for a slow cluster.
                     self._own.send(m.Retire())
             return self._own
 
-    def _links(self, timeout: float) -> list[Link]:
+    def _connections(self, timeout: float) -> list[Connection]:
         with self._lock:
             if self._earlier.done() and self._earlier.exception() is not None:
                 self._earlier = self._look_for_earlier()
             earlier = self._earlier
         return earlier.result(timeout) + ([] if self._own is None else [self._own])
 
-    def _look_for_earlier(self) -> Future[list[Link]]:
+    def _look_for_earlier(self) -> Future[list[Connection]]:
         """On a thread, as Ray's look-ups take a minute to give up."""
-        found: Future[list[Link]] = Future()
+        found: Future[list[Connection]] = Future()
 
         def look(namespace: str) -> None:
             try:
                 require_connection()
-                keepers = [
-                    api.get_actor(each["name"], namespace)
+                owners = [
+                    (api.get_actor(each["name"], namespace), each["name"])
                     for each in api.util.list_named_actors(all_namespaces=True)
                     if each["namespace"] == namespace
                     and not each["name"].startswith(self._own_prefix)
@@ -241,29 +243,30 @@ class Share:
                 logger.warning("the Ray cluster could not be searched: %s", error)
                 found.set_exception(error)
                 return
-            links = [Link(keeper, is_new=False) for keeper in keepers]
-            found.set_result(links)
-            for link in links:
+            connections = [Connection(*owner, is_new=False) for owner in owners]
+            found.set_result(connections)
+            for connection in connections:
                 with _unless_unreachable():
-                    self._sweep(link, time.monotonic() + _START_SECONDS)
+                    self._sweep(connection, time.monotonic() + _START_SECONDS)
 
         if self._log.position:
-            spawn_thread(partial(look, namespace_of(self._log)))
+            run_on_a_thread(partial(look, namespace_of(self._log)))
         else:
             found.set_result([])
         return found
 
-    def _sweep(self, link: Link, deadline: float) -> bool:
-        """Retire the keeper, and release what the log is done with. True if it holds more.
+    def _sweep(self, connection: Connection, deadline: float) -> bool:
+        """Retire the owner, and release what the log is done with. True if it holds more.
 
         A host that died between a commit and its release left a result that nobody will ask for.
         """
-        link.flush(deadline - time.monotonic())
-        held: list[m.AttemptKey] = link.ask("holdings", timeout=deadline - time.monotonic())
+        connection.flush(deadline - time.monotonic())
+        keys = connection.ask("holdings", timeout=deadline - time.monotonic())
+        held = [m.AttemptKey(*key) for key in keys]
         over = _over_in(self._log, held)
         for key in over:
-            link.send(m.Release(key))
-        link.send(m.Retire())
+            connection.send(m.Release(key))
+        connection.send(m.Retire())
         return len(over) < len(held)
 
 
@@ -279,17 +282,10 @@ def _key_of(activation: Activation) -> m.AttemptKey:
     )
 
 
-def _content_of(activation: Activation) -> m.Content:
-    return m.Content(
-        activation.session_id,
-        activation.instruction,
-        activation.args,
-        activation.key,
-        activation.item,
-        dict(activation.inputs),
-        activation.failures,
-        activation.prompt,
-    )
+def _content_of(activation: Activation) -> bytes:
+    """All that a run may read travels whole, so that it can go on without its host."""
+    attempt = attempt_of(activation)
+    return pickle.dumps((attempt.identity, CopiedContent.of(attempt.content)))
 
 
 def _over_in(log: EventLog, keys: list[m.AttemptKey]) -> list[m.AttemptKey]:

@@ -12,7 +12,7 @@ from ..agents import Agent, AgentFunction, check_agents
 from ..protocol import OperatorRequest
 
 if TYPE_CHECKING:
-    from .cluster import Share
+    from .cluster import ClusterSession
 
 # The options of a Ray task that say where and in what it runs. Those about retries are ours.
 _OPTIONS = (
@@ -34,6 +34,8 @@ class RayExecutor:
     stop has its worker killed after `kill_after` seconds: keep that below the system's
     `stop_grace`. If the process has already called `ray.init`, `address` is not used.
     """
+
+    reports_agent_calls = True
 
     def __init__(
         self,
@@ -59,13 +61,13 @@ class RayExecutor:
             for name, agent in self.agents.items()
         ]
         cluster.connect(address)
-        self._new_share = cluster.Share
-        self._share: Share | None = None
+        self._new_session = cluster.ClusterSession
+        self._session: ClusterSession | None = None
 
     def attach(self, log: EventLog) -> None:
-        if self._share is not None:
+        if self._session is not None:
             raise invalid("executor", self, "a RayExecutor that no open system is using")
-        self._share = self._new_share(log, self._remote_agents, self._kill_after)
+        self._session = self._new_session(log, self._remote_agents, self._kill_after)
 
     def provision_operator(self, request: OperatorRequest) -> str | None:
         is_available = request.agent in self.agents and self._attached.prepare()
@@ -81,17 +83,17 @@ class RayExecutor:
         return self._attached.inspect(activation)
 
     def close(self) -> None:
-        share, self._share = self._share, None
-        if share is not None:
-            share.close()
+        session, self._session = self._session, None
+        if session is not None:
+            session.close()
 
     @property
-    def _attached(self) -> "Share":
-        if self._share is None:
+    def _attached(self) -> "ClusterSession":
+        if self._session is None:
             raise GraphError(
                 "system_closed", "no open system has this executor. Pass it to System(executor=)."
             )
-        return self._share
+        return self._session
 
 
 def _check_resources(resources: object, agents: Mapping[str, Agent]) -> dict[str, dict[str, Any]]:

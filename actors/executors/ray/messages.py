@@ -1,16 +1,18 @@
-"""What passes between a host, its keeper and the workers of a Ray cluster."""
+"""What passes between a host, its owner and the workers of a Ray cluster.
 
-from typing import Any, NamedTuple
+An owner outlives its host, and the next host may be a newer graphfold. So what hosts and owners
+exchange is MessagePack and plain tuples, never a pickled class.
+"""
+
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from ....projections.content.failures import Failure
-from ....projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
-
-# The last report of an attempt whose outcome is unknown.
-INTERRUPTED = encode_report(TERMINAL_EVENT_ID, "cancelled")
-
-_BYTES_PER_WEIGHT = 16 * 1024
+from ....eventlog.events import TERMINALS
+from ....projections.content.journal import Recorded
+from ....projections.content.reports import Report
+from ...coordinator.run_requests import Interrupted, Request, Suspended
+from ..channel import BYTES_PER_EVENT
 
 
 class AttemptKey(NamedTuple):
@@ -28,58 +30,83 @@ class RemoteAgent(msgspec.Struct, frozen=True):
     options: dict[str, Any]
 
 
-class Content(msgspec.Struct, frozen=True):
-    """All that a run may read. It travels whole, so that the run can go on without its host."""
-
-    session_id: str
-    instruction: str
-    args: Any
-    key: str | None
-    item: Any
-    inputs: dict[str, Any]
-    failures: dict[str, Failure]
-    prompt: str
+class _Order(msgspec.Struct, frozen=True, array_like=True):
+    pass
 
 
-class Start(msgspec.Struct, frozen=True):
-    """`content` stays pickled until it reaches the worker."""
+class Start(_Order, frozen=True, tag="start"):
+    """`content` stays pickled until it reaches a worker, which runs the same graphfold."""
 
     key: AttemptKey
     agent: str
     content: bytes
 
 
-class Follow(msgspec.Struct, frozen=True):
-    """Send this host all of the attempt's reports, from the first."""
+class Follow(_Order, frozen=True, tag="follow"):
+    """Send this host all of the attempt's requests that are not known to be durable."""
 
     key: AttemptKey
 
 
-class Halt(msgspec.Struct, frozen=True):
+class Answer(_Order, frozen=True, tag="answer"):
+    """The reply to the attempt's request of that number. `error` is a reason and a message."""
+
+    key: AttemptKey
+    number: int
+    value: Recorded | bool | None = None
+    error: tuple[str, str] | None = None
+
+
+class Stop(_Order, frozen=True, tag="stop"):
     """Tell the attempt to stop, and kill its worker if it has not after that many seconds."""
 
     key: AttemptKey
     kill_after: float
 
 
-class Release(msgspec.Struct, frozen=True):
+class Release(_Order, frozen=True, tag="release"):
     """The log has no more use for the attempt. If it still runs, its worker is killed."""
 
     key: AttemptKey
 
 
-class Retire(msgspec.Struct, frozen=True):
+class Retire(_Order, frozen=True, tag="retire"):
     """Exit once nothing is held."""
 
 
-class Leave(msgspec.Struct, frozen=True):
-    """This host wants no more news."""
+class Leave(_Order, frozen=True, tag="leave"):
+    """This host wants no more pages."""
 
 
-Order = Start | Follow | Halt | Release | Retire | Leave
-News = list[tuple[AttemptKey, Report]]
+Order = Start | Follow | Answer | Stop | Release | Retire | Leave
+encode_orders = msgspec.msgpack.encode
+decode_orders = msgspec.msgpack.Decoder(list[Order]).decode
+
+# A run's request: the name of its type, its fields, and whether the run waits for the reply.
+Packed = tuple[str, bytes, bool]
+# Requests, each with its attempt's key and its number in that attempt.
+Page = list[tuple[tuple[str, str, str, int], int, Packed]]
+
+_DECODERS = {kind.__name__: msgspec.msgpack.Decoder(kind) for kind in get_args(Request)}
 
 
-def weight_of(report: Report) -> int:
-    """A measure for windows and pages that counts both reports and their bytes."""
-    return 1 + len(report.payload or b"") // _BYTES_PER_WEIGHT
+def pack(request: Request, wants_reply: bool = False) -> Packed:
+    return type(request).__name__, msgspec.msgpack.encode(request), wants_reply
+
+
+def unpack(packed: Packed) -> Request:
+    return _DECODERS[packed[0]].decode(packed[1])
+
+
+def is_an_end(request: Request) -> bool:
+    if isinstance(request, Report):
+        return request.facet in TERMINALS
+    return isinstance(request, Interrupted | Suspended)
+
+
+def weight_of(packed: Packed) -> int:
+    """A measure for pages that counts both requests and their bytes."""
+    return 1 + len(packed[1]) // BYTES_PER_EVENT
+
+
+INTERRUPTED = pack(Interrupted())

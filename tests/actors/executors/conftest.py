@@ -1,6 +1,37 @@
 import pytest
 from cluster.board import Board
-from cluster.loopback import keepers, shared_cluster
+from cluster.loopback import owners, shared_cluster
+from support import PATIENCE
+from support.own_executor import ThreadExecutor
+
+from graphfold.actors import RayExecutor
+
+
+@pytest.fixture(params=["local", "own", pytest.param("ray", marks=pytest.mark.ray)])
+def kind(request):
+    yield request.param
+    if request.param == "ray":
+        assert owners() == [], "a clean close left something on the cluster"
+
+
+@pytest.fixture
+def executor_for(kind):
+    if kind == "own":
+        return ThreadExecutor
+    return lambda agents: RayExecutor(agents, shared_cluster().address, kill_after=PATIENCE)
+
+
+@pytest.fixture
+def start(kind, executor_for, open_system):
+    """Opens a system, adds the work and returns its graph. Calling it again is a restart."""
+
+    def start_(agents, *work):
+        options = {"agents": agents} if kind == "local" else {"executor": executor_for(agents)}
+        graph = open_system(**options, stop_grace=PATIENCE).graph("g")
+        graph.schedule_update(add_work=work)
+        return graph
+
+    return start_
 
 
 @pytest.fixture
@@ -16,7 +47,7 @@ def cluster():
 
     ray.init(cluster.address, ignore_reinit_error=True)
     yield cluster
-    left = keepers()
-    for keeper in left:
-        ray.kill(ray.get_actor(**keeper))
+    left = owners()
+    for owner in left:
+        ray.kill(ray.get_actor(**owner))
     assert left == [], "a clean close left something on the cluster"

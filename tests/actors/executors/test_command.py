@@ -100,6 +100,48 @@ def test_a_nonzero_exit_fails_with_the_end_of_stderr_and_is_retried(open_system)
     assert graph.work("w").attempts == 2
 
 
+def test_a_program_may_open_its_standard_streams_by_name(open_system):
+    agents = {
+        "out": command(["sh", "-c", "echo first; head -n1 /dev/stdin > /dev/stdout; echo third"]),
+        "err": command(["sh", "-c", "echo the cause >&2; echo bye > /dev/stderr; exit 1"]),
+    }
+    graph = open_system(agents).graph("g")
+    result = drive(graph, Work("out", "out", "second"), Work("err", "err"))
+    assert graph.output("out") == "first\nsecond\nthird\n"
+    assert result.failures["err"].endswith("the cause\nbye")
+
+
+def test_a_program_that_kills_its_own_group_fails(open_system):
+    graph = open_system({"sh": command(["sh", "-c", "read _; kill -KILL 0"])}).graph("g")
+    assert "signal 9" in drive(graph, Work("w", agent="sh")).failures["w"]
+
+
+def test_a_host_that_ignores_sigchld_learns_the_exit_status(start_host):
+    source = """
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        with System(LOG, {"sh": command(["sh", "-c", "exit 3"])}) as system:
+            system.graph("g").schedule_update(add_work=[Work("w", "sh")])
+            print(system.graph("g").reconcile_and_wait().failures["w"])
+    """
+    assert "status 3" in start_host(source).output()
+
+
+def test_text_is_utf8_in_an_ascii_locale_which_the_program_inherits(start_python, log_path):
+    source = r"""if True:
+        import sys
+        from graphfold.actors import System, Work, command
+        assert sys.getfilesystemencoding() == "ascii"
+        script = 'head -n1; echo "$0 $X $GRAPHFOLD_WORK_ID $LC_ALL/$LC_CTYPE"'
+        agent = command(["sh", "-c", script, "\u00e9"], env={"X": "\u00df", "LC_CTYPE": None})
+        with System(sys.argv[1], {"sh": agent}) as system:
+            system.graph("g").schedule_update(add_work=[Work("\u6f6e", "sh", "\U0001f30a")])
+            system.graph("g").reconcile_and_wait()
+            print(ascii(system.graph("g").output("\u6f6e")))
+    """
+    host = start_python("-c", source, log_path, env={"LC_ALL": "C", "PYTHONUTF8": "0"})
+    assert host.output() == ascii("🌊\né ß 潮 C/\n") + "\n"
+
+
 def test_a_program_that_signals_its_own_group_fails_naming_the_signal(open_system):
     graph = open_system({"sh": command(["sh", "-c", "kill -TERM 0"])}).graph("g")
     assert "signal 15" in drive(graph, Work("w", agent="sh")).failures["w"]

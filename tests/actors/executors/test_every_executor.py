@@ -1,47 +1,15 @@
-"""The same agents behave the same on the local executor and on Ray."""
+"""The same agents behave the same on the local executor, on a host's own and on Ray."""
 
 import asyncio
 import sys
 
-import pytest
-from cluster.board import Board, eventually, is_alive
-from cluster.loopback import keepers, shared_cluster
+from cluster.board import eventually, is_alive
 from support import PATIENCE, refused, wait_for
 
-from graphfold.actors import Agent, Fatal, RayExecutor, Retry, RetryAfter, Stop, Work, command
+from graphfold.actors import Agent, Fatal, Retry, RetryAfter, Stop, Work, command
 from graphfold.actors.executors.agents import check_agents
 from graphfold.actors.executors.local import LocalExecutor
 from graphfold.actors.runtime.loop import Loop
-
-
-@pytest.fixture(params=["local", pytest.param("ray", marks=pytest.mark.ray)])
-def kind(request):
-    yield request.param
-    if request.param == "ray":
-        assert keepers() == [], "a clean close left something on the cluster"
-
-
-@pytest.fixture
-def ray_executor():
-    return lambda agents: RayExecutor(agents, shared_cluster().address, kill_after=PATIENCE)
-
-
-@pytest.fixture
-def start(kind, ray_executor, open_system):
-    """Opens a system, adds the work and returns its graph. Calling it again is a restart."""
-
-    def start_(agents, *work):
-        options = {"agents": agents} if kind == "local" else {"executor": ray_executor(agents)}
-        graph = open_system(**options, stop_grace=PATIENCE).graph("g")
-        graph.schedule_update(add_work=work)
-        return graph
-
-    return start_
-
-
-@pytest.fixture
-def board(tmp_path):
-    return Board(tmp_path / "board")
 
 
 def settle(graph):
@@ -231,6 +199,17 @@ def test_errors_are_logged_and_steer_retries(start):
     assert graph.output("bad_emit") == "not_json"
 
 
+def test_an_exception_group_names_its_causes_and_keeps_the_longest_delay(start):
+    def grouped(run):
+        raise ExceptionGroup("calls", [RetryAfter(0.01), KeyError("k"), RetryAfter(0.02)])
+
+    graph = start({"g": grouped}, Work("a", "g", retry=Retry(2, delay=3600, max_delay=3600)))
+    error = settle(graph).failures["a"]
+    assert error.type == "ExceptionGroup"
+    assert "RetryAfter: try again in 0.01 s; KeyError: 'k'" in error.message
+    assert [event["delay"] for event in values(graph, "attempt_rearmed", "a")] == [0.02]
+
+
 def test_a_stop_reaches_plain_and_async_agents(start, board):
     async def sleeper(run):
         board.mark("began")
@@ -317,13 +296,13 @@ def test_names_and_limits_of_agents_apply(start, board):
         graph.schedule_update(add_work=[Work("e", agent="nobody")])
 
 
-def test_an_attempt_that_is_dispatched_twice_runs_once(kind, ray_executor, open_system, board):
+def test_an_attempt_that_is_dispatched_twice_runs_once(kind, executor_for, open_system, board):
     def agent(run):
         board.mark("began")
         board.wait("dispatched twice")
 
     agents = check_agents({"agent": agent})
-    executor = LocalExecutor(agents, Loop()) if kind == "local" else ray_executor(agents)
+    executor = LocalExecutor(agents, Loop()) if kind == "local" else executor_for(agents)
     dispatch = executor.run_claimed_intent
 
     def twice(activation):

@@ -11,7 +11,7 @@ import sys
 import pytest
 from cluster import host
 from cluster.board import PATIENCE, Board, eventually, is_alive
-from cluster.loopback import keeper_pid, keepers
+from cluster.loopback import owner_pid, owners
 
 from graphfold.actors import RayExecutor, Stop, System
 from graphfold.eventlog import EventLog
@@ -126,6 +126,22 @@ def test_a_stream_waits_for_the_next_host_and_is_logged_once(
     assert board.count("a began") == 1
 
 
+@pytest.mark.parametrize(
+    "moment",
+    ["after BeginStep pay", "before EndStep pay", "after EndStep pay", "after OpenWait thanks"],
+)
+def test_a_step_that_waits_for_a_killed_host_gets_its_reply_from_the_next(
+    start_host, executor, open_system, board, moment
+):
+    await_death(start_host("steps", moment))
+    graph = open_system(executor=executor).graph("g")
+    assert graph.reconcile_and_wait(PATIENCE).deferred["a"].reason == "answer_required"
+    assert executor.next_answer() == ("a", "running")
+    graph.send("a", "thanks", "ta")
+    assert graph.reconcile_and_wait(PATIENCE).status == "reconciled"
+    assert (graph.output("a"), board.count("paid"), graph.usage()) == ([5, "ta"], 1, {"usd": 2})
+
+
 def test_a_run_that_was_never_dispatched_is_unknown(start_host, executor, open_system, board):
     await_death(start_host("one", "before the dispatch"))
     graph = open_system(executor=executor).graph("g")
@@ -137,7 +153,7 @@ def test_a_run_that_was_never_dispatched_is_unknown(start_host, executor, open_s
 def test_a_result_is_kept_until_it_is_durable(start_host, executor, open_system, board):
     await_death(start_host("one", "before the commit"))
     open_system(executor=executor).close()  # It wakes no graph, so it must leave the result.
-    assert len(keepers()) == 1
+    assert len(owners()) == 1
 
     graph = open_system(executor=executor).graph("g")
     assert graph.reconcile_and_wait(PATIENCE).status == "reconciled"
@@ -147,9 +163,9 @@ def test_a_result_is_kept_until_it_is_durable(start_host, executor, open_system,
 
 def test_a_durable_result_that_was_never_released_is_cleared(start_host, executor, open_system):
     await_death(start_host("one", "before the release"))
-    assert len(keepers()) == 1
+    assert len(owners()) == 1
     system = open_system(executor=executor)
-    eventually(lambda: not keepers(), "the killed host's keeper to end")
+    eventually(lambda: not owners(), "the killed host's owner to end")
     assert system.graph("g").output("a") == "a()"
 
 
@@ -159,7 +175,7 @@ def test_what_cannot_be_reached_is_not_unknown(cluster, start_host, executor, op
     kill(first_host)
     (control_service,) = cluster.head_node.all_processes["gcs_server"]
 
-    with frozen(keeper_pid()):
+    with frozen(owner_pid()):
         with frozen(control_service.process.pid):
             system = open_system(executor=executor)
             system.recover()
@@ -178,16 +194,16 @@ def test_another_log_leaves_a_killed_hosts_run_alone_and_its_own_can_stop_it(
     first_host = start_host("held")
     worker = board.wait("a began")
     kill(first_host)
-    left = keepers()
+    left = owners()
 
     other_board = Board(tmp_path / "other board")
     other_board.mark("let a go")
     other_executor = WatchedExecutor(other_board, cluster.address)
-    for _ in range(2):  # The second opening searches the cluster for this log's keepers.
+    for _ in range(2):  # The second opening searches the cluster for this log's owners.
         with System(tmp_path / "other log", executor=other_executor) as other:
             other.graph("g").schedule_update(add_work=host.GRAPHS["held"])
             assert other.graph("g").reconcile_and_wait(PATIENCE).status == "reconciled"
-    assert keepers() == left
+    assert owners() == left
     assert is_alive(worker) and board.count("a ended") == 0
 
     graph = open_system(executor=executor).graph("g")

@@ -1,4 +1,4 @@
-"""Where runs are placed, and what happens when workers, nodes and keepers are lost."""
+"""Where runs are placed, and what happens when workers, nodes and owners are lost."""
 
 import os
 import signal
@@ -8,10 +8,10 @@ import types
 
 import pytest
 from cluster.board import PATIENCE, eventually, is_alive
-from cluster.loopback import add_node, keeper_pid
+from cluster.loopback import add_node, owner_pid
 from support import refused, wait_for
 
-from graphfold.actors import RayExecutor, Retry, Stop, Work
+from graphfold.actors import RayExecutor, Stop, Work
 
 pytestmark = pytest.mark.ray
 
@@ -82,7 +82,7 @@ def test_a_lost_node_interrupts_its_runs(cluster, start, board):
     assert not any(map(is_alive, workers))
 
 
-def test_a_lost_worker_or_keeper_interrupts_and_spends_no_retry(start, board):
+def test_a_lost_worker_or_owner_interrupts_and_spends_no_retry(start, board):
     graph = start({"hangs": hangs_once(board)}, Work("a", agent="hangs"))
     os.kill(board.wait("a began"), signal.SIGKILL)
     assert graph.reconcile_and_wait(PATIENCE).status == "reconciled"
@@ -90,7 +90,7 @@ def test_a_lost_worker_or_keeper_interrupts_and_spends_no_retry(start, board):
 
     graph.schedule_update(add_work=[Work("b", agent="hangs")])
     worker = board.wait("b began")
-    os.kill(keeper_pid(), signal.SIGKILL)
+    os.kill(owner_pid(), signal.SIGKILL)
     assert graph.reconcile_and_wait(PATIENCE).status == "reconciled"
     assert graph.output("b") == 2
     assert not is_alive(worker)
@@ -118,17 +118,17 @@ def test_a_close_kills_what_ignores_it(cluster, open_system, board):
     eventually(lambda: not is_alive(worker), "the worker to die")
 
 
-def test_work_that_waits_for_resources_can_be_stopped_or_time_out(start, board):
+def test_work_that_waits_for_resources_can_be_stopped_and_its_timeout_has_not_begun(start, board):
     graph = start(
-        {"huge": lambda run: board.mark("began")},
-        Work("stopped", agent="huge"),
-        Work("late", agent="huge", timeout=0.2, retry=Retry(2, delay=0)),
+        {"huge": lambda run: board.mark("began"), "slow": lambda run: run.cancelled.wait(PATIENCE)},
+        Work("queued", agent="huge", timeout=0.01),
+        Work("late", agent="slow", timeout=0.5),
         resources={"huge": {"num_cpus": 1000}},
     )
     wait_for(graph, "failed", "late")
-    graph.schedule_update(stop=[Stop("stopped", "no room")])
-    assert graph.reconcile_and_wait(PATIENCE).failures["late"].type == "TimeoutError"
-    assert (graph.work("stopped").state, board.count("began")) == ("stopped", 0)
+    graph.schedule_update(stop=[Stop("queued", "no room")])
+    assert list(graph.reconcile_and_wait(PATIENCE).failures) == ["late"]
+    assert (graph.work("queued").state, board.count("began")) == ("stopped", 0)
 
 
 def test_a_module_that_the_workers_lack_fails_the_work(start, monkeypatch):

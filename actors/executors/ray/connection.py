@@ -1,5 +1,6 @@
-"""A host's line to one keeper: orders go out in sequence, and reports come back into the log."""
+"""A host's connection to one owner: orders go out in sequence, and runs' requests come back."""
 
+import contextlib
 import itertools
 import os
 import threading
@@ -12,17 +13,18 @@ import ray
 from ray.exceptions import ActorDiedError, RayError
 
 from ....eventlog.errors import GraphError
-from ....eventlog.payloads import decode_value
-from ....projections.content.failures import decode_failure
-from ....projections.content.reports import Report
+from ...coordinator.run_requests import Interrupted
 from ...runtime.logs import logger
-from ...runtime.threads import spawn_thread
-from ..activation import Activation
+from ...runtime.replies import Reply
+from ...runtime.workers import run_on_a_thread
+from ..activation import Activation, attempt_of
 from . import messages as m
+from . import release1
 
 _RETRY_SECONDS = 0.25
 # A release is in no hurry, so it waits this long to share a call with the next start.
 _RELEASE_SECONDS = 0.05
+_ENDS_OF_A_SYSTEM = ("system_closed", "actor_failed")
 
 
 def require_connection() -> None:
@@ -33,30 +35,43 @@ def require_connection() -> None:
         )
 
 
-class Link:
-    """`ended` is set when the keeper has died, or this host has left it."""
+class _Protocol:
+    apply_method = "apply"
+    page_method = "page"
 
-    def __init__(self, keeper: Any, is_new: bool) -> None:
+    def encode(self, orders: list[m.Order]) -> object:
+        return m.encode_orders(orders)
+
+    def decode(self, page: Any) -> m.Page:
+        return page
+
+
+class Connection:
+    """`ended` is set when the owner has died, or this host has left it."""
+
+    def __init__(self, owner: Any, name: str, is_new: bool) -> None:
         self.ended = threading.Event()
-        # Its value is None, or the reason why a new keeper never came up.
+        # Its value is None, or the reason why a new owner never came up.
         self.ready: Future[GraphError | None] = Future()
-        self._keeper = keeper
+        self._owner = owner
         self._is_new = is_new
+        is_old = name.startswith(release1.NAME_PREFIX)
+        self._protocol = release1.Release1Protocol() if is_old else _Protocol()
         self._host_id = os.urandom(8).hex()
         self._changed = threading.Condition()
         self._orders: list[m.Order] = []
         self._is_urgent = False
         self._when_sent: list[threading.Event] = []
         self._followed: dict[m.AttemptKey, Activation] = {}
-        spawn_thread(self._send_orders)
-        spawn_thread(self._receive_news)
+        run_on_a_thread(self._send_orders)
+        run_on_a_thread(self._receive_pages)
 
     def ask(self, method: str, *args: object, timeout: float | None) -> Any:
         require_connection()
-        return getattr(self._keeper, method).remote(*args).future().result(timeout)
+        return getattr(self._owner, method).remote(*args).future().result(timeout)
 
     def follow(self, activation: Activation, order: m.Start | m.Follow) -> None:
-        """From here on the attempt's end is reported, whatever becomes of the keeper."""
+        """From here on the attempt's end is reported, whatever becomes of the owner."""
         with self._changed:
             if not self.ended.is_set():
                 self._followed[order.key] = activation
@@ -75,7 +90,7 @@ class Link:
                 self._changed.notify()
 
     def flush(self, timeout: float) -> None:
-        """Waits until the keeper has all earlier orders, or is gone."""
+        """Waits until the owner has all earlier orders, or is gone."""
         sent = threading.Event()
         with self._changed:
             if self.ended.is_set():
@@ -87,7 +102,7 @@ class Link:
             raise TimeoutError
 
     def leave(self) -> None:
-        """Stop listening. What the keeper holds stays there for the next host."""
+        """Stop listening. What the owner holds stays there for the next host."""
         with self._changed:
             self._followed.clear()
             self.send(m.Leave())
@@ -98,8 +113,9 @@ class Link:
         waiters: list[threading.Event] = []
         try:
             for serial in itertools.count(1):
-                # The first call is empty: its answer shows that the keeper is up.
-                self._insist("obey", self._host_id, serial, orders)
+                # The first call is empty: its answer shows that the owner is up.
+                encoded = self._protocol.encode(orders)
+                self._insist(self._protocol.apply_method, self._host_id, serial, encoded)
                 if serial == 1:
                     self.ready.set_result(None)
                 for waiter in waiters:
@@ -110,7 +126,7 @@ class Link:
         except ActorDiedError as error:
             death = error
         except GraphError:
-            logger.exception("the link to the Ray cluster broke")
+            logger.exception("the connection to the Ray cluster broke")
             with self._changed:
                 self._followed.clear()  # They may still be running.
         if not self.ready.done():
@@ -125,15 +141,15 @@ class Link:
             self._orders, self._when_sent, self._is_urgent = [], [], False
             return taken
 
-    def _receive_news(self) -> None:
+    def _receive_pages(self) -> None:
         self.ready.result()
         try:
             for serial in itertools.count(1):
-                news: m.News = self._insist("news", self._host_id, serial)
-                if not news:
+                page = self._insist(self._protocol.page_method, self._host_id, serial)
+                if not page:
                     return
-                for key, report in news:
-                    self._deliver(key, report)
+                for key, number, packed in self._protocol.decode(page):
+                    self._deliver(m.AttemptKey(*key), number, packed)
         except ActorDiedError:
             self._end([])
             # Only this thread reports losses, so that none overtakes a result that has arrived.
@@ -142,37 +158,35 @@ class Link:
             for activation in lost.values():
                 self._report_loss(activation)
         except GraphError:
-            logger.exception("the link to the Ray cluster broke")
+            logger.exception("the connection to the Ray cluster broke")
 
-    def _deliver(self, key: m.AttemptKey, report: Report) -> None:
+    def _deliver(self, key: m.AttemptKey, number: int, packed: m.Packed) -> None:
+        """Pass a request on to the attempt's channel in this process."""
         activation = self._followed.get(key)
         if activation is None:
             return
-        if report.facet in ("emitted", "partial"):
-            value, is_partial = decode_value(report.payload), report.facet == "partial"
-            activation.emit(value, report.key, is_partial, event_id=report.event_id)
-            return
-        if report.facet == "noted":
-            activation.note(decode_value(report.payload), event_id=report.event_id)
-            return
-        with self._changed:
-            self._followed.pop(key, None)
-        release = partial(self.send, m.Release(key))
-        if report.facet == "completed":
-            activation.complete(decode_value(report.payload), on_durable=release)
-        elif report.facet == "failed":
-            activation.fail(
-                decode_failure(report.payload),
-                fatal=report.fatal,
-                retry_after=report.retry_after,
-                on_durable=release,
-            )
+        attempt, request = attempt_of(activation), m.unpack(packed)
+        if packed[2]:
+            with contextlib.suppress(GraphError):  # The system has ended: the next one will reply.
+                attempt.channel.ask(request).add_done_callback(partial(self._answer, key, number))
+        elif not m.is_an_end(request):
+            attempt.steps.stream.put(request)
         else:
-            logger.warning("%r was stopped, or lost its Ray worker", activation)
-            activation.interrupted(on_durable=release)
+            with self._changed:
+                self._followed.pop(key, None)
+            if isinstance(request, Interrupted):
+                logger.warning("%r was stopped, or lost its Ray worker", activation)
+            attempt.channel.send(request, partial(self.send, m.Release(key)))
+
+    def _answer(self, key: m.AttemptKey, number: int, reply: Reply) -> None:
+        error = reply.exception()
+        if not isinstance(error, GraphError):
+            self.send(m.Answer(key, number, reply.result()))
+        elif error.reason not in _ENDS_OF_A_SYSTEM:
+            self.send(m.Answer(key, number, error=(error.reason, error.message)))
 
     def _insist(self, method: str, *args: object) -> Any:
-        """Only a death ends the wait: a keeper that cannot be reached may still have its runs."""
+        """Only a death ends the wait: an owner that cannot be reached may still have its runs."""
         while True:
             try:
                 return self.ask(method, *args, timeout=None)
@@ -196,13 +210,13 @@ class Link:
         if (error := self.ready.result()) is not None:
             activation.fail(error)  # A replay would only meet it again.
         else:
-            logger.warning("%r was lost with its keeper on the Ray cluster", activation)
+            logger.warning("%r was lost with its owner on the Ray cluster", activation)
             activation.interrupted()
 
 
 def _did_not_start(cause: BaseException | None) -> GraphError:
     return GraphError(
         "ray_unreachable",
-        "graphfold's keeper did not start on the Ray head node. "
+        "graphfold's owner did not start on the Ray head node. "
         f"Install the same graphfold there as on this host. Ray said: {cause}",
     )

@@ -1,7 +1,7 @@
-"""The keeper: a detached Ray actor that owns one host's attempts, and so outlives the host.
+"""The owner: a detached Ray actor that owns one host's attempts, and so outlives the host.
 
 Each attempt is a plain Ray task, so Ray places it by its resources and reuses worker processes.
-Ray kills the tasks of an owner that dies: what no living keeper holds is not running.
+Ray kills the tasks of an owner that dies: what no living owner holds is not running.
 Any call from a host may come twice, or late, from a host that has died since.
 """
 
@@ -12,12 +12,12 @@ from typing import Any
 from ray import exceptions
 
 from ....projections.content.failures import Failure, failure_of
-from ....projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
+from ....projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from ...coordinator.messages import Inspection
 from . import messages as m
 from .worker import api, run_attempt
 
-# How much goes to a host at once, and how far a run may get ahead of its host.
+# How much goes to a host at once.
 _PAGE = 1024
 
 # These come before the agent is called, and would come again at every replay.
@@ -37,36 +37,48 @@ class _Attempt:
     def __init__(self, key: m.AttemptKey) -> None:
         self.key = key
         self.task: Any = None
-        # All are kept until the release: only the log knows which of them are durable.
-        self.reports: list[Report] = []
-        # How many of them a host has fetched.
-        self.fetched = 0
-        self.caught_up = asyncio.Event()
+        # By number. Each is kept until it is known to be durable, for a next host to send again.
+        self.requests: list[m.Packed | None] = []
+        self.durable_up_to = 0
+        # Replies that its worker has yet to fetch.
+        self.answers: list[m.Answer] = []
+        self.changed = asyncio.Event()
         self.has_begun = False
-        self.must_stop = asyncio.Event()
+        self.must_stop = False
         self.has_ended = False
         self.is_released = False
+
+    def answer(self, answer: m.Answer) -> None:
+        """A reply says that what came before is durable. Other questions keep their own turn."""
+        self.requests[answer.number] = None
+        while answer.error is None and self.durable_up_to < answer.number:
+            request = self.requests[self.durable_up_to]
+            if request is not None and not request[2]:
+                self.requests[self.durable_up_to] = None
+            self.durable_up_to += 1
+        self.answers.append(answer)
+        self.changed.set()
 
 
 class _Host:
     def __init__(self) -> None:
         self.orders_serial = 0
         self.page_serial = 0
-        self.page: m.News = []
-        # For each attempt that it follows, the next report to send.
+        self.page: m.Page = []
+        # For each attempt that it follows, the number of the next request to send.
         self.cursors: dict[m.AttemptKey, int] = {}
         self.behind: dict[m.AttemptKey, None] = {}
-        self.has_news = asyncio.Event()
+        self.has_page = asyncio.Event()
         self.has_left = False
-        self.losses: m.News = []
+        self.losses: m.Page = []
 
     def tell_loss(self, key: m.AttemptKey) -> None:
         """An attempt that it follows was dropped before it heard the end."""
-        self.losses.append((key, m.INTERRUPTED))
-        self.has_news.set()
+        self.losses.append((key[:], 0, m.INTERRUPTED))
+        self.has_page.set()
 
 
-class Keeper:
+class AttemptOwner:
     """Ray runs all of its methods on one event loop."""
 
     def __init__(self, name: str, namespace: str, agents: list[m.RemoteAgent]) -> None:
@@ -81,42 +93,44 @@ class Keeper:
 
     # Called by hosts.
 
-    async def obey(self, host_id: str, serial: int, orders: list[m.Order]) -> None:
+    async def apply(self, host_id: str, serial: int, orders: bytes) -> None:
         host = self._hosts[host_id]
         if serial <= host.orders_serial:
             return
         host.orders_serial = serial
-        for order in orders:
+        for order in m.decode_orders(orders):
             if isinstance(order, m.Start):
                 self._start(host, order)
             elif isinstance(order, m.Retire):
                 self._is_retired = True
             elif isinstance(order, m.Leave):
                 host.has_left = True
-                host.has_news.set()
+                host.has_page.set()
             elif (attempt := self._attempts.get(order.key)) is None:
                 if isinstance(order, m.Follow):
                     host.tell_loss(order.key)
             elif isinstance(order, m.Follow):
                 host.cursors[order.key] = 0
                 self._announce(attempt)
-            elif isinstance(order, m.Halt):
-                self._halt(attempt, order.kill_after)
+            elif isinstance(order, m.Answer):
+                attempt.answer(order)
+            elif isinstance(order, m.Stop):
+                self._stop(attempt, order.kill_after)
             else:
                 attempt.is_released = True
-                self._halt(attempt, 0.0)
+                self._stop(attempt, 0.0)
                 self._drop_if_done(attempt)
         self._exit_if_done()
 
-    async def news(self, host_id: str, serial: int) -> m.News:
+    async def page(self, host_id: str, serial: int) -> m.Page:
         """Waits for the next page. Asking for the same serial again gives the same page."""
         host = self._hosts[host_id]
         while serial > host.page_serial and not host.has_left:
             if page := self._next_page(host):
                 host.page_serial, host.page = serial, page
             else:
-                host.has_news.clear()
-                await host.has_news.wait()
+                host.has_page.clear()
+                await host.has_page.wait()
         return host.page if serial == host.page_serial else []
 
     async def find(self, key: m.AttemptKey) -> Inspection:
@@ -127,33 +141,36 @@ class Keeper:
             return "unknown"
         return "finished" if attempt.has_ended else "running"
 
-    async def holdings(self) -> list[m.AttemptKey]:
-        return [key for key, attempt in self._attempts.items() if not attempt.is_released]
+    async def holdings(self) -> list[tuple[str, str, str, int]]:
+        return [key[:] for key, attempt in self._attempts.items() if not attempt.is_released]
 
     # Called by workers.
 
     async def begin(self, key: m.AttemptKey) -> bool:
         """Whether the agent may be called. Not if it was stopped while it waited for a worker."""
         attempt = self._attempts.get(key)
-        if attempt is None or attempt.has_begun or attempt.must_stop.is_set():
+        if attempt is None or attempt.has_begun or attempt.must_stop:
             return False
         attempt.has_begun = True
         return True
 
-    async def await_stop(self, key: m.AttemptKey) -> None:
-        if key in self._attempts:
-            await self._attempts[key].must_stop.wait()
+    async def listen(
+        self, key: m.AttemptKey, has_stopped: bool
+    ) -> tuple[list[m.Answer], bool] | None:
+        """Waits for replies, or for a stop that the worker has not heard of. None after the end."""
+        while (attempt := self._attempts.get(key)) is not None and not attempt.has_ended:
+            if attempt.answers or attempt.must_stop != has_stopped:
+                answers, attempt.answers = attempt.answers, []
+                return answers, attempt.must_stop
+            attempt.changed.clear()
+            await attempt.changed.wait()
+        return None
 
-    async def report(self, key: m.AttemptKey, reports: list[Report]) -> None:
-        """Returns once the run may emit more."""
+    async def report(self, key: m.AttemptKey, requests: list[m.Packed]) -> None:
         attempt = self._attempts.get(key)
-        if attempt is None or attempt.has_ended:
-            return
-        attempt.reports += reports
-        self._announce(attempt)
-        while not attempt.must_stop.is_set() and _is_far_ahead(attempt):
-            attempt.caught_up.clear()
-            await attempt.caught_up.wait()
+        if attempt is not None and not attempt.has_ended:
+            attempt.requests += requests
+            self._announce(attempt)
 
     def _start(self, host: _Host, order: m.Start) -> None:
         if order.key not in self._attempts and order.key not in self._denied:
@@ -164,24 +181,24 @@ class Keeper:
             watcher.add_done_callback(self._watchers.discard)
 
     async def _watch(self, attempt: _Attempt, order: m.Start) -> None:
-        reports = [m.INTERRUPTED]
+        last = [m.INTERRUPTED]
         try:
             if not attempt.has_ended:
                 task, code = self._agents[order.agent]
                 attempt.task = task.remote(self._name, order.key, order.agent, code, order.content)
                 del order
-                reports = await attempt.task
+                last = await attempt.task
         except _CANNOT_START as error:
-            reports = [_not_started(error)]
+            last = [_not_started(error)]
         except exceptions.RayError:
             pass  # Its worker or its node was lost, or killed.
         except Exception as error:
-            reports = [_not_started(error)]
-        self._end(attempt, reports)
+            last = [_not_started(error)]
+        self._end(attempt, last)
 
-    def _halt(self, attempt: _Attempt, kill_after: float) -> None:
-        attempt.must_stop.set()
-        attempt.caught_up.set()
+    def _stop(self, attempt: _Attempt, kill_after: float) -> None:
+        attempt.must_stop = True
+        attempt.changed.set()
         if attempt.has_ended:
             return
         if attempt.has_begun:
@@ -190,12 +207,12 @@ class Keeper:
             _kill(attempt)
             self._end(attempt, [m.INTERRUPTED])
 
-    def _end(self, attempt: _Attempt, reports: list[Report]) -> None:
+    def _end(self, attempt: _Attempt, last: list[m.Packed]) -> None:
         if not attempt.has_ended:
             attempt.has_ended, attempt.task = True, None
-            attempt.reports += reports
-            attempt.must_stop.set()
-            attempt.caught_up.set()
+            attempt.requests += last
+            attempt.must_stop = True
+            attempt.changed.set()
             self._announce(attempt)
             self._drop_if_done(attempt)
             # Later, as this may be one of several orders that came together.
@@ -205,22 +222,22 @@ class Keeper:
         for host in self._hosts.values():
             if attempt.key in host.cursors:
                 host.behind[attempt.key] = None
-                host.has_news.set()
+                host.has_page.set()
 
-    def _next_page(self, host: _Host) -> m.News:
+    def _next_page(self, host: _Host) -> m.Page:
         page, host.losses = host.losses, []
         weight = 0
         while host.behind and weight < _PAGE:
             key = next(iter(host.behind))
             del host.behind[key]
             attempt, cursor = self._attempts[key], host.cursors[key]
-            while cursor < len(attempt.reports) and weight < _PAGE:
-                page.append((key, attempt.reports[cursor]))
-                weight += m.weight_of(attempt.reports[cursor])
+            while cursor < len(attempt.requests) and weight < _PAGE:
+                if (request := attempt.requests[cursor]) is not None:
+                    page.append((key[:], cursor, request))
+                    weight += m.weight_of(request)
                 cursor += 1
-            host.cursors[key] = attempt.fetched = cursor
-            attempt.caught_up.set()
-            if cursor < len(attempt.reports):
+            host.cursors[key] = cursor
+            if cursor < len(attempt.requests):
                 host.behind[key] = None  # At the back, so that the others get their turn.
         return page
 
@@ -238,19 +255,16 @@ class Keeper:
             api.kill(self._handle)
 
 
-def _is_far_ahead(attempt: _Attempt) -> bool:
-    return sum(map(m.weight_of, attempt.reports[attempt.fetched :])) > _PAGE
-
-
 def _kill(attempt: _Attempt) -> None:
     if attempt.task is not None:
         api.cancel(attempt.task, force=True)
 
 
-def _not_started(error: Exception) -> Report:
+def _not_started(error: Exception) -> m.Packed:
     cause = failure_of(getattr(error, "cause", error))
     message = (
         f"a Ray worker could not start the agent ({cause}). "
         "Install graphfold and the agent's modules on every node."
     )
-    return encode_report(TERMINAL_EVENT_ID, "failed", Failure("NotStarted", message, str(error)))
+    failure = Failure("NotStarted", message, str(error))
+    return m.pack(encode_report(TERMINAL_EVENT_ID, "failed", failure))

@@ -1,0 +1,188 @@
+"""What only this process can show of a run: a fake one, its wrappers, and use after its end."""
+
+import asyncio
+import contextlib
+import contextvars
+import dataclasses
+import signal
+
+import pytest
+from support import PATIENCE, refused, wait_for
+from support.hosting import drive, events_of, reasons
+
+from graphfold.actors import Run, StepFailed, Suspended, Work, current_run
+
+
+@dataclasses.dataclass
+class Order:
+    amount: int
+
+
+def test_a_fake_run_serves_a_whole_agent():
+    def agent(run):
+        order = run.input("order", Order)
+        assert run.step("same", lambda: current_run() is run)
+        run.sleep("cool off", 3600)
+        run.spend(usd=1), run.emit("x"), run.note("y")
+        amount = run.wait("approve", ask=order, type=int)
+        checked = run.call("check", Work("c", "checker"))
+        return [
+            run.instruction,
+            run.args,
+            run.item,
+            order,
+            run.step("pay", tuple, [amount]),
+            checked,
+        ]
+
+    run = Run.fake(
+        instruction="refund",
+        args=(1,),
+        inputs={"order": Order(40)},
+        item="i",
+        answers={"approve": 35, "check": {"c": True}},
+    )
+    assert agent(run) == ["refund", [1], "i", Order(40), [35], True]
+    assert current_run() is None
+
+
+def test_a_fake_run_keeps_the_rules_of_a_real_one():
+    run = Run.fake()
+    with pytest.raises(StepFailed) as caught:
+        run.step("s", lambda: 1 / 0)
+    assert caught.value.failure.type == type(caught.value.__cause__).__name__ == "ZeroDivisionError"
+    with refused("duplicate_step", "'s'", "Put the turn or the call's id"):
+        run.step("s", str)
+    with refused("answer_required", "'approve'", "answers"):
+        run.wait("approve")
+    with pytest.raises(TimeoutError):
+        run.wait("optional", timeout=60)
+    with refused("invalid_argument", "'missing'"):
+        run.input("missing")
+    with refused("invalid_argument", "'usd'"):
+        run.spend(usd=float("nan"))
+
+
+def test_the_blocking_forms_refuse_a_loop_and_async_functions():
+    run = Run.fake(answers={"w": 1})
+
+    async def on_a_loop():
+        for name, argument in {"step": str, "wait": None, "sleep": 1, "call": []}.items():
+            with refused("would_block_loop", f"await run.aio.{name}"):
+                getattr(run, name)("w", argument)
+        return await run.aio.wait("w"), await run.aio.step("s", lambda: asyncio.sleep(0, "later"))
+
+    assert asyncio.run(on_a_loop()) == (1, "later")
+    with refused("invalid_argument", "run.aio.step"):
+        run.step("async", on_a_loop)
+
+
+def test_a_cancelled_step_records_nothing_but_its_spending_counts(open_system):
+    async def agent(run):
+        async def slow():
+            run.spend(usd=1)
+            asyncio.current_task().cancel()
+            await asyncio.sleep(PATIENCE)
+
+        await asyncio.wait([asyncio.create_task(run.aio.step("slow", slow))])
+
+    graph = open_system({"a": agent}).graph("g")
+    assert drive(graph, Work("a", "a")).status == "reconciled"
+    assert (list(graph.work("a").steps), graph.usage()) == ([], {"usd": 1})
+
+
+def test_a_run_that_has_ended_refuses_more(open_system):
+    runs = []
+    graph = open_system({"a": runs.append}).graph("g")
+    drive(graph, Work("a", "a"))
+    (run,) = runs
+    for late in (
+        lambda: run.step("s", runs.clear),
+        lambda: run.wait("w"),
+        lambda: run.spend(usd=1),
+    ):
+        with refused("run_ended", "'a'"):
+            late()
+    assert runs == [run]
+
+
+def test_an_activation_has_steps_and_waits_of_its_own(open_system, executor):
+    graph = open_system(executor=executor).graph("g")
+    graph.schedule_update([Work("a", "any")])
+    first = executor.take()["a"]
+    assert first.step("s", str, "once") == "once"
+    with pytest.raises(Suspended) as caught:
+        first.wait("w")
+    first.fail(caught.value)
+    assert reasons(drive(graph)) == {"a": "answer_required"}
+    graph.send("a", "w", 2)
+    second = executor.take()["a"]
+    second.complete([second.step("s", str, "twice"), second.wait("w")])
+    wait_for(graph, "completed")
+    assert graph.output("a") == ["once", 2]
+
+
+def test_wrappers_surround_agents_and_new_steps_and_swallow_nothing(open_system):
+    inside, left = contextvars.ContextVar("inside", default=()), []
+
+    @contextlib.contextmanager
+    def wrapper(run, step):
+        token = inside.set((*inside.get(), step or run.agent))
+        try:
+            yield
+        except BaseException as error:
+            left.append((run.work_id, step, type(error).__name__))
+        finally:
+            inside.reset(token)
+
+    def plain(run):
+        seen = run.step("s", inside.get)
+        run.wait("w")
+        return [seen, inside.get()]
+
+    async def awaiting(run):
+        seen = await run.aio.step("s", inside.get)
+        await run.aio.wait("w")
+        return [seen, inside.get()]
+
+    agents = {"plain": plain, "async": awaiting, "wrapped": lambda run: awaiting(run)}
+    system = open_system({**agents, "bad": lambda run: run.step("s", int, "x")})
+    system.wrap_runs(wrapper)
+    graph = system.graph("g")
+    assert drive(graph, *(Work(name, name) for name in [*agents, "bad"])).failures.keys() == {"bad"}
+    for name in agents:
+        graph.send(name, "w")
+    drive(graph)
+    assert {name: graph.output(name) for name in agents} == {n: [[n, "s"], [n]] for n in agents}
+    assert set(left) == {
+        *((name, None, "Suspended") for name in agents),
+        ("bad", "s", "ValueError"),
+        ("bad", None, "StepFailed"),
+    }
+
+
+KILLED_AFTER_EMITS = """
+    def agent(run):
+        for number in range(int(sys.argv[2])):
+            run.emit(number)
+            run.note(number)
+        if sys.argv[3] == "step":
+            run.step("flush", str)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    graph = System(LOG, {"a": agent}).graph("g")
+    graph.schedule_update([Work("a", "a", replay="confirm")])
+    graph.reconcile_and_wait()
+"""
+
+
+@pytest.mark.parametrize(("then", "most_lost"), [("step", 0), ("nothing", 511)])
+def test_a_kill_loses_only_the_last_emits_and_notes_and_none_before_a_step(
+    start_host, open_system, then, most_lost
+):
+    assert start_host(KILLED_AFTER_EMITS, 500, then).wait() == -signal.SIGKILL
+    events = events_of(open_system({}).graph("g"))
+    kept = [(event.kind, event.value) for event in events if event.kind in ("emitted", "noted")]
+    sent = [(kind, number) for number in range(500) for kind in ("emitted", "noted")]
+    assert kept == sent[: len(kept)]
+    assert len(sent) - len(kept) <= most_lost
