@@ -23,6 +23,7 @@ from ..activation import Activation, attempt_of
 from ..agents import AgentFunction
 from ..content import CopiedContent
 from . import messages as m
+from . import release1
 from .connection import Connection, require_connection
 from .owner import AttemptOwner, task_for
 from .worker import api
@@ -234,7 +235,7 @@ class ClusterSession:
             try:
                 require_connection()
                 owners = [
-                    (api.get_actor(each["name"], namespace), each["name"])
+                    (_owner_named(each["name"], namespace), each["name"])
                     for each in api.util.list_named_actors(all_namespaces=True)
                     if each["namespace"] == namespace
                     and not each["name"].startswith(self._own_prefix)
@@ -274,6 +275,12 @@ def namespace_of(log: EventLog) -> str:
     """The hash of its first frame names a log wherever it is moved. It must not be empty."""
     _, stored = next(log.stored_pages())[0]
     return f"graphfold-{stored[:16].hex()}"
+
+
+def _owner_named(name: str, namespace: str) -> Any:
+    if name.startswith(release1.NAME_PREFIX):
+        release1.install_old_modules()
+    return api.get_actor(name, namespace)
 
 
 def _key_of(activation: Activation) -> m.AttemptKey:

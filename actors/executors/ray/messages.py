@@ -1,7 +1,7 @@
 """What passes between a host, its owner and the workers of a Ray cluster.
 
 An owner outlives its host, and the next host may be a newer graphfold. So what hosts and owners
-exchange is MessagePack and plain tuples, never a pickled class.
+exchange is MessagePack and plain tuples.
 """
 
 from typing import Any, NamedTuple, get_args

@@ -3,6 +3,9 @@
 Each attempt is a plain Ray task, so Ray places it by its resources and reuses worker processes.
 Ray kills the tasks of an owner that dies: what no living owner holds is not running.
 Any call from a host may come twice, or late, from a host that has died since.
+
+To adopt its runs, the next host unpickles this class, and so needs its module, its methods and the
+types in their signatures under the same names. release1.py shows what a renaming costs.
 """
 
 import asyncio

@@ -18,6 +18,11 @@ NAME_PREFIX = "keeper-"
 
 _MESSAGES = "graphfold.actors.executors.ray_messages"
 _REPORTS = "graphfold.projections.admission.runtime"
+_OWNER = "graphfold.actors.executors.ray_keeper"
+_OWNER_METHODS = """
+    __init__ obey news find holdings begin await_stop report
+    _start _watch _halt _end _announce _next_page _drop_if_done _exit_if_done
+"""
 _REPORT_FIELDS = ("event_id", "facet", "payload", "digest", "size", "key", "fatal", "retry_after")
 # Each order's name then, and its fields.
 _ORDERS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -34,7 +39,7 @@ class Release1Protocol:
     page_method = "news"
 
     def __init__(self) -> None:
-        self._classes = _install_old_modules()
+        self._classes = install_old_modules()
 
     def encode(self, orders: list[m.Order]) -> object:
         # Its owner knows none of our classes, so a key goes as a plain tuple.
@@ -55,12 +60,18 @@ def _pack(report: Any) -> m.Packed:
 
 
 @cache
-def _install_old_modules() -> ModuleType:
-    """Give pickle the old names to find."""
-    messages, reports = ModuleType(_MESSAGES), ModuleType(_REPORTS)
-    vars(messages)["AttemptKey"] = m.AttemptKey
+def install_old_modules() -> ModuleType:
+    """Give pickle the old names to find. Ray unpickles an actor's class to make a handle on it."""
+
+    async def remote_method(self: object, *args: object, **kwargs: object) -> None:
+        """Only its signature is used here."""
+
+    messages, reports, owner = modules = [*map(ModuleType, (_MESSAGES, _REPORTS, _OWNER))]
     for name, fields in _ORDERS.values():
         vars(messages)[name] = msgspec.defstruct(name, fields, module=_MESSAGES)
+    vars(messages).update(AttemptKey=m.AttemptKey, RemoteAgent=m.RemoteAgent, Start=m.Start)
     vars(reports)["Report"] = msgspec.defstruct("Report", _REPORT_FIELDS, module=_REPORTS)
-    sys.modules.update({_MESSAGES: messages, _REPORTS: reports})
+    stand_in = type("Keeper", (), dict.fromkeys(_OWNER_METHODS.split(), remote_method))
+    vars(owner).update(Keeper=stand_in, _Attempt=object, _Host=object)
+    sys.modules.update({module.__name__: module for module in modules})
     return messages

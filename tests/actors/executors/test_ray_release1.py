@@ -1,13 +1,15 @@
-"""What a release 1 owner sends and expects. Both files were pickled by release 1 itself."""
+"""What a release 1 owner sends and expects. The fixtures were made by release 1 itself."""
 
+import operator
 import pickle
+import sys
 from pathlib import Path
 
 import msgspec
 
 from graphfold.actors.coordinator.run_requests import Interrupted
 from graphfold.actors.executors.ray import messages as m
-from graphfold.actors.executors.ray.release1 import Release1Protocol
+from graphfold.actors.executors.ray.release1 import Release1Protocol, install_old_modules
 from graphfold.projections.content.reports import TERMINAL_EVENT_ID, encode_report
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -32,3 +34,10 @@ def test_orders_reach_it_as_its_own_classes():
     assert pickle.loads(sent) == pickle.loads(
         (FIXTURES / "ray_release1_orders.pickle").read_bytes()
     )
+
+
+def test_every_name_that_its_pickled_class_needs_is_found():
+    install_old_modules()
+    for line in (FIXTURES / "ray_release1_names.txt").read_text().splitlines():
+        module, name = line.split()
+        assert operator.attrgetter(name)(sys.modules[module])
