@@ -215,7 +215,7 @@ def _model_fields(model: Any, depth: int) -> object:
         _refuse_lossy(model.model_dump(**options), depth)
         return model.model_dump(mode="json", **options)
     except ValueError as error:
-        raise _NotJson(f"a {_name_of(type(model))} that pydantic refuses ({error})") from None
+        raise _NotJson(f"a {_name_of(model.__class__)} that pydantic refuses ({error})") from None
 
 
 def _refuse_lossy(value: object, depth: int) -> None:
@@ -227,12 +227,10 @@ def _refuse_lossy(value: object, depth: int) -> None:
     elif isinstance(value, list | tuple | dict):
         if depth == MAX_VALUE_DEPTH:
             raise _TooDeep
-        held = cast("Any", value)
-        members: Iterable[tuple[Any, object]] = (
-            ((_key(key, [MAX_VALUE_BYTES]), item) for key, item in held.items())
-            if isinstance(value, dict)
-            else enumerate(held)
-        )
+        members: Iterable[tuple[str | int, object]] = enumerate(cast("list[object]", value))
+        if isinstance(value, dict):
+            items = cast("dict[object, object]", value).items()
+            members = ((_key(key, [MAX_VALUE_BYTES]), item) for key, item in items)
         for place, item in members:
             try:
                 _refuse_lossy(item, depth + 1)

@@ -6,7 +6,7 @@ import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
@@ -21,8 +21,9 @@ from ..store import requests
 from ..store.requests import Work
 from .steps import Awaiter, Call, Misuse, Operation, Steps
 
-if TYPE_CHECKING:
-    Scope = Callable[[str], contextlib.AbstractContextManager[object]]
+_Scope = Callable[[str], contextlib.AbstractContextManager[object]]
+# An operation's `send` or its `throw`.
+_Resume = Callable[[Any], Reply | Call]
 
 
 class DurableCalls:
@@ -109,7 +110,8 @@ class DurableCalls:
                 "would_block_loop",
                 f"run.{method}() would block the event loop. Use await run.aio.{method}().",
             )
-        resume, value = operation.send, cast("Any", None)
+        resume: _Resume = operation.send
+        value: object = None
         while True:
             try:
                 request = resume(value)
@@ -134,7 +136,7 @@ class DurableCalls:
 class AsyncCalls:
     """`run.aio`. It works on any event loop."""
 
-    def __init__(self, steps: Steps, step_scope: "Scope") -> None:
+    def __init__(self, steps: Steps, step_scope: _Scope) -> None:
         self._steps = steps
         self._step_scope = step_scope
 
@@ -163,7 +165,8 @@ class AsyncCalls:
         return await self._drive(_call(self._steps, name, work, asyncio.current_task()))
 
     async def _drive(self, operation: Operation) -> Any:
-        resume, value = operation.send, cast("Any", None)
+        resume: _Resume = operation.send
+        value: object = None
         while True:
             try:
                 request = resume(value)

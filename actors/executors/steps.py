@@ -9,7 +9,7 @@ import contextlib
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_choice, check_id, check_number, invalid
@@ -102,7 +102,7 @@ class Steps:
         finally:
             self.progress.finish(name)
         if recorded is None:
-            yield from self._unwind(step.outer)
+            raise (yield from self._suspension(step.outer))
         if recorded.outcome != "done":
             failure = decode_failure(recorded.payload)
             raise StepFailed(name, failure, recorded.fatal, recorded.retry_after) from cause
@@ -131,7 +131,7 @@ class Steps:
         finally:
             self.progress.finish(name)
         if recorded is None:
-            yield from self._unwind(None)
+            raise (yield from self._suspension(None))
         return self._of_kind(recorded, name, kind)
 
     def spend(self, amounts: Mapping[str, object]) -> None:
@@ -192,15 +192,17 @@ class Steps:
 
     @contextlib.contextmanager
     def _inside(self, step: _OpenStep) -> Generator[None]:
+        before = _open_step.get()
         _open_step.set(step)
         try:
             yield
         finally:
-            _open_step.set(step.outer)
+            _open_step.set(before)
             with self._spending:
                 step.is_running = False
 
-    def _unwind(self, enclosing: _OpenStep | None) -> Generator[Reply, Any, NoReturn]:
+    def _suspension(self, enclosing: _OpenStep | None) -> Generator[Reply, Any, Suspended]:
+        """Gives the exception that unwinds the run, once nothing else is in flight."""
         if enclosing is not None:
             enclosing.is_cut_short = True
         else:
@@ -209,7 +211,7 @@ class Steps:
             # A pool's thread has no run, and goes on to jobs that have caught nothing.
             if running_run.get() is not None:
                 _unwinding.set(self)
-        raise Suspended(f"the run of {self._work_id!r} waits, and is called again later")
+        return Suspended(f"the run of {self._work_id!r} waits, and is called again later")
 
     def _enclosing(self) -> _OpenStep | None:
         step = _open_step.get()
