@@ -1,7 +1,6 @@
 """One attempt, as an executor sees it: what to run, and how to report."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import Awaitable, Generator, Mapping
 from functools import partial
@@ -17,6 +16,7 @@ from .channel import Channel, OnDurable
 from .content import Content, Identity
 from .durable import DurableCalls
 from .errors import skip_in, verdict_of
+from .progress import AttemptProgress
 from .steps import Steps
 
 if TYPE_CHECKING:
@@ -32,10 +32,19 @@ class Attempt:
         self.identity = identity
         self.content = content
         self.channel = channel
-        self.event_ids = map(f"{event_prefix}{identity.attempt}.{{}}".format, itertools.count(1))
-        self.steps = Steps(identity.work_id, content, channel, self.event_ids)
+        self.progress = AttemptProgress(identity.work_id)
+        self._event_prefix = event_prefix
+        self._made_steps: list[Steps] = []
         self._called_at: float | None = None
         self._took: float | None = None
+
+    @property
+    def steps(self) -> Steps:
+        """Made on first use, since many runs only return. Of two that race, the first stands."""
+        if not self._made_steps:
+            prefix = f"{self._event_prefix}{self.identity.attempt}."
+            self._made_steps.append(Steps(self.progress, self.content, self.channel, prefix))
+        return self._made_steps[0]
 
     def mark_called(self) -> None:
         """The work's timeout counts from the first such call."""
@@ -49,10 +58,10 @@ class Attempt:
 
     def end(self, outcome: Report | None, on_durable: OnDurable) -> None:
         """Report the end once no step is in flight. None is an unknown outcome."""
-        self.steps.progress.end(partial(self._send_end, outcome, on_durable))
+        self.progress.end(partial(self._send_end, outcome, on_durable))
 
     def _send_end(self, outcome: Report | None, on_durable: OnDurable) -> None:
-        progress = self.steps.progress
+        progress = self.progress
         if outcome is None:
             request = requests.Interrupted()
         elif progress.must_wait:
@@ -195,7 +204,7 @@ class Activation(DurableCalls):
         self._attempt.end(None, on_durable)
 
     def _event_id(self, given: str | None) -> str:
-        return check_optional_id(given, "the event id") or next(self._attempt.event_ids)
+        return check_optional_id(given, "the event id") or next(self._steps.event_ids)
 
     def __repr__(self) -> str:
         return f"<attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"

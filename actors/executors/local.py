@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from ...eventlog.storage.reader import EventLog
 from ..coordinator.messages import Inspection
-from ..runtime.callers import Caller, current_caller
+from ..runtime.callers import Caller, current_caller, running_run
 from ..runtime.loop import Loop, is_async
 from ..runtime.workers import Workers
 from .activation import Activation, attempt_of
@@ -38,15 +38,15 @@ class _Job:
         self.caller = Caller(system, activation.graph_id, activation.agent)
         self.activation = activation
         self.attempt = attempt_of(activation)
-        self.progress = self.attempt.steps.progress
+        self.progress = self.attempt.progress
         self.key = key
         self.run = run
         self.is_cancelled = False
         # Whether a thread or a task has taken it, or a stop that came first.
         self.is_taken = False
         self.task: asyncio.Task[Any] | None = None
-        # Open from the agent's call to its return.
-        self.scope = contextlib.ExitStack()
+        # The wrappers, from the agent's call to its return.
+        self.scope: contextlib.AbstractContextManager[None] | None = None
 
 
 class LocalExecutor:
@@ -207,7 +207,11 @@ class LocalExecutor:
         if job.is_cancelled:
             return None
         current_caller.set(job.caller)
-        job.scope.enter_context(run_scope(job.run, None))
+        running_run.set(job.run)
+        if self._wrappers:
+            scope = run_scope(job.run, None)
+            scope.__enter__()
+            job.scope = scope
         job.attempt.mark_called()
         return function(job.run)
 
@@ -219,9 +223,9 @@ class LocalExecutor:
             code = error.code if isinstance(error, SystemExit) else error
             os._exit(code if isinstance(code, int) else int(code is not None))
         try:
-            if error is None:
-                job.scope.close()
-            else:
+            if job.scope is not None and error is None:
+                job.scope.__exit__(None, None, None)
+            elif job.scope is not None and error is not None:
                 job.scope.__exit__(type(error), error, error.__traceback__)
         except BaseException as raised:
             error = raised

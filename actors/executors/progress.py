@@ -17,7 +17,7 @@ class AttemptProgress:
     def __init__(self, work_id: str) -> None:
         self.must_wait = False
         self.open_waits: list[str] = []
-        self._work_id = work_id
+        self.work_id = work_id
         self._lock = threading.Lock()
         self._names: set[str] = set()
         # For each step or wait in flight, the task that awaits it, if any.
@@ -67,13 +67,13 @@ class AttemptProgress:
         if self._has_ended:
             raise GraphError(
                 "run_ended",
-                f"{what} came after the run of {self._work_id!r} had ended. "
+                f"{what} came after the run of {self.work_id!r} had ended. "
                 "Have the agent wait for its threads and tasks before it returns.",
             )
 
     def stopped_error(self, what: str) -> GraphError:
         return GraphError(
-            "run_stopped", f"{what} was given up, as the run of {self._work_id!r} was told to stop."
+            "run_stopped", f"{what} was given up, as the run of {self.work_id!r} was told to stop."
         )
 
     def start(self, name: str, is_nested: bool, task: asyncio.Task[Any] | None) -> None:
@@ -86,7 +86,7 @@ class AttemptProgress:
             if name in self._names:
                 raise GraphError(
                     "duplicate_step",
-                    f"{self._work_id!r} has already used the name {name!r} in this attempt. "
+                    f"{self.work_id!r} has already used the name {name!r} in this attempt. "
                     "Put the turn or the call's id in the name.",
                 )
             self._names.add(name)

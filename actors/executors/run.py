@@ -82,7 +82,7 @@ class Run(DurableCalls):
     @property
     def cancelled(self) -> threading.Event:
         """Set when the run should stop: on a stop, a timeout, a pause or a close."""
-        return self._steps.progress.cancelled
+        return attempt_of(self._activation).progress.cancelled
 
     def emit(self, value: object, key: str | None = None, partial: bool = False) -> Awaitable[None]:
         """Send a value to the log before the run ends. With a `key`, it feeds `each` work.

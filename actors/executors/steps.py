@@ -6,8 +6,9 @@ result or thrown the error.
 
 import asyncio
 import contextlib
+import itertools
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -66,14 +67,14 @@ class Steps:
     """One attempt's steps. As a container, it holds the names of the work's finished steps."""
 
     def __init__(
-        self, work_id: str, content: Content, channel: Channel, event_ids: Iterator[str]
+        self, progress: AttemptProgress, content: Content, channel: Channel, event_prefix: str
     ) -> None:
-        self.progress = AttemptProgress(work_id)
+        self.progress = progress
+        self.event_ids = map(f"{event_prefix}{{}}".format, itertools.count(1))
         self.stream = Stream(channel)
-        self._work_id = work_id
+        self._work_id = progress.work_id
         self._content = content
         self._channel = channel
-        self._event_ids = event_ids
         self._spending = threading.Lock()
         self._finished: set[str] = set()
 
@@ -149,7 +150,7 @@ class Steps:
 
     def _send_spending(self, amounts: dict[str, float]) -> None:
         if amounts:
-            self.stream.put(requests.Spend(next(self._event_ids), amounts))
+            self.stream.put(requests.Spend(next(self.event_ids), amounts))
 
     def _may_begin(self, step: _OpenStep, confirm: bool) -> Generator[Reply, Any, bool]:
         if step.outer is None and self.progress.must_wait:
