@@ -24,6 +24,10 @@ WAITING = {
     "operator_provision_unavailable": 1 << 4,
     "approval_required": 1 << 5,
     "replay_confirm_required": 1 << 6,
+    "answer_required": 1 << 16,
+    "not_due": 1 << 17,
+    "children_running": 1 << 18,
+    "budget_exhausted": 1 << 19,
 }
 DEFERRED_REASONS = tuple(WAITING)
 _DUE_SHIFT = 64

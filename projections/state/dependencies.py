@@ -1,9 +1,16 @@
-"""How one item's phase follows from its claim and its inputs, and how a change spreads."""
+"""How one item's phase follows from its claim and its inputs, and how a change spreads.
 
-from collections import deque
+A change costs as much as the items that it reaches, whatever the size of the graph.
+"""
 
-from ...eventlog.events import ApprovalRequested, ItemAdded
-from .nodes import Item, Node, Ref
+from ...eventlog.events import ApprovalRequested, Reopened
+from .deadlines import add_deadlines
+from .graph import GraphState
+from .inputs import claimed_inputs, have_same_content, resolve_inputs
+from .items import count_input, on_item_outcome
+from .journal import has_open_call, on_child_outcome, suspended_phase
+from .lifecycle import Stage
+from .nodes import Claim, Node
 from .phases import (
     APPROVAL,
     BAD,
@@ -13,203 +20,268 @@ from .phases import (
     COMPLETED,
     CONFIRM,
     CUT_SHORT,
+    DOOMED,
+    DROPPED,
     FAILED,
     GOOD,
+    NOT_DUE,
     OPEN,
     OUTCOMES,
-    PHASES,
     READY,
     RUNNING,
+    SKIP,
+    SKIPPED,
     STOPPED,
     STOPPING,
     SUPERSEDED,
+    SUSPENDED,
     UNAVAILABLE,
     WAITING,
 )
 
-_TERMINAL_PHASES = {"completed": COMPLETED, "failed": FAILED, "cancelled": STOPPED}
-# Old outcome → new outcome → how a dependent's counts of missing and bad inputs change.
-_SHIFTS = [
-    [((new == OPEN) - (old == OPEN), (new == BAD) - (old == BAD)) for new in (OPEN, GOOD, BAD)]
-    for old in (OPEN, GOOD, BAD)
-]
+_TERMINAL_PHASES = {
+    "completed": COMPLETED,
+    "failed": FAILED,
+    "cancelled": STOPPED,
+    "skipped": SKIPPED,
+}
+_STAGE_PHASES: dict[Stage, int] = {
+    "claimed": CLAIMED,
+    "rearmed": CLAIMED,
+    "cut_short": CLAIMED,
+    "resolving": CLAIMED,
+    "running": RUNNING,
+    "confirmed": RUNNING,
+    "unconfirmed": CONFIRM,
+    "stopping": STOPPING,
+    "cancelling": STOPPING,
+    "withdrawn": STOPPED,
+}
+# A doubt about its inputs waits until such a claim has left its stage.
+_UNSETTLED_PHASES = (RUNNING, CONFIRM, STOPPING, STOPPED)
+_ENTERED_WITH_EFFECT = frozenset({NOT_DUE, SKIPPED, *SUSPENDED})
 
 
-class Dependencies:
-    """A change costs as much as the items that it reaches, whatever the size of the graph."""
+def link(state: GraphState, node: Node, input_ids: tuple[str, ...]) -> None:
+    """Make the node a dependent of each of those."""
+    alone = (node.work_id,)
+    for input_id in input_ids:
+        source = state.nodes[input_id]
+        if source.status != "requested":
+            source = linked_source(state, input_id)
+        if not source.dependents:
+            source.dependents = alone
+        elif isinstance(source.dependents, list):
+            source.dependents.append(node.work_id)
+        else:
+            source.dependents = [*source.dependents, node.work_id]
+        if source.outcome == OPEN:
+            node.missing += 1
+        else:
+            count_input(node, source.outcome)
 
-    def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
-        # Kept apart, so that a drive's result costs nothing for finished work.
-        self.incomplete: dict[str, Node] = {}
-        self.counts = [0] * len(PHASES)
-        self.closed = False
-        self.replaced_by: dict[str, str] = {}
-        self.unavailable: set[str] = set()
-        # Work id → whether its request for approval was granted.
-        self.approvals: dict[str, bool] = {}
-        # Group id → key → item.
-        self.groups: dict[str, dict[str, Item]] = {}
-        # Events that must come next, in the same transaction as their cause.
-        self.owed: deque[ItemAdded | ApprovalRequested] = deque()
-        # When set, collects the ids of the work that each event touched.
-        self.changed: dict[str, None] | None = None
-        self._offers: dict[str, dict[str, tuple[Ref, int]]] = {}
-        self._streams: dict[str, list[str]] = {}
 
-    def latest(self, work_id: str) -> Node:
-        """The work, or the last of its replacements."""
-        while work_id in self.replaced_by:
-            work_id = self.replaced_by[work_id]
-        return self.nodes[work_id]
+def replace(state: GraphState, target: Node, replacement: Node) -> None:
+    """Let a replacement's outcome reach all that depends on the work that it replaces."""
+    target_id, work_id = target.work_id, replacement.work_id
+    state.replaced_by[target_id] = state.later_replacement[target_id] = work_id
+    if target.status == "requested":
+        target.status = "superseded"
+    # Work that nothing depends on is passed over, or a line of n drafts would cost n².
+    is_passed_over = replacement.spec.version > 1 and not (
+        target.dependents or target.item or target.spec.parent or target.phase == WAITING
+    )
+    if not is_passed_over:
+        state.stands_in_for[work_id] = target_id
+    elif target_id in state.stands_in_for:
+        state.stands_in_for[work_id] = state.stands_in_for[target_id]
+    if followers := state.followers.pop(target_id, None):
+        # The same update may already have replaced the replacement.
+        state.followers.setdefault(state.latest(work_id).work_id, []).extend(followers)
 
-    def items_in_order(self, group_id: str) -> list[Item]:
-        return sorted(self.groups[group_id].values(), key=lambda item: item.order)
 
-    def _link(self, node: Node, input_ids: tuple[str, ...]) -> None:
-        # Most work has one dependent, so the inputs of a join can all share this.
-        alone = (node.work_id,)
-        for input_id in input_ids:
-            source = self.nodes[input_id]
-            if source.dependents is None:
-                source.dependents = alone
-            elif isinstance(source.dependents, list):
-                source.dependents.append(node.work_id)
-            else:
-                source.dependents = [*source.dependents, node.work_id]
-            if source.outcome == OPEN:
-                node.missing += 1
-            elif source.outcome == BAD:
-                node.bad += 1
+def open_gate(state: GraphState, owner_id: str) -> list[Node]:
+    """The follow-ups that no longer wait for that work's operator."""
+    follow_ups = [state.nodes[work_id] for work_id in state.gated.pop(owner_id, ())]
+    for node in follow_ups:
+        node.missing -= 1
+    return follow_ups
 
-    def _replace(self, target: Node, replacement: Node) -> None:
-        self.replaced_by[target.work_id] = replacement.work_id
-        if target.status == "requested":
-            target.status = "superseded"
-        if followers := self._streams.pop(target.work_id, None):
-            # The same update may already have replaced the replacement.
-            heir_id = self.latest(replacement.work_id).work_id
-            self._streams.setdefault(heir_id, []).extend(followers)
 
-    def _follow(self, group: Node, source_id: str) -> None:
-        self._link(group, (source_id,))
-        source_id = self.latest(source_id).work_id
-        self._streams.setdefault(source_id, []).append(group.work_id)
-        for key, (ref, order) in self._offers.get(source_id, {}).items():
-            self._owe_item(group, key, ref, order)
-
-    def _offer(self, source_id: str, key: str, ref: Ref, order: int) -> None:
-        """Give a keyed value to all `each` work on a source. The first value of a key wins."""
-        offers = self._offers.setdefault(source_id, {})
-        if key not in offers:
-            offers[key] = (ref, order)
-            for group_id in self._streams.get(source_id, ()):
-                self._owe_item(self.nodes[group_id], key, ref, order)
-
-    def _owe_item(self, group: Node, key: str, ref: Ref, order: int) -> None:
-        items = self.groups[group.work_id]
-        if key not in items and group.status == "requested" and ref.event.record_id:
-            item = items[key] = Item(f"{group.work_id}/{key}", key, ref, order)
-            group.missing += 1
-            self.owed.append(ItemAdded(item.work_id, group.work_id, key, ref.event.record_id))
-
-    def _refresh(self, node: Node) -> None:
-        """Put a node in its phase, and then every node that this reaches."""
-        counts, changed = self.counts, self.changed
-        # A loop, since a chain of groups or replacements can be deeper than Python's stack.
-        reached = [node]
-        for node in reached:
-            if node.claim is None and node.status == "requested":
-                phase = self._unclaimed_phase(node)
-            else:
-                phase = self._phase_of(node)
-            if phase == COMPLETED:
-                if self.incomplete.pop(node.work_id, None) and not self.incomplete:
-                    self.incomplete.clear()  # Gives the table's memory back.
-            elif node.phase == COMPLETED:
-                self.incomplete[node.work_id] = node
-            counts[node.phase] -= 1
-            counts[phase] += 1
-            node.phase = phase
-            if changed is not None:
-                changed[node.work_id] = None
-            if phase == APPROVAL and node.work_id not in self.approvals and not self.closed:
-                self.approvals[node.work_id] = False
-                self.owed.append(ApprovalRequested(node.work_id))
-            if node.status != "requested" and node.work_id in self.replaced_by:
-                outcome = self.nodes[self.replaced_by[node.work_id]].outcome
-            else:
-                outcome = OUTCOMES[phase]
-            if outcome != node.outcome:
-                self._spread(node, outcome, reached)
-
-    def _spread(self, node: Node, outcome: int, reached: list[Node]) -> None:
-        missing, bad = _SHIFTS[node.outcome][outcome]
-        node.outcome = outcome
-        if node.item is not None:
-            if outcome == GOOD:
-                claim = self.latest(node.work_id).claim
-                if claim is not None and claim.terminal is not None:
-                    self._offer(node.spec.work_id, node.item.key, claim.terminal, node.item.order)
-        elif node.spec.replaces is not None:
-            reached.append(self.nodes[node.spec.replaces])
-        for dependent_id in node.dependents or ():
-            dependent = self.nodes[dependent_id]
-            dependent.missing += missing
-            if dependent.spec.approval:
-                self.approvals.pop(dependent_id, None)  # It was given for other inputs.
-            if bad:
-                dependent.bad += bad
-                reached.append(dependent)
-            elif dependent.missing <= 1:
-                reached.append(dependent)
-
-    def _phase_of(self, node: Node) -> int:
-        """Of work that is claimed or withdrawn."""
-        claim = node.claim
-        requested = node.status == "requested"
-        if claim is None:
-            # A stop cannot undo `each` work that is complete, for as long as its items stand.
-            is_whole = node.phase == COMPLETED and not node.missing
-            if is_whole and node.work_id not in self.replaced_by:
-                # A stopped source goes bad without reopening first.
-                phase = self._ended_group_phase(node, node.spec.each or "")
-                if phase == COMPLETED:
-                    return phase
+def refresh(state: GraphState, reached: list[Node]) -> None:
+    """Put each node in its phase, and then every node that this reaches."""
+    counts, changed = state.counts, state.changed
+    # A loop, since a chain of groups or replacements can be deeper than Python's stack.
+    for node in reached:
+        claim, was = node.claim, node.phase
+        if node.status != "requested":
+            phase = _withdrawn_phase(state, node, claim)
+        elif node.staleness is not None:
+            phase = _stale_phase(state, node, claim)
+        elif claim is None:
+            phase = _unclaimed_phase(state, node)
         elif claim.terminal is not None:
             phase = _TERMINAL_PHASES[claim.terminal.event.facet]
-            # A stop cannot undo a result, though a replacement outdates it.
-            if requested or (phase == COMPLETED and node.work_id not in self.replaced_by):
-                return phase
-        elif claim.state == "cancelled":
-            if claim.attempt:
-                return STOPPING
-        elif not requested:
-            return STOPPING
-        elif claim.open:
-            return RUNNING
-        elif claim.needs_confirm:
-            return CONFIRM
         else:
-            return CLAIMED_UNAVAILABLE if node.work_id in self.unavailable else CLAIMED
-        return SUPERSEDED if node.status == "superseded" else STOPPED
+            phase = _claimed_phase(state, node, claim)
+        if phase != was:
+            counts[was] -= 1
+            counts[phase] += 1
+            node.phase = phase
+            if phase == COMPLETED:
+                if state.incomplete.pop(node.work_id, None) and not state.incomplete:
+                    state.incomplete.clear()  # Gives the table's memory back.
+            elif was == COMPLETED:
+                state.incomplete[node.work_id] = node
+            if phase in _ENTERED_WITH_EFFECT:
+                if phase == SKIPPED:
+                    reached += open_gate(state, node.work_id)
+                else:
+                    add_deadlines(state, node)
+        if changed is not None:
+            changed[node.work_id] = None
+        if phase == APPROVAL and node.work_id not in state.approvals and not state.closed:
+            state.approvals[node.work_id] = False
+            state.owed.append(ApprovalRequested(node.work_id))
+        if node.status != "requested" and node.work_id in state.replaced_by:
+            outcome = state.latest(node.work_id).outcome
+        elif node.doomed and phase == WAITING and _is_doomed(node):
+            outcome = DOOMED
+        else:
+            outcome = OUTCOMES[phase]
+        if outcome != node.outcome:
+            _spread(state, node, outcome, reached)
 
-    def _unclaimed_phase(self, node: Node) -> int:
-        spec = node.spec
-        if spec.each is not None and node.item is None:
-            return WAITING if node.missing else self._ended_group_phase(node, spec.each)
-        if node.bad and spec.join == "all_completed":
-            return BLOCKED
-        if node.missing:
-            return WAITING
-        if spec.approval and not self.approvals.get(node.work_id):
-            return APPROVAL
-        return UNAVAILABLE if node.work_id in self.unavailable else READY
 
-    def _ended_group_phase(self, group: Node, source_id: str) -> int:
-        source_is_bad = self.nodes[source_id].outcome == BAD
-        if group.bad > source_is_bad:
-            items = self.groups[group.work_id].values()
-            failed = any(self.latest(item.work_id).phase == FAILED for item in items)
-            return FAILED if failed else CUT_SHORT
-        return CUT_SHORT if source_is_bad and group.spec.join == "all_completed" else COMPLETED
+def linked_source(state: GraphState, work_id: str) -> Node:
+    """The node whose outcome counts for work that names this id."""
+    heir_id = state.replaced_by.get(work_id)
+    if heir_id is None or state.stands_in_for.get(heir_id) == work_id:
+        return state.nodes[work_id]
+    return state.latest(work_id)
+
+
+def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) -> None:
+    was, node.outcome = node.outcome, outcome
+    spec, nodes = node.spec, state.nodes
+    if spec.replaces is not None and node.work_id in state.stands_in_for:
+        reached.append(nodes[state.stands_in_for[node.work_id]])
+    is_plain = was == OPEN and outcome == GOOD
+    for dependent_id in node.dependents:
+        dependent = nodes[dependent_id]
+        if dependent.spec.approval:
+            state.approvals.pop(dependent_id, None)  # It was given for other inputs.
+        if is_plain:
+            dependent.missing -= 1
+            if dependent.missing > dependent.doomed:
+                continue
+        else:
+            count_input(dependent, was, -1)
+            count_input(dependent, outcome)
+            if state.is_redoing and dependent.claim is not None:
+                dependent.staleness = dependent.staleness or "doubted"
+        reached.append(dependent)
+    if spec.each is not None:
+        if node.item is None:
+            state.completed_at[node.work_id] = state.position
+        elif node.staleness != "dropped":
+            on_item_outcome(state, node, node.item, reached)
+    if spec.parent is not None and OPEN in (was, outcome) and node.work_id in state.call_of:
+        on_child_outcome(state, state.call_of[node.work_id], 1 if outcome == OPEN else -1, reached)
+
+
+def _is_doomed(node: Node) -> bool:
+    if node.is_group or (node.spec.join == "all_settled" and node.spec.version > 1):
+        return node.missing == node.doomed
+    return True
+
+
+def _input_phase(node: Node) -> int | None:
+    """None once the inputs allow it to run."""
+    spec = node.spec
+    if node.bad and spec.join == "all_completed":
+        return BLOCKED
+    if node.missing and not (
+        node.missing == node.doomed and spec.join == "all_settled" and spec.version > 1
+    ):
+        return WAITING
+    return None
+
+
+def _unclaimed_phase(state: GraphState, node: Node) -> int:
+    spec = node.spec
+    if spec.each is not None and node.item is None:
+        return _group_phase(state, node)
+    if (node.missing or node.bad) and (phase := _input_phase(node)) is not None:
+        return phase
+    if node.skipped and node.skipped == len(spec.after) and not (spec.input_ids or node.item):
+        return SKIPPED
+    if spec.approval and not state.approvals.get(node.work_id):
+        return APPROVAL
+    if spec.not_before is not None and spec.not_before > state.time:
+        return NOT_DUE
+    return UNAVAILABLE if node.work_id in state.unavailable else READY
+
+
+def _group_phase(state: GraphState, group: Node) -> int:
+    spec = group.spec
+    source = linked_source(state, spec.each or "")
+    settles = spec.join == "all_settled"
+    if group.missing > (source.outcome == DOOMED and settles and spec.version > 1):
+        return WAITING
+    items = state.groups[group.work_id].values()
+    if group.bad > (source.outcome == BAD):
+        failed = any(state.latest(item.work_id).phase == FAILED for item in items)
+        return FAILED if failed else CUT_SHORT
+    if source.outcome == SKIP and not items:
+        return SKIPPED
+    return CUT_SHORT if source.outcome == BAD and not settles else COMPLETED
+
+
+def _claimed_phase(state: GraphState, node: Node, claim: Claim) -> int:
+    if claim.terminal is not None:
+        return _TERMINAL_PHASES[claim.terminal.event.facet]
+    if claim.stage == "suspended":
+        return suspended_phase(state, node.work_id)
+    phase = _STAGE_PHASES[claim.stage]
+    return CLAIMED_UNAVAILABLE if phase == CLAIMED and node.work_id in state.unavailable else phase
+
+
+def _stale_phase(state: GraphState, node: Node, claim: Claim | None) -> int:
+    """Doubted work waits for its inputs. It then keeps its claim if they came out the same."""
+    phase = DROPPED if claim is None else _claimed_phase(state, node, claim)
+    if claim is None or phase in _UNSETTLED_PHASES:
+        return phase
+    if node.staleness == "dropped":
+        return DROPPED
+    if phase in SUSPENDED and has_open_call(state, node.work_id):
+        return phase
+    if node.staleness == "doubted":
+        if (held := _input_phase(node)) is not None:
+            return held
+        journal = state.journals.get(node.work_id)
+        read = claimed_inputs(state, claim.event.inputs)
+        if have_same_content(read, resolve_inputs(state, node)):
+            if journal is None or journal.valid_until is None:
+                node.staleness = None
+                return phase
+        elif journal is not None:
+            journal.valid_until = 0
+        node.staleness = "outdated"
+        state.owed.append(Reopened(node.work_id))
+    return WAITING
+
+
+def _withdrawn_phase(state: GraphState, node: Node, claim: Claim | None) -> int:
+    """A stop cannot undo a result, though a replacement or a redo outdates it."""
+    if claim is not None and claim.terminal is None and claim.stage != "withdrawn":
+        return STOPPING
+    if node.work_id not in state.replaced_by and node.staleness is None:
+        if claim is not None:
+            phase = _claimed_phase(state, node, claim)
+            if phase in (COMPLETED, SKIPPED):
+                return phase
+        # A stopped source goes bad without reopening first.
+        elif node.is_group and node.phase == COMPLETED == _group_phase(state, node):
+            return COMPLETED
+    return SUPERSEDED if node.status == "superseded" else STOPPED

@@ -1,6 +1,6 @@
-"""Progress in users' terms: each item's state, why it waits, and what the index says of a graph."""
+"""A graph in users' terms: each item's state, why it waits, and what the index says of a graph."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache
 from itertools import compress
 
@@ -8,10 +8,17 @@ import msgspec
 
 from ...eventlog import ids
 from ...eventlog.storage import index
-from .apply import Progress
+from .graph import GraphState
+from .dependencies import linked_source
+from .deadlines import next_deadline
+from .links import inputs_of, children_of
 from .nodes import Node
 from .phases import (
     BAD,
+    CALLING,
+    DOOMED,
+    MEANINGS,
+    SUSPENDED,
     BLOCKED,
     CLAIMED,
     CLAIMED_UNAVAILABLE,
@@ -31,7 +38,7 @@ from .phases import (
 
 
 class Deferred(msgspec.Struct, frozen=True, gc=False):
-    """Why work does not run, and the ids of the work that it waits for, if any."""
+    """Why work does not run, and the ids of the work, or the names of the waits, that hold it."""
 
     reason: str
     waiting_for: tuple[str, ...] = ()
@@ -49,85 +56,96 @@ class WorkProgress(msgspec.Struct, frozen=True, gc=False):
     retry_at: float | None = None
 
 
-def describe(progress: Progress, node: Node) -> WorkProgress:
+def describe(state: GraphState, node: Node) -> WorkProgress:
     claim = node.claim
     if claim is None:
         if node.is_group:
-            return _describe_group(progress, node)
-        generation = progress.generation(node.work_id)
-        intent_id = ids.intent_id(progress.graph_id, node.work_id, generation)
-        deferred = deferral(progress, node)
+            return _describe_group(state, node)
+        generation = state.generation(node.work_id)
+        intent_id = ids.intent_id(state.graph_id, node.work_id, generation)
+        deferred = deferral(state, node)
         return WorkProgress(node.work_id, STATES[node.phase], intent_id, None, 0, deferred)
     claimed = claim.event
     if node.phase == COMPLETED:
         return WorkProgress(
             node.work_id, "completed", claimed.intent_id, claimed.run_id, claim.attempt
         )
-    state = STATES[node.phase]
-    if node.phase == STOPPING:
-        state = "superseded" if node.status == "superseded" else "stopped"
+    shown = "superseded" if node.phase == STOPPING and node.status == "superseded" else STATES[node.phase]
     retry_at = claim.setback.event.due if claim.setback and node.phase == CLAIMED else None
-    deferred = deferral(progress, node)
+    deferred = deferral(state, node)
     return WorkProgress(
-        node.work_id, state, claimed.intent_id, claimed.run_id, claim.attempt, deferred, retry_at
+        node.work_id, shown, claimed.intent_id, claimed.run_id, claim.attempt, deferred, retry_at
     )
 
 
-def deferral(progress: Progress, node: Node) -> Deferred | None:
-    reason = deferred_reason(node.phase, progress.closed, progress.limited)
+def deferral(state: GraphState, node: Node) -> Deferred | None:
+    reason = deferred_reason(node.phase, state.closed, state.limited, state.over_budget)
     if reason is None:
         return None
-    if progress.closed or node.phase not in (WAITING, BLOCKED, CUT_SHORT):
+    if node.phase in SUSPENDED:
+        journal = state.journals[node.work_id]
+        waits = [journal.open_waits[name] for name in journal.awaited]
+        if node.phase == CALLING:
+            children = [child for wait in waits for child in wait.children]
+            return Deferred(reason, _with_outcome(state, children, OPEN))
+        kind = "answer" if reason == "answer_required" else "sleep"
+        return Deferred(reason, tuple(wait.name for wait in waits if wait.kind == kind))
+    if state.closed or node.phase not in (WAITING, BLOCKED, CUT_SHORT):
         return Deferred(reason)
-    names = node.spec.after
-    if node.is_group:
-        names = (node.spec.each or "", *(item.work_id for item in _items(progress, node)))
-    outcome = OPEN if node.phase == WAITING else BAD
-    waiting_for = [name for name in names if progress.nodes[name].outcome == outcome]
+    names = inputs_of(state, node)
+    if node.phase != WAITING:
+        return Deferred(reason, _with_outcome(state, names, BAD))
+    if node.staleness is not None:
+        names = [*names, *children_of(state, node.work_id)]
+    settles = node.spec.join == "all_settled" and node.spec.version > 1
+    waiting_for = _with_outcome(state, names, OPEN, OPEN if settles else DOOMED)
     owner = node.spec.operator
-    if node.phase == WAITING and owner in progress.gated and owner not in waiting_for:
-        waiting_for.append(owner)
-    return Deferred(reason, tuple(waiting_for))
+    if owner in state.gated and owner not in waiting_for:
+        waiting_for = (*waiting_for, owner)
+    return Deferred(reason, waiting_for)
 
 
-def summarize(progress: Progress) -> int:
-    """The bits that the index keeps, so that `graph_ids` and `recover` load no graph."""
-    bits = 0
-    by_phase = _bits(progress.closed, progress.limited, progress.paused)
-    for phase_bits in compress(by_phase, progress.counts):
+def summarize(state: GraphState) -> int:
+    """What the index keeps, so that `graph_ids` and `recover` load no graph."""
+    bits = index.EXTENDED
+    by_phase = _bits(state.closed, state.limited, state.paused, state.over_budget)
+    for phase_bits in compress(by_phase, state.counts):
         bits |= phase_bits
-    if progress.wakes.open:
+    if state.wakes.open:
         bits |= index.OPEN_WAKE
-    if progress.closed:
+    if state.closed:
         bits |= index.CLOSED
-    elif not progress.paused and (
-        progress.wakes.open or (progress.has_uncovered_facts and not progress.wakes.exhausted)
+    elif not state.paused and (
+        state.wakes.open or (state.has_uncovered_facts and not state.wakes.exhausted)
     ):
         bits |= index.WAKE_DUE
+    if state.deadlines and not state.paused and (deadline := next_deadline(state)):
+        return index.with_due(bits, deadline[0])
     return bits
 
 
 @cache
-def _bits(closed: bool, limited: bool, paused: bool) -> tuple[int, ...]:
-    unfinished = {RUNNING, STOPPING}
-    if not paused:
-        unfinished |= {CLAIMED, CLAIMED_UNAVAILABLE, CONFIRM, *(() if closed else UNCLAIMED)}
-    return tuple(
-        index.WAITING.get(deferred_reason(phase, closed, limited) or "", 0)
-        | (index.UNFINISHED if phase in unfinished else 0)
-        for phase in PHASES
-    )
+def _bits(closed: bool, limited: bool, paused: bool, over_budget: bool) -> tuple[int, ...]:
+    def bits_of(phase: int) -> int:
+        meaning, reason = MEANINGS[phase], deferred_reason(phase, closed, limited, over_budget)
+        bits = index.WAITING.get(reason or "", 0)
+        if meaning.state == "failed":
+            return bits | index.FAILED_WORK
+        is_held = (paused and phase not in (RUNNING, STOPPING)) or reason == "graph_closed"
+        if meaning.moved_by == "nothing" or is_held:
+            return bits
+        needs_drive = meaning.moved_by == "drive" and reason != "budget_exhausted"
+        return bits | index.UNFINISHED | (index.NEEDS_DRIVE if needs_drive else 0)
+
+    return tuple(map(bits_of, PHASES))
 
 
-def _describe_group(progress: Progress, group: Node) -> WorkProgress:
-    if group.phase == WAITING and any(item.phase == RUNNING for item in _items(progress, group)):
+def _with_outcome(state: GraphState, names: Sequence[str], *outcomes: int) -> tuple[str, ...]:
+    return tuple([name for name in names if linked_source(state, name).outcome in outcomes])
+
+
+def _describe_group(state: GraphState, group: Node) -> WorkProgress:
+    items = map(state.nodes.__getitem__, inputs_of(state, group)[1:])
+    if group.phase == WAITING and any(item.phase == RUNNING for item in items):
         return WorkProgress(group.work_id, "running", None)
-    deferred = deferral(progress, group)
-    return WorkProgress(group.work_id, STATES[group.phase], None, deferred=deferred)
-
-
-def _items(progress: Progress, group: Node) -> Iterator[Node]:
-    # An item is still owed when a replay stops between its cause and its own event.
-    nodes = progress.nodes
-    items = progress.groups[group.work_id].values()
-    return (nodes[item.work_id] for item in items if item.work_id in nodes)
+    return WorkProgress(group.work_id, STATES[group.phase], None, deferred=deferral(state, group))

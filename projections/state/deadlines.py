@@ -1,0 +1,35 @@
+"""The times at which a graph's waiting work goes on: `not_before`, sleeps, and waits' deadlines."""
+
+import heapq
+
+from ...eventlog.events import BecameDue
+from .graph import GraphState
+from .nodes import Node
+from .phases import NOT_DUE, SUSPENDED
+
+
+def add_deadlines(state: GraphState, node: Node) -> None:
+    """For work that has just begun to wait."""
+    for name in ("",) if node.phase == NOT_DUE else state.journals[node.work_id].awaited:
+        if (due := deadline_of(state, node, name or None)) is not None:
+            heapq.heappush(state.deadlines, (due, node.work_id, name))
+
+
+def deadline_of(state: GraphState, node: Node, name: str | None) -> float | None:
+    """The time of that open wait or, with no name, of work that is held by its `not_before`."""
+    if name is None:
+        return node.spec.not_before if node.phase == NOT_DUE and not state.closed else None
+    journal = state.journals.get(node.work_id)
+    wait = journal and journal.open_waits.get(name)
+    return wait.deadline if wait else None
+
+
+def next_deadline(state: GraphState) -> tuple[float, BecameDue] | None:
+    """The earliest one, with the event that it calls for."""
+    while state.deadlines:
+        due, work_id, name = state.deadlines[0]
+        node = state.nodes[work_id]
+        if deadline_of(state, node, name or None) == due and (not name or node.phase in SUSPENDED):
+            return due, BecameDue(work_id, name or None)
+        heapq.heappop(state.deadlines)
+    return None

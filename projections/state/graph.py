@@ -1,0 +1,174 @@
+"""Where each piece of a graph's work stands, as data. `apply` changes it, and `checks` guard it."""
+
+from collections import deque
+from decimal import Decimal
+
+import msgspec
+
+from ...eventlog import events as ev
+from ...eventlog.errors import GraphError
+from .nodes import Claim, Item, Journal, Node, Ref, Wait
+from .phases import PHASES
+from .wakes import Wakes
+
+# Events that follow from others, in the same transaction as their cause.
+Owed = ev.ItemAdded | ev.ApprovalRequested | ev.Reopened
+# The position of an event, and the digest of its payload.
+Place = tuple[int, bytes | None]
+
+
+class StoredUpdate(msgspec.Struct, frozen=True, gc=False):
+    event: ev.ScheduleUpdated
+    added: tuple[ev.WorkAdded, ...]
+    stops: tuple[ev.WorkStopped, ...]
+
+
+class GraphState(msgspec.Struct, eq=False):
+    graph_id: str
+    position: int = 0
+    time: float = 0.0
+    owed: deque[Owed] = msgspec.field(default_factory=deque[Owed])
+    # When set, collects the ids of the work that each event touched.
+    changed: dict[str, None] | None = None
+
+    # The schedule.
+    revision: int = 0
+    finish: ev.Finished | None = None
+    closed: bool = False
+    paused: bool = False
+    # A drive left runnable work for the next wake-up.
+    limited: bool = False
+    # By update id, and by the session, run and tool call of its source.
+    updates: dict[str, StoredUpdate] = {}
+    update_of_source: dict[tuple[str, str, str], StoredUpdate] = {}
+    # The parts of an update, until its closing event.
+    staged_work: list[Node] = []
+    staged_stops: list[ev.WorkStopped] = []
+    # Digest → position, of content that work shares.
+    contents: dict[bytes, int] = {}
+    # Work id → the spec that it was added with, if a redo has changed that.
+    first_specs: dict[str, ev.WorkAdded] = {}
+    # Every "a" and "a/b" of a work id "a/b/c", which no `each` work may take as its id.
+    prefixes: set[str] = set()
+
+    # The work.
+    nodes: dict[str, Node] = {}
+    # Kept apart, so that a drive's result costs nothing for finished work.
+    incomplete: dict[str, Node] = {}
+    # By phase.
+    counts: list[int] = msgspec.field(default_factory=lambda: [0] * len(PHASES))
+    # The ids of stopped and replaced work, with the reason of its first stop.
+    withdrawn: dict[str, str] = {}
+    replaced_by: dict[str, str] = {}
+    # Replaced work → a later replacement, which shortens the way to the last.
+    later_replacement: dict[str, str] = {}
+    # A replacement → the nearest work that it stands in for, and that something depends on.
+    stands_in_for: dict[str, str] = {}
+    # Work id → dependents that do not count it as an input: by `input_ids`, or `after` of a group.
+    readers: dict[str, list[str]] = {}
+    unavailable: set[str] = set()
+    # Work id → whether its request for approval was granted.
+    approvals: dict[str, bool] = {}
+    dispatch_errors: dict[str, Place] = {}
+    last_failure: int = -1
+    # While a redo spreads, whatever has read the work that it reaches is doubted.
+    is_redoing: bool = False
+    # A heap of times, work ids and wait names. Some are outdated: use `deadlines.next_deadline`.
+    deadlines: list[tuple[float, str, str]] = []
+
+    # `each` work. The first two go from a group's id to its items by key.
+    groups: dict[str, dict[str, Item]] = {}
+    dropped_items: dict[str, dict[str, Item]] = {}
+    # A source's id → its keyed records with their order, and the groups that follow it.
+    offers: dict[str, dict[str, tuple[Ref, int]]] = {}
+    followers: dict[str, list[str]] = {}
+    # A group's id → the position at which it last completed, and its results by that position.
+    completed_at: dict[str, int] = {}
+    members: dict[tuple[str, int], dict[str, Ref]] = {}
+
+    # Operators and runs.
+    records: dict[str, Ref] = {}
+    # Work id of the owner → its operator.
+    operators: dict[str, ev.OperatorProvisioned] = {}
+    # Work id of an owner → the follow-ups that wait for its operator.
+    gated: dict[str, list[str]] = {}
+    # Work id of an owner that has follow-ups → the first claim that one of those made.
+    followed: dict[str, Claim | None] = {}
+    # Operator id → the work whose attempt is open on it.
+    busy: dict[str, str] = {}
+    # Oldest first.
+    claims: list[Claim] = []
+    # Work id → the claims of its earlier generations.
+    past_claims: dict[str, list[Claim]] = {}
+    # Intent id → the work as it was for that claim, if a redo has changed it since.
+    past_nodes: dict[str, Node] = {}
+    # Intent id → the ids of its events before the terminal that are not records.
+    event_ids: dict[str, set[str]] = {}
+    notes: dict[str, list[Place]] = {}
+    journals: dict[str, Journal] = {}
+    # A child's id → the call that waits, or waited, for it.
+    call_of: dict[str, Wait] = {}
+
+    # Spending, in decimals so that ten times 0.1 reaches a limit of 1.
+    usage: dict[str, Decimal] = {}
+    usage_of_work: dict[str, dict[str, Decimal]] = {}
+    budget: dict[str, Decimal] = {}
+    over_budget: bool = False
+
+    wakes: Wakes = msgspec.field(default_factory=Wakes)
+
+    # Look-ups that only the store needs, filled when it asks.
+    claim_of_intent: dict[str, Claim] = {}
+    owner_of_operator: dict[str, str] = {}
+
+    def latest(self, work_id: str) -> Node:
+        """The work, or the last of its replacements."""
+        later = self.later_replacement
+        while work_id in later:
+            following = later[work_id]
+            later[work_id] = work_id = later.get(following, following)
+        return self.nodes[work_id]
+
+    def items_in_order(self, group_id: str) -> list[Item]:
+        return sorted(self.groups[group_id].values(), key=lambda item: item.order)
+
+    def generation(self, work_id: str) -> int:
+        return len(self.past_claims.get(work_id, ()))
+
+    def node_at(self, claim: Claim) -> Node:
+        """The work with the instruction and args that this claim had."""
+        return self.past_nodes.get(claim.event.intent_id) or self.nodes[claim.event.work_id]
+
+    def claimed(self, work_id: str) -> tuple[Node, Claim]:
+        """For the fold, where work with no claim means an impossible history."""
+        node = self.nodes[work_id]
+        if node.claim is None:
+            raise KeyError(f"{work_id} has no claim")
+        return node, node.claim
+
+    def journal(self, work_id: str) -> Journal:
+        return self.journals.get(work_id) or self.journals.setdefault(work_id, Journal())
+
+    @property
+    def has_uncovered_facts(self) -> bool:
+        return self.wakes.last_fact(self.position) > self.wakes.covered
+
+
+def find_work(state: GraphState, work_id: str) -> Node:
+    node = state.nodes.get(work_id)
+    if node is None:
+        raise GraphError(
+            "work_not_found",
+            f"graph {state.graph_id!r} has no work {work_id!r}. "
+            "Check the id, or add the work first.",
+        )
+    return node
+
+
+def source_key(source: ev.Source) -> tuple[str, str, str]:
+    return source.session_id, source.run_id, source.tool_call_id
+
+
+def prefixes_of(work_id: str) -> list[str]:
+    parts = work_id.split("/")
+    return ["/".join(parts[:count]) for count in range(1, len(parts))]

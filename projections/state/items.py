@@ -1,0 +1,169 @@
+"""Keeping the items of `each` work in line with the keyed records of its source.
+
+An item whose key the source takes back is dropped. If the key comes again, the item is restored and
+doubted, so that it keeps its result if the value is the same. Nodes whose phase may have changed go
+into `reached`.
+"""
+
+from collections.abc import Iterator
+
+from ...eventlog.events import ItemAdded
+from .graph import GraphState
+from .nodes import Item, Node, Ref
+from .phases import BAD, DOOMED, GOOD, OPEN, SKIP
+
+# The order of a flattened item is its source item's, then its own position below this bit.
+_POSITION_BITS = 48
+
+_Offer = tuple[str, Ref, int]
+
+
+def count_input(node: Node, outcome: int, sign: int = 1) -> None:
+    """Add an input with that outcome to the node's counts or, with a sign of -1, take it out."""
+    if outcome == OPEN:
+        node.missing += sign
+    elif outcome == BAD:
+        node.bad += sign
+    elif outcome == DOOMED:
+        node.missing += sign
+        node.doomed += sign
+    elif outcome == SKIP:
+        node.skipped += sign
+
+
+def catch_up(state: GraphState, group: Node, reached: list[Node]) -> None:
+    """Give a group an item for each key that its source has given so far."""
+    source = state.latest(group.spec.each or "")
+    for offer in list(_offers_to(state, group, source)):
+        _take(state, group, *offer, reached)
+
+
+def on_keyed_emit(state: GraphState, node: Node, key: str, ref: Ref, reached: list[Node]) -> None:
+    """The first value of a key stands, until a redo."""
+    offers = state.offers.setdefault(node.work_id, {})
+    if key not in offers:
+        offers[key] = (ref, ref.position)
+        for group_id in state.followers.get(node.work_id, ()):
+            _take(state, state.nodes[group_id], key, ref, ref.position, reached)
+        for group, item in _flattening(state, node):
+            _take(state, group, *_flattened(state, group, item, key, ref), reached)
+
+
+def on_item_outcome(state: GraphState, node: Node, item: Item, reached: list[Node]) -> None:
+    """An item's result is a keyed record of its group, for as long as it stands."""
+    source_id = node.spec.work_id
+    terminal = state.latest(node.work_id).terminal if node.outcome == GOOD else None
+    if terminal is not None and node.spec.version == 1:
+        state.offers.setdefault(source_id, {}).setdefault(item.key, (terminal, item.order))
+    for group in map(state.nodes.__getitem__, state.followers.get(source_id, ())):
+        if group.spec.flatten:
+            continue
+        if terminal is not None:
+            _take(state, group, item.key, terminal, item.order, reached)
+        elif _follows_changes(state, group):
+            _drop(state, group, item.key, reached)
+
+
+def take_back_emits(state: GraphState, node: Node, heir_id: str, reached: list[Node]) -> None:
+    """The work is replaced or runs anew, so drop the items that were made from it."""
+    for group_id in state.followers.get(heir_id, ()):
+        group = state.nodes[group_id]
+        if _follows_changes(state, group):
+            for key in list(state.groups[group_id]):
+                _drop(state, group, key, reached)
+    _drop_flattened(state, node, reached)
+
+
+def _follows_changes(state: GraphState, group: Node) -> bool:
+    """Format 1's `each` work keeps the first value of a key, whatever replaces its source."""
+    return group.spec.version > 1 or state.is_redoing
+
+
+def _offers_to(state: GraphState, group: Node, source: Node) -> Iterator[_Offer]:
+    if not source.is_group or group.spec.version == 1:
+        for key, (ref, order) in state.offers.get(source.work_id, {}).items():
+            yield key, ref, order
+        return
+    for item in state.groups.get(source.work_id, {}).values():
+        if item.work_id in state.nodes:
+            member = state.latest(item.work_id)
+            if group.spec.flatten:
+                for key, (ref, _) in state.offers.get(member.work_id, {}).items():
+                    yield _flattened(state, group, item, key, ref)
+            elif member.outcome == GOOD and member.terminal is not None:
+                yield item.key, member.terminal, item.order
+
+
+def _flattening(state: GraphState, node: Node) -> Iterator[tuple[Node, Item]]:
+    """The groups that make items of this work's emits, if it is an item or replaces one."""
+    while node.item is None and node.spec.replaces is not None:
+        node = state.nodes[node.spec.replaces]
+    if node.item is not None and node.staleness != "dropped":
+        for group_id in state.followers.get(node.spec.work_id, ()):
+            if state.nodes[group_id].spec.flatten:
+                yield state.nodes[group_id], node.item
+
+
+def _flattened(state: GraphState, group: Node, item: Item, key: str, ref: Ref) -> _Offer:
+    items, key = state.groups[group.work_id], f"{item.key}/{key}"
+    while key in items and items[key].source is not ref:  # "a" with "b/c", and "a/b" with "c".
+        key += "~"
+    return key, ref, (item.order << _POSITION_BITS) + ref.position
+
+
+def _drop_flattened(state: GraphState, node: Node, reached: list[Node]) -> None:
+    for group, item in _flattening(state, node):
+        for key, (ref, _) in state.offers.get(node.work_id, {}).items():
+            _drop(state, group, _flattened(state, group, item, key, ref)[0], reached)
+
+
+def _take(
+    state: GraphState, group: Node, key: str, ref: Ref, order: int, reached: list[Node]
+) -> None:
+    items = state.groups[group.work_id]
+    if key in items or group.status != "requested" or ref.event.record_id is None:
+        return
+    dropped = state.dropped_items.get(group.work_id, {}).pop(key, None)
+    if dropped is None:
+        work_id = f"{group.work_id}/{key}"
+        while work_id in state.nodes:  # The child of another item has it.
+            work_id += "~"
+        items[key] = Item(work_id, key, ref, order)
+        group.missing += 1
+        state.owed.append(ItemAdded(work_id, group.work_id, key, ref.event.record_id))
+        return
+    node = state.nodes[dropped.work_id]
+    node.item = items[key] = Item(node.work_id, key, ref, order)
+    node.staleness = None if node.claim is None else "doubted"
+    node.dependents = [group.work_id, *node.dependents]
+    if dropped.source.event.payload != ref.event.payload:
+        state.approvals.pop(node.work_id, None)
+    count_input(group, node.outcome)
+    reached += (group, node)
+    member = state.latest(node.work_id)
+    for follower, item in _flattening(state, member):
+        for emitted_key, (emitted, _) in state.offers.get(member.work_id, {}).items():
+            _take(state, follower, *_flattened(state, follower, item, emitted_key, emitted), reached)
+    on_item_outcome(state, node, node.item, reached)
+
+
+def _drop(state: GraphState, group: Node, key: str, reached: list[Node]) -> None:
+    items = state.groups[group.work_id]
+    if key not in items or group.status != "requested":
+        return
+    item = items.pop(key)
+    node = state.nodes.get(item.work_id)
+    reached.append(group)
+    if node is None:
+        record_id = item.source.event.record_id or ""
+        state.owed.remove(ItemAdded(item.work_id, group.work_id, key, record_id))
+        group.missing -= 1
+        return
+    _drop_flattened(state, state.latest(node.work_id), reached)
+    for follower in map(state.nodes.__getitem__, state.followers.get(group.work_id, ())):
+        if not follower.spec.flatten:
+            _drop(state, follower, key, reached)
+    state.dropped_items.setdefault(group.work_id, {})[key] = item
+    count_input(group, node.outcome, -1)
+    node.staleness, node.dependents = "dropped", list(node.dependents[1:])
+    reached.append(node)

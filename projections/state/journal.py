@@ -1,0 +1,128 @@
+"""How waits and calls end, and what a retry or a redo leaves of a journal.
+
+Nodes whose phase may have changed go into `reached`.
+"""
+
+from .graph import GraphState
+from .inputs import content_of, results_of_group
+from .links import first_cause
+from .nodes import ChildFailure, ChildResult, Entry, Node, Ref, Wait
+from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, SLEEPING
+
+
+def suspended_phase(state: GraphState, work_id: str) -> int:
+    journal = state.journals[work_id]
+    kinds = {journal.open_waits[name].kind for name in journal.awaited}
+    return ASKING if "answer" in kinds else CALLING if "call" in kinds else SLEEPING
+
+
+def open_wait(state: GraphState, wait: Wait, reached: list[Node]) -> None:
+    journal = state.journal(wait.work_id)
+    journal.open_waits[wait.name] = wait
+    if wait.kind == "call":
+        journal.calls[wait.name] = wait
+        state.call_of.update(dict.fromkeys(wait.children, wait))
+        wait.unsettled_children = sum(state.nodes[child].outcome == OPEN for child in wait.children)
+        if not wait.unsettled_children:
+            _end_call(state, wait, reached)
+    elif wait.kind == "answer" and wait.name in journal.early_answers:
+        end_wait(state, wait, journal.early_answers.pop(wait.name), reached)
+
+
+def end_wait(state: GraphState, wait: Wait, entry: Entry, reached: list[Node]) -> None:
+    journal, node = state.journals[wait.work_id], state.nodes[wait.work_id]
+    del journal.open_waits[wait.name]
+    journal.entries[wait.name] = entry
+    if node.claim is not None and node.claim.allows("resume") and wait.name in journal.awaited:
+        node.claim.advance("resume")
+    reached.append(node)
+
+
+def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[Node]) -> None:
+    """`change` is 1 for a child that reopened, and -1 for one that settled."""
+    call.unsettled_children += change
+    parent, journal = state.nodes[call.work_id], state.journals[call.work_id]
+    if call.name in journal.open_waits:
+        if not call.unsettled_children:
+            _end_call(state, call, reached)
+    elif call.is_doubted:
+        if not call.unsettled_children:
+            entry = _call_entry(state, call)
+            if _content(entry) != _content(journal.entries[call.name]):
+                journal.entries[call.name] = entry
+                journal.valid_until = min(journal.valid_until or call.ended_at, call.ended_at)
+            _stop_doubting(parent, call)
+            reached.append(parent)
+    elif change > 0 and state.is_redoing and parent.status == "requested":
+        call.is_doubted = True
+        parent.missing += 1
+        if parent.claim is not None:
+            parent.staleness = parent.staleness or "doubted"
+        reached.append(parent)
+
+
+def has_open_call(state: GraphState, work_id: str) -> bool:
+    journal = state.journals.get(work_id)
+    return journal is not None and any(wait.kind == "call" for wait in journal.open_waits.values())
+
+
+def forget_failures(state: GraphState, node: Node, reached: list[Node]) -> None:
+    """A retry runs failed steps again, and looks at failed children again."""
+    journal = state.journals.get(node.work_id)
+    if journal is not None:
+        for name in [name for name, entry in journal.entries.items() if entry.outcome == "failed"]:
+            if journal.entries.pop(name).kind == "call":
+                _stop_doubting(node, journal.calls[name])
+                open_wait(state, journal.calls[name], reached)
+
+
+def truncate(state: GraphState, node: Node, position: int) -> None:
+    """Keep only what lies up to that position. With 0, keep nothing."""
+    journal = state.journals.get(node.work_id)
+    if journal is None:
+        return
+    # New tables, since the thread of an earlier attempt may still read the old ones.
+    journal.entries = {name: e for name, e in journal.entries.items() if e.position <= position}
+    journal.open_waits = {name: w for name, w in journal.open_waits.items() if w.position <= position}
+    for call in [call for call in journal.calls.values() if call.position > position]:
+        _stop_doubting(node, journal.calls.pop(call.name))
+        for child in call.children:
+            del state.call_of[child]
+    journal.early_answers, journal.open_steps, journal.valid_until = {}, {}, None
+
+
+def _stop_doubting(parent: Node, call: Wait) -> None:
+    parent.missing -= call.is_doubted
+    call.is_doubted = False
+
+
+def _end_call(state: GraphState, call: Wait, reached: list[Node]) -> None:
+    call.ended_at = max(state.position, call.position)
+    end_wait(state, call, _call_entry(state, call), reached)
+
+
+def _call_entry(state: GraphState, call: Wait) -> Entry:
+    results: dict[str, ChildResult] = {}
+    for child_id in call.children:
+        child = state.latest(child_id)
+        if child.outcome in (BAD, DOOMED):
+            cause = first_cause(state, child)
+            failure = ChildFailure(cause.work_id, cause.terminal, state.withdrawn.get(cause.work_id, ""))
+            return Entry("call", "failed", call.position, children=failure)
+        name = child_id.removeprefix(f"{call.work_id}/{state.nodes[child_id].spec.call}/")
+        if child.is_group:
+            results[name] = results_of_group(state, child.work_id)
+        elif child.terminal is not None and child.terminal.event.facet == "completed":
+            results[name] = child.terminal
+    return Entry("call", "done", call.position, children=results)
+
+
+def _content(entry: Entry) -> object:
+    if isinstance(entry.children, ChildFailure):
+        return entry.children.work_id, content_of(entry.children.terminal)
+    return [
+        (name, content_of(result))
+        if isinstance(result, Ref)
+        else (name, [(key, content_of(ref)) for key, ref in result.items()])
+        for name, result in (entry.children or {}).items()
+    ]
