@@ -64,6 +64,11 @@ class AsyncGraph(_Twin):
     confirm_replay = _off_the_loop(Graph.confirm_replay)
     retry = _off_the_loop(Graph.retry)
     resolve = _off_the_loop(Graph.resolve)
+    redo = _off_the_loop(Graph.redo)
+    send = _off_the_loop(Graph.send)
+    questions = _off_the_loop(Graph.questions)
+    usage = _off_the_loop(Graph.usage)
+    set_budget = _off_the_loop(Graph.set_budget)
 
     @property
     def is_closed(self) -> Awaitable[bool]:

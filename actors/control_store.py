@@ -1,5 +1,9 @@
 """The store actor as a public object, for hosts that decide for themselves what runs when."""
 
+from .store import commands as c
+from .store.rows import with_errors
+from .store.requests import check_author
+from .store.decision_requests import encode_resolve
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -24,11 +28,8 @@ from ..eventlog.storage.reader import EventLog
 from ..projections.content.failures import encode_failure, failure_of
 from ..projections.content.reports import encode_report
 from ..projections.schedule import ScheduleUpdate, update_row
-from ..projections.state.checks import wakes
-from ..projections.state.checks.draft import Draft
-from ..projections.state.checks.updates import commit_update
 from .coordinator.prepare import encode_prompt, fresh_ids
-from .store import control, reads
+from .store import reads
 from .store.client import StoreClient, check_callable, random_ids
 from .store.requests import Finish, Stop, Work, encode_update, many
 from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow, wake_row
@@ -102,18 +103,13 @@ class ControlStore:
             by=by,
             reason=reason,
         )
-        plan = self._client.write(graph_id, partial(commit_update, request=request, agents=None))
-        if plan.update is None:
-            return ScheduleUpdate(graph_id, plan.revision)
-        row = update_row(graph_id, plan.update.event, plan.update.added, plan.update.stops)
-        return msgspec.structs.replace(row, created=plan.created)
+        return self._client.write(graph_id, c.CommitUpdate(request))
 
     def provision_operator(
         self, graph_id: str, work_id: str, expected_revision: int, *, session_id: str | None = None
     ) -> ProvisionRow:
         """Give runnable work its operator, in a session of the host's own or in the derived one."""
-        command = partial(
-            control.provision,
+        command = c.Provision(
             work_id=check_work_ref(work_id),
             revision=_revision(expected_revision),
             session_id=check_optional_id(session_id, "the session id"),
@@ -132,8 +128,7 @@ class ControlStore:
     ) -> ClaimRow:
         """Claim the work's current intent, which fixes its inputs, its prompt and its ids."""
         fresh_turn_id, fresh_run_id = fresh_ids(self._new_id)
-        command = partial(
-            control.claim,
+        command = c.ClaimIntent(
             work_id=check_work_ref(work_id),
             revision=_revision(expected_revision),
             turn_id=check_optional_id(turn_id, "the turn id") or fresh_turn_id,
@@ -147,19 +142,40 @@ class ControlStore:
         self, graph_id: str, intent_id: str, expected_revision: int
     ) -> Transition:
         """claimed → executing. Run the attempt only if `changed` is true."""
-        command = partial(control.begin, version=self._version)
-        return self._transition(graph_id, intent_id, expected_revision, command)
+        command = c.BeginIntent(*_intent(intent_id, expected_revision), self._version)
+        return self._client.write(graph_id, command)
 
     def cancel_intent_execution(
         self, graph_id: str, intent_id: str, expected_revision: int, reason: str
     ) -> Transition:
         """claimed or executing → cancelled, for good."""
-        command = partial(control.cancel, reason=check_reason(reason))
-        return self._transition(graph_id, intent_id, expected_revision, command)
+        command = c.CancelIntent(*_intent(intent_id, expected_revision), check_reason(reason))
+        return self._client.write(graph_id, command)
 
     def rearm_intent(self, graph_id: str, intent_id: str, expected_revision: int) -> Transition:
         """executing → claimed, for an attempt that was lost before its terminal."""
-        return self._transition(graph_id, intent_id, expected_revision, control.rearm)
+        return self._client.write(graph_id, c.RearmIntent(*_intent(intent_id, expected_revision)))
+
+    def confirm_replay(
+        self, graph_id: str, work_id: str, *, by: str | None = None, reason: str = ""
+    ) -> None:
+        """Let interrupted work with replay="confirm" begin again."""
+        event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
+        self._client.write(graph_id, c.ConfirmReplay(event))
+
+    def resolve(
+        self,
+        graph_id: str,
+        work_id: str,
+        output: object = msgspec.UNSET,
+        error: BaseException | str | None = None,
+        *,
+        step: str | None = None,
+        by: str | None = None,
+        reason: str = "",
+    ) -> None:
+        """Record the true outcome of an interrupted run, or of its step, without running it."""
+        self._client.write(graph_id, encode_resolve(work_id, output, error, step, by, reason))
 
     def commit_runtime_events(
         self, graph_id: str, intent_id: str, attempt: int, events: Iterable[RunEvent]
@@ -175,8 +191,7 @@ class ControlStore:
             )
             for event in many(events, RunEvent, "events")
         ]
-        command = partial(
-            control.commit_reports,
+        command = c.CommitReports(
             intent_id=check_id(intent_id, "the intent id"),
             attempt=check_count(attempt, "attempt"),
             reports=reports,
@@ -195,7 +210,7 @@ class ControlStore:
             graph_id if root_session_id is None else root_session_id, "the root session"
         )
         event = ev.WakeClaimed(check_id(wake_id, "the wake id"), root, check_reason(reason))
-        return self._change_wake(graph_id, wake_id, partial(wakes.claim_wake, event=event))
+        return self._change_wake(graph_id, c.ClaimWake(event))
 
     def begin_supervisor_wake_attempt(
         self, graph_id: str, wake_id: str, attempt_id: str, *, max_attempts: int | None = None
@@ -206,8 +221,8 @@ class ControlStore:
         event = ev.WakeAttemptBegun(
             check_id(wake_id, "the wake id"), check_id(attempt_id, "the attempt id")
         )
-        command = partial(wakes.begin_wake_attempt, event=event, max_attempts=max_attempts)
-        return self._change_wake(graph_id, wake_id, command)
+        command = c.BeginWake(event, max_attempts)
+        return self._change_wake(graph_id, command)
 
     def complete_supervisor_wake_attempt(
         self,
@@ -230,14 +245,14 @@ class ControlStore:
             check_count(covers, "covers", least=0),
             digest_of(payload),
         )
-        command = partial(wakes.complete_wake_attempt, event=event, error=payload)
-        return self._change_wake(graph_id, wake_id, command)
+        command = c.CompleteWake(event, payload)
+        return self._change_wake(graph_id, command)
 
     def exhaust_supervisor_wake(self, graph_id: str, wake_id: str, reason: str) -> WakeRow:
         if not check_reason(reason):
             raise invalid("the reason", reason, "1 to 4,000 characters")
         event = ev.WakeExhausted(check_id(wake_id, "the wake id"), check_reason(reason))
-        return self._change_wake(graph_id, wake_id, partial(wakes.exhaust_wake, event=event))
+        return self._change_wake(graph_id, c.ExhaustWake(event))
 
     def supersede_supervisor_wakes(
         self,
@@ -251,18 +266,16 @@ class ControlStore:
         graphs = self._graphs_with_open_wakes()
         if graph_ids is not None:
             graphs = sorted(set(graphs).intersection(many(graph_ids, str, "graph_ids")))
-        command = partial(
-            wakes.supersede_open_wakes, reason=check_reason(reason), root_session_ids=roots
-        )
+        command = c.SupersedeWakes(check_reason(reason), frozenset(roots))
         return sum(self._client.write_each(graphs, command))
 
     def recover_supervisor_wakes(self) -> list[WakeRow]:
         """The wakes that are not final. It changes none: only their runner knows how they ended."""
         graphs = self._graphs_with_open_wakes()
-        return [row for graph_id in graphs for row in self._client.read(graph_id, reads.open_wakes)]
+        return [self._with_errors(row) for graph_id in graphs for row in self._client.read(graph_id, reads.open_wakes)]
 
     def revision(self, graph_id: str) -> int:
-        return self._client.read(graph_id, lambda ledger: ledger.revision)
+        return self._client.read(graph_id, lambda state: state.revision)
 
     def get_schedule_update(self, graph_id: str, update_id: str) -> ScheduleUpdate | None:
         update_id = check_id(update_id, "the update id")
@@ -288,25 +301,20 @@ class ControlStore:
 
     def get_supervisor_wake(self, graph_id: str, wake_id: str) -> WakeRow | None:
         wake_id = check_id(wake_id, "the wake id")
-        return self._client.read(graph_id, partial(reads.wake, wake_id=wake_id))
+        row = self._client.read(graph_id, partial(reads.wake, wake_id=wake_id))
+        return row and self._with_errors(row)
 
     def list_supervisor_wakes(self, graph_id: str) -> list[WakeRow]:
-        return self._client.read(graph_id, reads.wakes)
+        return [self._with_errors(row) for row in self._client.read(graph_id, reads.wakes)]
 
-    def _transition(
-        self, graph_id: str, intent_id: str, revision: int, command: Callable[..., Transition]
-    ) -> Transition:
-        intent_id = check_id(intent_id, "the intent id")
-        return self._client.write(
-            graph_id, partial(command, intent_id=intent_id, revision=_revision(revision))
-        )
+    def _change_wake(self, graph_id: str, command: c.Command[WakeRow]) -> WakeRow:
+        return self._with_errors(self._client.write(graph_id, command))
 
-    def _change_wake(self, graph_id: str, wake_id: str, change: Callable[[Draft], bool]) -> WakeRow:
-        def command(draft: Draft) -> WakeRow:
-            changed = change(draft)
-            return wake_row(graph_id, wakes.find_wake(draft.ledger, wake_id), changed)
-
-        return self._client.write(graph_id, command)
+    def _with_errors(self, row: WakeRow) -> WakeRow:
+        if all(attempt.status in ("running", "delivered") for attempt in row.attempts):
+            return row
+        places = self._client.read(row.graph_id, partial(reads.wake_errors, wake_id=row.wake_id))
+        return with_errors(row, places, self.log.payload)
 
     def _graphs_with_open_wakes(self) -> list[str]:
         self._client.replies.check()
@@ -315,3 +323,7 @@ class ControlStore:
 
 def _revision(value: object) -> int:
     return check_count(value, "expected_revision", least=0)
+
+
+def _intent(intent_id: object, revision: object) -> tuple[str, int]:
+    return check_id(intent_id, "the intent id"), _revision(revision)

@@ -1,5 +1,10 @@
 """A handle on one graph."""
 
+from .store import commands as c
+from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
+from .runtime.logs import logger
+from ..projections.content.work import Question, Retry, look_up_questions, usage_of
+from msgspec import UNSET, UnsetType
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -13,9 +18,6 @@ from ..projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from ..projections.content.work import WorkState, look_up_output, look_up_work
 from ..projections.policies import Policy, PolicyReadiness
 from ..projections.replay import GraphView, judge_policies
-from ..projections.state.checks import decisions
-from ..projections.state.checks.draft import Draft
-from ..projections.state.checks.updates import commit_update
 from .coordinator.status import DriveResult
 from .engine import Engine
 from .runtime.replies import check_timeout
@@ -53,9 +55,16 @@ class Graph:
         already submitted is dropped.
         """
         request = encode_update(add_work, stop, finish, key=key, by=by, reason=reason)
-        command = partial(commit_update, request=request, agents=self._engine.settings.agents)
-        plan = self._engine.store.write(self.id, command, wakes=True)
-        return UpdateResult(plan.revision, plan.created)
+        updated = self._engine.store.write(self.id, c.Update(request), wakes=True)
+        if updated.retuned:
+            logger.warning(
+                "graph %r: %d resubmitted items, first %r, have another retry or timeout than the "
+                "stored one, which still holds. graph.redo changes it once the work has ended.",
+                self.id,
+                len(updated.retuned),
+                updated.retuned[0],
+            )
+        return UpdateResult(updated.revision, updated.created)
 
     def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
         """Join the drive until nothing runs or is due. On TimeoutError the work goes on."""
@@ -98,7 +107,7 @@ class Graph:
     @property
     def is_closed(self) -> bool:
         """Whether a finish is committed."""
-        return self._engine.ask_readiness(self.id, lambda progress: progress.closed)
+        return self._engine.ask_readiness(self.id, lambda state: state.closed)
 
     def subscribe(self, after: int = 0) -> Subscription:
         """The graph's committed events past that position, as they come."""
@@ -106,32 +115,31 @@ class Graph:
 
     def stop(self, *, by: str | None = None, reason: str = "") -> None:
         """Pause durably, and interrupt what runs. Only `wake` lifts this."""
-        self._decide(partial(decisions.pause, event=ev.GraphPaused(*check_author(by, reason))))
+        self._decide(c.Pause(ev.GraphPaused(*check_author(by, reason))))
 
     def wake(self, *, by: str | None = None, reason: str = "") -> None:
         """Start a drive. Also lifts a pause, and gives a spent supervisor another go."""
         event = ev.GraphWoken(*check_author(by, reason))
-        max_turns = self._engine.settings.max_supervisor_turns
-        self._decide(partial(decisions.wake, event=event, max_turns=max_turns))
+        self._decide(c.Unpause(event))
 
     def approve(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         event = ev.Approved(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(partial(decisions.approve, event=event))
+        self._decide(c.Approve(event))
 
     def reject(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Refuse approval, which stops the work."""
         event = ev.Rejected(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(partial(decisions.reject, event=event))
+        self._decide(c.Reject(event))
 
     def confirm_replay(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Let an interrupted run go again, under the same run id."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(partial(decisions.confirm_replay, event=event))
+        self._decide(c.ConfirmReplay(event))
 
     def retry(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Run failed work again, with a new run id and attempt budget."""
         event = ev.Retried(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(partial(decisions.retry, event=event))
+        self._decide(c.RetryWork(event))
 
     def resolve(
         self,
@@ -139,21 +147,56 @@ class Graph:
         output: object = msgspec.UNSET,
         error: BaseException | str | None = None,
         *,
+        step: str | None = None,
         by: str | None = None,
         reason: str = "",
     ) -> None:
-        """Record the true outcome of an interrupted run, without running it again."""
-        event = ev.Resolved(check_work_ref(work_id), *check_author(by, reason))
-        if (output is msgspec.UNSET) == (error is None):
-            raise invalid(f"the outcome of {work_id!r}", error, "either output= or error=")
-        if error is None:
-            what = f"the output of {work_id!r}"
-            report = encode_report(TERMINAL_EVENT_ID, "completed", output, what=what)
-        else:
-            report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-        self._decide(partial(decisions.resolve, event=event, report=report))
+        """Record the true outcome of an interrupted run, or of its step, without running it."""
+        self._decide(encode_resolve(work_id, output, error, step, by, reason))
 
-    def _decide(self, command: Callable[[Draft], None]) -> None:
+    def redo(
+        self,
+        work_id: str,
+        *,
+        instruction: str | UnsetType = UNSET,
+        args: object = UNSET,
+        retry: Retry | UnsetType | None = UNSET,
+        timeout: float | UnsetType | None = UNSET,
+        from_step: str | None = None,
+        downstream: bool = True,
+        by: str | None = None,
+        reason: str = "",
+    ) -> None:
+        """Run ended work again under a new run id, with what is given changed and all else kept.
+
+        `from_step` keeps the steps committed before that one. With `downstream`, whatever read the
+        result runs again too, unless its inputs come out the same.
+        """
+        self._decide(
+            encode_redo(work_id, instruction, args, retry, timeout, from_step, downstream, by, reason)
+        )
+
+    def send(
+        self, work_id: str, name: str, value: object = None, *, by: str | None = None, reason: str = ""
+    ) -> None:
+        """Answer the work's `run.wait` of that name, also ahead of time."""
+        self._decide(encode_send(work_id, name, value, by, reason))
+
+    def questions(self) -> list[Question]:
+        """The open waits, oldest first."""
+        look_up = partial(look_up_questions, read=self._engine.log.payload)
+        return self._engine.ask_readiness(self.id, look_up)()
+
+    def usage(self, work_id: str | None = None) -> dict[str, float]:
+        """What the graph has spent, or one work with its items and children."""
+        work_id = None if work_id is None else check_work_ref(work_id)
+        return self._engine.ask_readiness(self.id, partial(usage_of, work_id=work_id))
+
+    def set_budget(self, *, by: str | None = None, reason: str = "", **limits: float | None) -> None:
+        """At a limit no new step or attempt starts. None lifts one, and unnamed ones stay."""
+        self._decide(encode_budget(limits, by, reason))
+
+    def _decide(self, command: c.Command[None]) -> None:
         self._engine.store.write(self.id, command, wakes=True)
 
     def __repr__(self) -> str:

@@ -427,6 +427,38 @@ class Reopened(Stored, frozen=True, tag="reopened"):
     work_id: str
 
 
+class ContentErased(Stored, frozen=True, tag="content_erased"):
+    """The payloads at these positions were erased: the work's or, with no work, the graph's."""
+
+    work_id: str | None
+    positions: tuple[int, ...]
+    by: str | None = None
+    reason: str = ""
+
+
+class Span(Stored, frozen=True):
+    """Consecutive positions of a pruned graph, and the hash of the frame before them.
+
+    That hash is left out if the frame before was pruned earlier.
+    """
+
+    position: int
+    count: int
+    previous_hash: bytes | None
+
+
+class GraphPruned(Stored, frozen=True, tag="graph_pruned"):
+    """A graph's last event, alone in its frame, and all that stays of it.
+
+    `digest` is the SHA-256 of the hashes of its frames, in order.
+    """
+
+    spans: tuple[Span, ...]
+    digest: bytes
+    by: str | None = None
+    reason: str = ""
+
+
 WakeEvent = WakeClaimed | WakeAttemptBegun | WakeAttemptCompleted | WakeExhausted | WakeSuperseded
 
 _Format1 = (
@@ -467,6 +499,8 @@ _Format2 = (
     | BudgetSet
     | Redone
     | Reopened
+    | ContentErased
+    | GraphPruned
 )
 Event = _Format1 | _Format2
 

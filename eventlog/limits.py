@@ -2,10 +2,19 @@
 
 import re
 import reprlib
+from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
 
 from .errors import GraphError
 
 MAX_ID_CHARS = 256
+MAX_KEY_CHARS = 8_192
+# The id of an item or a child holds those of all that it is part of.
+MAX_WORK_REF_CHARS = 1 << 20
+MAX_JOURNAL_NAMES = 250_000
+MAX_CALL_DEPTH = 200
+MAX_EARLY_ANSWERS = 1_000
 MAX_REASON_CHARS = 4_000
 MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_VALUE_DEPTH = 128
@@ -31,13 +40,13 @@ def check_id(value: object, what: str, max_chars: int = MAX_ID_CHARS) -> str:
     raise GraphError(
         "invalid_id",
         f"{what} {_shown(value)} {problem}. "
-        f"Use a string of 1 to {MAX_ID_CHARS} printable characters.",
+        f"Use a string of 1 to {max_chars:,} printable characters.",
     )
 
 
 def check_work_ref(value: object, what: str = "the work id") -> str:
-    """The id of existing work. That of an `each` item is two ids long: its group's, and its key."""
-    return check_id(value, what, 2 * MAX_ID_CHARS + 1)
+    """The id of existing work. That of an item or a child is longer than a host's own."""
+    return check_id(value, what, MAX_WORK_REF_CHARS)
 
 
 def check_optional_id(value: object, what: str) -> str | None:
@@ -70,6 +79,17 @@ def check_number(value: object, what: str, *, positive: bool = False) -> float:
         if above_least and value <= MAX_SAFE_INTEGER:  # NaN fails both comparisons.
             return float(value)
     raise invalid(what, value, f"a finite number {'above 0' if positive else 'from 0 up'}")
+
+
+def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:
+    """Spending or limits, by name."""
+    return {
+        check_id(name, "the name of an amount"): check_number(
+            float(value) if isinstance(value, Decimal | Real) and type(value) is not bool else value,
+            f"the amount {name!r}",
+        )
+        for name, value in amounts.items()
+    }
 
 
 def check_choice(value: object, what: str, choices: tuple[str, ...]) -> str:

@@ -2,7 +2,10 @@
 
 import msgspec
 
-from .state.apply import Progress
+from .state.apply import apply_frames
+from .state.graph import GraphState
+from ..eventlog.frames import Frame
+from collections.abc import Iterable
 from .state.explain import WorkProgress, describe
 
 
@@ -15,8 +18,20 @@ class Readiness(msgspec.Struct, frozen=True, gc=False):
     work: tuple[WorkProgress, ...]
 
 
-class ReadinessFold(Progress):
+class ReadinessFold:
+    def __init__(self, graph_id: str) -> None:
+        self.state = GraphState(graph_id)
+
+    def apply(self, frames: Iterable[Frame]) -> None:
+        apply_frames(self.state, frames)
+
     def snapshot(self) -> Readiness:
-        work = [describe(self, node) for node in self.nodes.values()]
-        runnable = [row.work_id for row in work if row.state == "pending" and not row.deferred]
-        return Readiness(self.position, self.paused, tuple(runnable), tuple(work))
+        return readiness_of(self.state)
+
+
+def readiness_of(state: GraphState) -> Readiness:
+    work = [describe(state, node) for node in state.nodes.values()]
+    runnable = [row.work_id for row in work if row.state == "pending" and not row.deferred]
+    return Readiness(state.position, state.paused, tuple(runnable), tuple(work))
+
+

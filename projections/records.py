@@ -129,6 +129,7 @@ _TERMINALS: dict[str, Terminal] = {
     "completed": "completed",
     "failed": "failed",
     "cancelled": "cancelled",
+    "skipped": "skipped",
 }
 _ORDERED_IDS = (attrgetter("operator_id"), attrgetter("run_id"))
 _ascii_order = attrgetter("emitted_at", "operator_id", "run_id", "seq", "record_id")

@@ -1,5 +1,6 @@
 """The four views of a graph at one position, live or replayed."""
 
+from .state.load import load_graph
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -9,7 +10,7 @@ from ..eventlog.frames import Frame
 from ..eventlog.limits import check_count, invalid
 from ..eventlog.storage.reader import EventLog
 from .policies import Policy, PolicyReadiness, SettledInput, build_readiness_snapshot
-from .readiness import Readiness, ReadinessFold
+from .readiness import Readiness, readiness_of, ReadinessFold
 from .records import Record, RecordFold, RecordProjection
 from .routes import Operator, Route, RouteFold, Trace
 from .schedule import Schedule, ScheduleFold
@@ -52,38 +53,14 @@ def replay(log: EventLog, graph_id: str, at: int | None = None) -> GraphView:
     """The graph as it stood once the event at position `at` was applied, or as it stands now."""
     if not hasattr(log, "frame_pages"):  # Most often the log's path.
         raise invalid("log", log, "EventLog.open(path, readonly=True)")
-    schedule, records = ScheduleFold(graph_id), RecordFold(graph_id)
-    routes, readiness = RouteFold(graph_id), ReadinessFold(graph_id)
-    for page in pages_until(log, graph_id, at):
-        try:
-            for fold in (schedule, records, routes, readiness):
-                fold.apply(page)
-        except LookupError as error:
-            raise impossible_history(page, error) from None
-    return assemble_view(
-        schedule.snapshot(), records.snapshot(), routes.snapshot(), readiness.snapshot()
-    )
+    schedule, records, routes = ScheduleFold(graph_id), RecordFold(graph_id), RouteFold(graph_id)
 
+    def fold(page: list[Frame]) -> None:
+        for view in (schedule, records, routes):
+            view.apply(page)
 
-def pages_until(log: EventLog, graph_id: str, at: int | None) -> Iterator[list[Frame]]:
-    if at is not None:
-        check_count(at, "the position", least=0)
-    for page in log.frame_pages(graph_id):
-        if at is not None and page[-1].last_position >= at:
-            yield [
-                msgspec.structs.replace(frame, events=frame.events[: at - frame.position + 1])
-                for frame in page
-                if frame.position <= at
-            ]
-            return
-        yield page
-
-
-def impossible_history(page: list[Frame], error: LookupError) -> GraphError:
-    """A fold met an event that admission would have refused."""
-    return corrupt(
-        page[0].position, f"an event from here on does not follow from those before it ({error})"
-    )
+    readiness = readiness_of(load_graph(log, graph_id, at, fold))
+    return assemble_view(schedule.snapshot(), records.snapshot(), routes.snapshot(), readiness)
 
 
 def judge_policies(view: GraphView, policies: Iterable[Policy]) -> tuple[PolicyReadiness, ...]:

@@ -12,6 +12,8 @@ from ..eventlog.events import (
     ScheduleUpdated,
     Source,
     WorkAdded,
+    WorkAdded2,
+    Redone,
     WorkStopped,
 )
 from ..eventlog.frames import Frame
@@ -116,7 +118,7 @@ class ScheduleFold:
             for event in frame.events:
                 if type(event) not in _SCHEDULE_EVENTS:
                     continue
-                if type(event) is WorkAdded:
+                if isinstance(event, WorkAdded):
                     self._staged_work.append(event)
                 elif type(event) is WorkStopped:
                     self._staged_stops.append(event)
@@ -132,6 +134,8 @@ class ScheduleFold:
                         replaces=None,
                         group=event.group_id,
                     )
+                elif type(event) is Redone and self._stops:
+                    self._request_again(event.work_id)
 
     def apply_update(self, update: ScheduleUpdate) -> None:
         if update.graph_id != self._graph_id:
@@ -157,6 +161,14 @@ class ScheduleFold:
         work = tuple(self._work.values())
         return Schedule(self._revision, work, tuple(self._stops), self._finish)
 
+    def _request_again(self, work_id: str) -> None:
+        """A redo lifts the stop of work, and of its items."""
+        entry = self._work[work_id]
+        stopped = [self._work[stop.work_id] for stop in self._stops] if entry.each else ()
+        for each in (entry, *(item for item in stopped if item.group == work_id)):
+            if each.status == "stopped":
+                self._work[each.work_id] = msgspec.structs.replace(each, status="requested")
+
     def _withdraw(self, update: ScheduleUpdate, work_id: str, status: WorkStatus) -> None:
         entry = self._work.get(work_id)
         if entry is None:
@@ -172,4 +184,4 @@ class ScheduleFold:
         )
 
 
-_SCHEDULE_EVENTS = frozenset({WorkAdded, WorkStopped, ScheduleUpdated, ItemAdded})
+_SCHEDULE_EVENTS = frozenset({WorkAdded, WorkAdded2, Redone, WorkStopped, ScheduleUpdated, ItemAdded})

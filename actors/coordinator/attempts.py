@@ -1,22 +1,31 @@
 """An attempt's life: its launch or adoption, what it reports, being stopped, and how it ends."""
 
+from collections.abc import Mapping
 from functools import partial
 
+import msgspec
+
+from ...eventlog import events as ev
+from ...eventlog.errors import GraphError
 from ...eventlog.events import TERMINALS, AttemptRearmed, RearmCause, RetryPolicy
 from ...eventlog.payloads import digest_of
 from ...projections.content.failures import Failure
 from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
-from ...projections.state.checks.runtime import commit_runtime_event, runtime_event, wind_up
-from ...projections.state.inputs import claimed_inputs
-from ...projections.state.nodes import Claim, Node, Ref
-from ..store.transaction import Command
+from ...projections.state.checks.claims import run_ended
+from ...projections.state.checks.runtime import runtime_event
+from ...projections.state.inputs import claimed_inputs, stop_reasons
+from ...projections.state.nodes import Claim, Entry, Node, Ref
+from ..store import commands as c
+from . import run_requests as rq
 from .messages import Inspect, Inspection, Launch, Reported, StopSession, Task
-from .state import Context, Drive, Flight, StopCause
+from .state import ActiveAttempt, Context, Drive, Proposal, StopCause
 
 INSPECT_AGAIN_SECONDS = 1.0
 # A pause asks for no haste, so a run that it interrupted gets this many times the usual grace.
 PAUSE_PATIENCE = 10
 
+_ENDS = (rq.Suspended, rq.Interrupted)
+_ASKING = (rq.BeginStep, rq.EndStep, rq.OpenWait, rq.OpenCall)
 _STOP_REASONS = {
     "stop": "the work was stopped",
     "timeout": "the attempt timed out",
@@ -25,81 +34,163 @@ _STOP_REASONS = {
 }
 
 
-def launch(context: Context, flight: Flight, claim: Claim) -> None:
-    """Its begin is durable."""
-    context.slots.unplan_start(flight.node.spec.agent)
-    flight.claim, flight.attempt, flight.stage = claim, claim.attempt, "running"
-    if context.closing or flight.drive.progress.paused or is_withdrawn(flight.node):
-        _rearm(context, flight, claim, "undispatched")
+def launch(context: Context, active: ActiveAttempt, claim: Claim) -> None:
+    """Hand an attempt whose begin is durable to the executor, unless it is no longer wanted."""
+    context.slots.unplan_start(active.node.spec.agent)
+    active.claim, active.attempt, active.stage = claim, claim.attempt, "running"
+    if context.closing or active.drive.state.paused or is_withdrawn(active.node):
+        _rearm(context, active, claim, "undispatched")
         return
-    context.slots.count_start(flight.node.spec.agent, context.now)
-    context.effects.append(Launch(_task(flight, claim)))
-    flight.drive.to_review.pop(flight.node.work_id, None)  # The lines above were its review.
-    if flight.node.spec.timeout is not None:
-        _watch_timeout(context, flight, 0.0)
+    context.slots.count_start(active.node.spec.agent, context.now)
+    context.effects.append(Launch(_task(active, claim)))
+    active.drive.to_review.pop(active.node.work_id, None)  # The lines above were its review.
 
 
 def inquire(context: Context, drive: Drive, node: Node, claim: Claim) -> None:
-    """The log shows an open attempt that this process did not start."""
-    flight = context.take_off(drive, node, "inspecting")
-    flight.claim, flight.attempt = claim, claim.attempt
+    """Ask the executor about an open attempt that this process did not start."""
+    active = context.start_attempt(drive, node, "inspecting")
+    active.claim, active.attempt = claim, claim.attempt
     drive.frontier.occupy_operator(node)
-    context.effects.append(Inspect(_task(flight, claim)))
+    context.effects.append(Inspect(_task(active, claim)))
 
 
-def on_inspected(context: Context, flight: Flight, inspection: Inspection) -> None:
-    claim = flight.claim
-    if flight.stage != "inspecting" or claim is None:
+def on_inspected(context: Context, active: ActiveAttempt, inspection: Inspection) -> None:
+    claim = active.claim
+    if active.stage != "inspecting" or claim is None:
         return
     if inspection == "unknown":
-        _rearm(context, flight, claim, "lost")
+        _rearm(context, active, claim, "lost")
     elif inspection == "cannot_tell":
-        ask_again = Inspect(_task(flight, claim))
-        context.set_timer(flight, INSPECT_AGAIN_SECONDS, lambda: context.effects.append(ask_again))
+        ask_again = Inspect(_task(active, claim))
+        context.set_timer(active, INSPECT_AGAIN_SECONDS, lambda: context.effects.append(ask_again))
     else:
-        flight.stage, flight.finished = "running", inspection == "finished"
-        flight.drive.to_review[flight.node.work_id] = None
-        if not flight.finished:
-            _watch_timeout(context, flight, context.settings.clock() - claim.begun_time)
+        active.stage, active.finished = "running", inspection == "finished"
+        active.drive.to_review[active.node.work_id] = None
+        if not active.finished:
+            _watch_timeout(context, active, context.settings.clock() - claim.begun_time)
 
 
-def on_reported(context: Context, flight: Flight, message: Reported) -> None:
-    claim, report = flight.claim, message.report
-    if flight.stage not in ("running", "inspecting") or claim is None:
-        context.answer(message.receipt)
-    elif report is not None and report.facet not in TERMINALS:
-        if flight.stop_cause is None or report.facet == "noted":
-            on_reply = None if message.receipt is None else partial(context.answer, message.receipt)
-            context.propose(flight.drive, _commit(flight, claim, report), on_reply)
-        else:
-            context.answer(message.receipt)
-    elif flight.stop_cause == "timeout":
-        error = Failure("TimeoutError", f"the attempt took over {flight.node.spec.timeout:g} s")
+def on_reported(context: Context, active: ActiveAttempt, message: Reported) -> None:
+    claim, request, receipt = active.claim, message.request, message.receipt
+    if active.stage not in ("running", "inspecting") or claim is None:
+        answer_late(context, message, active.node.work_id)
+    elif isinstance(request, _ENDS) or (isinstance(request, Report) and request.facet in TERMINALS):
+        _on_ended(context, active, claim, request, receipt)
+    elif isinstance(request, rq.AgentCalled):
+        if active.stage == "running" and not (active.timer or active.stop_cause):
+            _watch_timeout(context, active, 0.0)
+        context.answer(receipt)
+    elif active.stop_cause is None or _outlasts_stop(request):
+        on_reply = None if receipt is None else partial(_answer, context, message)
+        context.propose(active.drive, _command(active, claim, request), on_reply, active)
+    else:
+        answer_late(context, message, active.node.work_id)
+
+
+def answer_late(context: Context, message: Reported, work_id: str) -> None:
+    """For what comes from a run that has ended, or was told to stop."""
+    _answer(context, message, run_ended(work_id))
+
+
+def withdraw_unwritten(proposals: list[Proposal]) -> None:
+    """What a run could not write is given up once its work is stopped, as it may never fit."""
+    for proposal in proposals:
+        if proposal.origin is not None and is_withdrawn(proposal.origin.node):
+            has_ended = isinstance(proposal.command, c.EndAttempt | c.WindUp)
+            if not has_ended and proposal.on_reply is not None:
+                proposal.on_reply(run_ended(proposal.origin.node.work_id))
+                proposal.on_reply = None
+            proposal.command = c.WindUp(proposal.origin.node.work_id, has_ended)
+            proposal.origin = proposal.result = None
+
+
+def _answer(context: Context, message: Reported, result: object) -> None:
+    """Only a request that the run waits on hears of a refusal."""
+    is_asking = isinstance(message.request, _ASKING)
+    context.answer(message.receipt, result if is_asking or not isinstance(result, GraphError) else None)
+
+
+def _outlasts_stop(request: object) -> bool:
+    """A finished step must not run again, and what a stopped run cost is worth knowing."""
+    return isinstance(request, rq.EndStep | rq.Spend) or (isinstance(request, Report) and request.facet == "noted")
+
+
+def _command(
+    active: ActiveAttempt,
+    claim: Claim,
+    request: Report | rq.BeginStep | rq.EndStep | rq.Spend | rq.OpenWait | rq.OpenCall,
+) -> c.Command[object]:
+    whose = claim.event.work_id, active.attempt
+    match request:
+        case Report():
+            event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
+            return c.RecordOnce(event, request.payload)
+        case rq.EndStep(name, result, spent):
+            ended = ev.StepEnded(
+                *whose,
+                name,
+                digest_of(result.payload),
+                _amounts(spent),
+                result.outcome == "failed",
+                result.fatal,
+                result.retry_after,
+            )
+            return c.RecordOnce(ended, result.payload)
+        case rq.BeginStep(name, confirm):
+            return c.BeginStep(ev.StepBegun(*whose, name), confirm)
+        case rq.Spend(event_id, amounts):
+            return c.RecordOnce(ev.Spent(*whose, event_id, _amounts(amounts)))
+        case rq.OpenWait(name, kind, ask, seconds):
+            return c.OpenWait(*whose, name, kind, ask, seconds)
+        case rq.OpenCall(name, added, payloads):
+            return c.OpenCall(*whose, name, added, payloads)
+
+
+def _amounts(amounts: Mapping[str, float]) -> tuple[ev.Amount, ...]:
+    return tuple([ev.Amount(name, float(value)) for name, value in amounts.items()])
+
+
+def _on_ended(
+    context: Context,
+    active: ActiveAttempt,
+    claim: Claim,
+    end: Report | rq.Suspended | rq.Interrupted,
+    receipt: object,
+) -> None:
+    cause, timeout = active.stop_cause, active.node.spec.timeout or 0.0
+    took = None if isinstance(end, rq.Interrupted) else end.took
+    if cause == "timeout" and took is not None and took <= timeout:
+        cause = None  # It came in time, and waited in our own queues.
+    if cause == "timeout":
+        error = Failure("TimeoutError", f"the attempt took over {timeout:g} s")
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-        _fail(context, flight, claim, report, "timeout", message.receipt)
-    elif flight.stop_cause is not None:
+        _fail(context, active, claim, report, "timeout", receipt)
+    elif isinstance(end, rq.Suspended):
+        event = ev.AttemptSuspended(claim.event.work_id, active.attempt, end.names)
+        _conclude(context, active, c.EndAttempt(event), receipt)
+    elif cause is not None:
         # A run that was told to stop may have cut its answer short, so the answer is refused.
-        _rearm(context, flight, claim, "interrupted", message.receipt)
-    elif report is None:
-        _rearm(context, flight, claim, "lost", message.receipt)
-    elif report.facet == "failed":
-        _fail(context, flight, claim, report, "failed", message.receipt)
+        _rearm(context, active, claim, "interrupted", receipt)
+    elif isinstance(end, rq.Interrupted):
+        _rearm(context, active, claim, "lost", receipt)
+    elif end.facet == "failed":
+        _fail(context, active, claim, end, "failed", receipt)
     else:
-        _finish(context, flight, claim, report, message.receipt)
+        _finish(context, active, claim, end, receipt)
 
 
-def signal(context: Context, flight: Flight, cause: StopCause) -> None:
+def signal(context: Context, active: ActiveAttempt, cause: StopCause) -> None:
     """Tell a running attempt to stop, once. It keeps its slot until it ends or is overdue."""
-    if flight.stop_cause is None and flight.claim is not None:
-        flight.stop_cause = cause
-        context.effects.append(StopSession(flight.claim.event.session_id, _STOP_REASONS[cause]))
-        context.set_timer(flight, context.settings.stop_grace, partial(_overdue, context, flight))
+    if active.stop_cause is None and active.claim is not None:
+        active.stop_cause = cause
+        context.effects.append(StopSession(active.claim.event.session_id, _STOP_REASONS[cause]))
+        context.set_timer(active, context.settings.stop_grace, partial(_overdue, context, active))
 
 
-def await_straggler(context: Context, flight: Flight) -> None:
+def await_straggler(context: Context, active: ActiveAttempt) -> None:
     """A run outlived the pause that interrupted it, and its work is wanted again, or stopped."""
-    patience = 0.0 if is_withdrawn(flight.node) else PAUSE_PATIENCE * context.settings.stop_grace
-    context.set_timer(flight, patience, partial(_abandon, context, flight))
+    patience = 0.0 if is_withdrawn(active.node) else PAUSE_PATIENCE * context.settings.stop_grace
+    context.set_timer(active, patience, partial(_abandon, context, active))
 
 
 def is_withdrawn(node: Node) -> bool:
@@ -115,37 +206,37 @@ def backoff(policy: RetryPolicy, earlier_failures: int) -> float:
         return policy.max_delay if policy.delay else 0.0
 
 
-def _watch_timeout(context: Context, flight: Flight, elapsed: float) -> None:
-    timeout = flight.node.spec.timeout
+def _watch_timeout(context: Context, active: ActiveAttempt, elapsed: float) -> None:
+    timeout = active.node.spec.timeout
     if timeout is not None:
         remaining = timeout - max(elapsed, 0.0)
-        context.set_timer(flight, remaining, partial(signal, context, flight, "timeout"))
+        context.set_timer(active, remaining, partial(signal, context, active, "timeout"))
 
 
-def _overdue(context: Context, flight: Flight) -> None:
-    if flight.stop_cause in ("pause", "close") and not is_withdrawn(flight.node):
-        flight.timer = 0
-        context.release_slot(flight)
-        flight.drive.to_review[flight.node.work_id] = None
+def _overdue(context: Context, active: ActiveAttempt) -> None:
+    if active.stop_cause in ("pause", "close") and not is_withdrawn(active.node):
+        active.timer = 0
+        context.release_slot(active)
+        active.drive.to_review[active.node.work_id] = None
     else:
-        _abandon(context, flight)
+        _abandon(context, active)
 
 
-def _abandon(context: Context, flight: Flight) -> None:
+def _abandon(context: Context, active: ActiveAttempt) -> None:
     """Another attempt would run beside this one, so there is none unless a person asks."""
-    if flight.claim is not None and flight.stop_cause is not None:
+    if active.claim is not None and active.stop_cause is not None:
         error = Failure(
-            "TimeoutError" if flight.stop_cause == "timeout" else "StuckRun",
-            f"{_STOP_REASONS[flight.stop_cause]}, but its thread did not return and may still be "
+            "TimeoutError" if active.stop_cause == "timeout" else "StuckRun",
+            f"{_STOP_REASONS[active.stop_cause]}, but its thread did not return and may still be "
             "running, so it is not retried. Have the agent watch run.cancelled.",
         )
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-        if flight.node.spec.replay == "confirm":
+        if active.node.spec.replay == "confirm":
             # A failure would leave only a retry under a new run id, which may repeat the effect.
-            cause = "timeout" if flight.stop_cause == "timeout" else "interrupted"
-            _rearm(context, flight, flight.claim, cause, None, report.payload)
+            cause = "timeout" if active.stop_cause == "timeout" else "interrupted"
+            _rearm(context, active, active.claim, cause, None, report.payload)
         else:
-            _finish(context, flight, flight.claim, report)
+            _finish(context, active, active.claim, report)
 
 
 def _retry_delay(node: Node, claim: Claim, report: Report) -> float | None:
@@ -158,23 +249,23 @@ def _retry_delay(node: Node, claim: Claim, report: Report) -> float | None:
 
 def _fail(
     context: Context,
-    flight: Flight,
+    active: ActiveAttempt,
     claim: Claim,
     report: Report,
     cause: RearmCause,
     receipt: object,
 ) -> None:
-    if cause == "timeout" and flight.node.spec.replay == "confirm":
-        _rearm(context, flight, claim, cause, receipt, report.payload)
-    elif (delay := _retry_delay(flight.node, claim, report)) is not None:
-        _rearm(context, flight, claim, cause, receipt, report.payload, delay)
+    if cause == "timeout" and active.node.spec.replay == "confirm":
+        _rearm(context, active, claim, cause, receipt, report.payload)
+    elif (delay := _retry_delay(active.node, claim, report)) is not None:
+        _rearm(context, active, claim, cause, receipt, report.payload, delay)
     else:
-        _finish(context, flight, claim, report, receipt)
+        _finish(context, active, claim, report, receipt)
 
 
 def _rearm(
     context: Context,
-    flight: Flight,
+    active: ActiveAttempt,
     claim: Claim,
     cause: RearmCause,
     receipt: object = None,
@@ -182,39 +273,40 @@ def _rearm(
     delay: float = 0.0,
 ) -> None:
     due = float(context.settings.clock() + delay) if delay else None
-    event = AttemptRearmed(claim.event.work_id, flight.attempt, cause, due, delay, digest_of(error))
-    _conclude(context, flight, lambda draft: draft.append(event, error), receipt)
+    event = AttemptRearmed(claim.event.work_id, active.attempt, cause, due, delay, digest_of(error))
+    _conclude(context, active, c.EndAttempt(event, error), receipt)
 
 
 def _finish(
-    context: Context, flight: Flight, claim: Claim, report: Report, receipt: object = None
+    context: Context, active: ActiveAttempt, claim: Claim, report: Report, receipt: object = None
 ) -> None:
-    event = runtime_event(flight.drive.graph_id, claim.event, flight.attempt, report)
+    event = runtime_event(active.drive.graph_id, claim.event, active.attempt, report)
     payload = report.payload
-    _conclude(context, flight, lambda draft: draft.append(event, payload), receipt)
-    if report.facet == "completed" and not is_withdrawn(flight.node):
+    _conclude(context, active, c.EndAttempt(event, payload), receipt)
+    if report.facet == "completed" and not (active.node.staleness or is_withdrawn(active.node)):
         # It has no position yet. The ticket, negated, stands in until it commits.
-        context.outbox[-1].result = Ref(event, -flight.ticket, claim.event), payload
+        context.outbox[-1].result = Ref(event, -active.ticket, claim.event), payload
 
 
-def _conclude(context: Context, flight: Flight, command: Command, receipt: object) -> None:
-    if is_withdrawn(flight.node):
-        command = partial(wind_up, work_id=flight.node.work_id, run_has_ended=True)
+def _conclude(context: Context, active: ActiveAttempt, command: c.Command[None], receipt: object) -> None:
+    if is_withdrawn(active.node):
+        command = c.WindUp(active.node.work_id, run_has_ended=True)
 
     def on_reply(_: object) -> None:
-        context.land(flight)
+        context.forget_attempt(active)
         context.answer(receipt)
 
-    context.end(flight)
-    context.propose(flight.drive, command, on_reply)
+    context.end(active)
+    context.propose(active.drive, command, on_reply, active)
 
 
-def _commit(flight: Flight, claim: Claim, report: Report) -> Command:
-    event = runtime_event(flight.drive.graph_id, claim.event, flight.attempt, report)
-    return partial(commit_runtime_event, event=event, payload=report.payload)
+def _task(active: ActiveAttempt, claim: Claim) -> Task:
+    state, node = active.drive.state, active.node
+    inputs = claimed_inputs(state, claim.event.inputs) if claim.event.inputs else []
+    reasons = stop_reasons(state, inputs) if node.spec.join == "all_settled" else {}
+    journal = state.journals.get(node.work_id)
+    entries: Mapping[str, Entry] = journal.entries if journal else {}
+    copy = msgspec.structs.replace(node)  # A redo changes the work under a run that lingers.
+    return Task(active.ticket, state.graph_id, copy, claim, active.attempt, inputs, reasons, entries, state)
 
 
-def _task(flight: Flight, claim: Claim) -> Task:
-    drive = flight.drive
-    inputs = claimed_inputs(drive.progress, claim.event.inputs) if claim.event.inputs else []
-    return Task(flight.ticket, drive.graph_id, flight.node, claim, flight.attempt, inputs)

@@ -1,5 +1,6 @@
-"""One graph's work that could start now, oldest first."""
+"""One graph's work that could start now, by priority and then oldest first."""
 
+from .queues import PriorityQueue
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,8 +15,8 @@ class Frontier:
     """There is a lane per agent, so that an agent at its limit holds up no other."""
 
     def __init__(self) -> None:
-        self.lanes: dict[_Lane, OrderedDict[str, tuple[int, Node]]] = {}
-        self._lane_of: dict[str, _Lane] = {}
+        self.lanes: dict[_Lane, PriorityQueue[str]] = {}
+        self._lane_of: dict[str, tuple[_Lane, Node]] = {}
         self._serials = itertools.count()
         self._busy_operators: set[str] = set()
         # Owner of an operator → the work that waits for its turn on it.
@@ -24,16 +25,16 @@ class Frontier:
     def add(self, node: Node) -> None:
         lane = (node.spec.agent, node.claim is None)
         known = self._lane_of.get(node.work_id)
-        if known == lane or (
+        if (known is not None and known[0] == lane) or (
             self._parked and node.work_id in self._parked.get(node.operator_owner, ())
         ):
             return
         if known is not None:
             self._leave_lane(node.work_id)
-        self._lane_of[node.work_id] = lane
+        self._lane_of[node.work_id] = lane, node
         if lane not in self.lanes:
-            self.lanes[lane] = OrderedDict()
-        self.lanes[lane][node.work_id] = (next(self._serials), node)
+            self.lanes[lane] = PriorityQueue(self._serials)
+        self.lanes[lane].put(node.work_id, node.spec.priority)
 
     def discard(self, node: Node) -> None:
         if node.work_id in self._lane_of:
@@ -46,27 +47,34 @@ class Frontier:
         """The agents that have work here."""
         return [agent for agent, is_new in self.lanes if allow_new or not is_new]
 
-    def pick(self, allow_new: bool, admits: Callable[[str], bool]) -> Node | None:
-        """Take the oldest work that may start. Its operator is busy until `free_operator`."""
+    def top_priority(self) -> int:
+        return -min([lane.first()[0] for lane in self.lanes.values()], default=0)
+
+    def best(self, allow_new: bool, admits: Callable[[str, int], bool]) -> Node | None:
+        """The first work that may start. `admits` is asked about an agent at a priority."""
         while True:
-            oldest: tuple[int, Node] | None = None
+            first: tuple[int, int, str] | None = None
             for (agent, is_new), lane in self.lanes.items():
-                if (allow_new or not is_new) and admits(agent):
-                    head = next(iter(lane.values()))
-                    if oldest is None or head[0] < oldest[0]:
-                        oldest = head
-            if oldest is None:
+                if allow_new or not is_new:
+                    head = lane.first()
+                    if admits(agent, -head[0]) and (first is None or head < first):
+                        first = head
+            if first is None:
                 return None
-            node = oldest[1]
-            self._leave_lane(node.work_id)
+            node = self._lane_of[first[2]][1]
             owner = node.spec.operator or node.work_id
             if owner not in self._busy_operators:
-                self._busy_operators.add(owner)
                 return node
+            self._leave_lane(node.work_id)
             parked = self._parked.setdefault(owner, OrderedDict())
             parked[node.work_id] = node
             if node.claim is not None:  # New work may be held back, and must not hold this up.
                 parked.move_to_end(node.work_id, last=False)
+
+    def take(self, node: Node) -> None:
+        """Its operator is busy until `free_operator`."""
+        self._leave_lane(node.work_id)
+        self._busy_operators.add(node.spec.operator or node.work_id)
 
     def occupy_operator(self, node: Node) -> None:
         self._busy_operators.add(node.operator_owner)
@@ -84,9 +92,9 @@ class Frontier:
             del self._parked[owner]
 
     def _leave_lane(self, work_id: str) -> None:
-        lane = self._lane_of.pop(work_id)
-        del self.lanes[lane][work_id]
-        if not self.lanes[lane]:
+        lane, _ = self._lane_of.pop(work_id)
+        self.lanes[lane].discard(work_id)
+        if not self.lanes[lane].entries:
             del self.lanes[lane]
             if not self.lanes:
                 self._lane_of.clear()  # Gives back the memory of a large fan-out.

@@ -1,6 +1,6 @@
 """What the coordinator hears, and what it asks for.
 
-A `waiter` or a `receipt` is the shell's own token. The step only hands it back in an `Answer`.
+A `waiter` or a `receipt` is the actor's own token. The step only hands it back in an `Answer`.
 """
 
 from typing import Literal
@@ -14,7 +14,12 @@ from ...projections.content.reports import Report
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node
 from ..store.requests import UpdateRequest
-from ..store.transaction import Command
+from ..store.commands import Command
+from .run_requests import Request
+from collections.abc import Mapping
+from ...eventlog.events import WorkAdded
+from ...projections.state.graph import GraphState
+from ...projections.state.nodes import Entry
 
 Inspection = Literal["running", "finished", "unknown", "cannot_tell"]
 
@@ -24,7 +29,7 @@ class _Message(msgspec.Struct, frozen=True, gc=False):
 
 
 class Task(_Message, frozen=True):
-    """One attempt. Other threads may read only the fixed fields of `node` and `claim`."""
+    """One attempt. `node` is a copy, and of `claim` other threads may read only the fixed fields."""
 
     ticket: int
     graph_id: str
@@ -32,6 +37,22 @@ class Task(_Message, frozen=True):
     claim: Claim
     attempt: int
     inputs: list[ResolvedInput]
+    # Why each input that was stopped was.
+    stop_reasons: Mapping[str, str]
+    # What the work has already done, by name.
+    journal: Mapping[str, Entry]
+    _state: GraphState
+
+    @property
+    def spec(self) -> WorkAdded:
+        return self.node.spec
+
+    @property
+    def timeout(self) -> float | None:
+        return self.node.spec.timeout
+
+    def has_budget(self) -> bool:
+        return bool(self._state.budget)
 
 
 class Candidate(_Message, frozen=True):
@@ -75,14 +96,17 @@ class Unloaded(_Message, frozen=True):
 
 
 class Committed(_Message, frozen=True):
-    """`results` answer the coordinator's own `Commit`, if that was part of the transaction."""
+    """`results` answer the coordinator's own commands that were part of it, by their numbers."""
 
     frames: list[Frame]
     woken: list[str]
-    results: list[object] | None
+    results: list[tuple[int, object]]
 
 
 class CommitFailed(_Message, frozen=True):
+    """The commands with these numbers, all of one graph, could not be written."""
+
+    numbers: list[int]
     error: GraphError
 
 
@@ -98,6 +122,13 @@ class WakeUp(_Message, frozen=True):
     lender: str | None = None
     # The same for all waits of one run, which has only one slot to lend.
     loan: object = None
+
+
+class WakeAt(_Message, frozen=True):
+    """Wake the graph at that time on the host's clock, and do not load it before."""
+
+    graph_id: str
+    due: float
 
 
 class GaveUp(_Message, frozen=True):
@@ -119,10 +150,8 @@ class Prepared(_Message, frozen=True):
 
 
 class Reported(_Message, frozen=True):
-    """A `report` of None says that the attempt ended with an unknown outcome."""
-
     ticket: int
-    report: Report | None
+    request: Request
     receipt: object = None
 
 
@@ -145,6 +174,7 @@ Message = (
     | Committed
     | CommitFailed
     | WakeUp
+    | WakeAt
     | GaveUp
     | Close
     | Prepared
@@ -165,7 +195,9 @@ class Pin(_Message, frozen=True):
 
 
 class Commit(_Message, frozen=True):
-    commands: list[tuple[str, Command]]
+    """Each command with its number and its graph."""
+
+    commands: list[tuple[int, str, Command[object]]]
 
 
 class Prepare(_Message, frozen=True):

@@ -1,4 +1,4 @@
-"""All that a claim needs from outside the ledger: an operator, a prompt and fresh ids."""
+"""All that a claim needs from outside the state: an operator, a prompt and fresh ids."""
 
 from collections.abc import Callable, Sequence
 

@@ -1,55 +1,55 @@
-"""Bringing one work item in line with the log: stops first, then orphans, then the frontier.
+"""Bringing one work item in line with the log: stops first, then attempts of an earlier host, then the frontier.
 
 A review looks at where things stand, not at what happened, so it is always safe to repeat.
 """
 
 from functools import partial
 
-from ...projections.state.checks.runtime import wind_up
+from ..store.commands import WindUp
 from ...projections.state.nodes import Claim, Node
 from ...projections.state.phases import CLAIMED_UNAVAILABLE, STARTABLE, STOPPING, UNAVAILABLE
 from . import attempts
 from .messages import StopSession
-from .state import Context, Drive, Flight
+from .state import Context, Drive, ActiveAttempt
 
 
 def review_changes(context: Context, drive: Drive) -> None:
-    nodes = drive.progress.nodes
+    nodes = drive.state.nodes
     while drive.to_review:
         work_ids = list(drive.to_review)
         drive.to_review.clear()
         for work_id in work_ids:
-            flight = drive.flights.get(work_id)
-            if flight is None:
-                _review_grounded(context, drive, nodes[work_id])
-            elif flight.stage in ("running", "inspecting") and flight.claim is not None:
-                _review_flight(context, drive, flight, flight.claim)
+            active = drive.attempts.get(work_id)
+            if active is None:
+                _review_idle(context, drive, nodes[work_id])
+            elif active.stage in ("running", "inspecting") and active.claim is not None:
+                _review_active(context, drive, active, active.claim)
 
 
-def _review_flight(context: Context, drive: Drive, flight: Flight, claim: Claim) -> None:
-    if not claim.open or claim.attempt != flight.attempt:
+def _review_active(context: Context, drive: Drive, active: ActiveAttempt, claim: Claim) -> None:
+    if not claim.open or claim.attempt != active.attempt:
         # The host ended it through the store. Only its own runtime's terminal means it is over.
-        if claim.terminal is None or claim.decided:
+        if claim.stage != "ended":
             context.effects.append(StopSession(claim.event.session_id, "the attempt was ended"))
-        context.land(flight)
+        context.forget_attempt(active)
         return
-    withdrawn = attempts.is_withdrawn(flight.node)
+    withdrawn = attempts.is_withdrawn(active.node)
     if withdrawn and claim.state != "cancelled":
-        _wind_up(context, drive, flight.node, run_has_ended=False)
-    if flight.stage == "inspecting" or flight.finished:
+        _wind_up(context, drive, active.node, run_has_ended=False)
+    if active.stage == "inspecting" or active.finished:
         return
-    if not flight.holds_slot:
-        if drive.progress.paused and not withdrawn:
-            context.clear_timer(flight)
-        elif withdrawn or not flight.timer:
-            attempts.await_straggler(context, flight)
+    if not active.holds_slot:
+        if drive.state.paused and not withdrawn:
+            context.clear_timer(active)
+        elif withdrawn or not active.timer:
+            attempts.await_straggler(context, active)
     elif withdrawn:
-        attempts.signal(context, flight, "stop")
-    elif drive.progress.paused:
-        attempts.signal(context, flight, "pause")
+        attempts.signal(context, active, "stop")
+    elif drive.state.paused:
+        attempts.signal(context, active, "pause")
 
 
-def _review_grounded(context: Context, drive: Drive, node: Node) -> None:
+def _review_idle(context: Context, drive: Drive, node: Node) -> None:
     claim = node.claim
     if node.phase in STARTABLE:
         if node.phase in (UNAVAILABLE, CLAIMED_UNAVAILABLE) and context.lacks_agent(node):
@@ -105,4 +105,4 @@ def _wind_up(context: Context, drive: Drive, node: Node, run_has_ended: bool) ->
         drive.to_review[work_id] = None
 
     drive.winding_up.add(work_id)
-    context.propose(drive, partial(wind_up, work_id=work_id, run_has_ended=run_has_ended), on_reply)
+    context.propose(drive, WindUp(work_id, run_has_ended), on_reply)

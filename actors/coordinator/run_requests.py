@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from ...eventlog.events import WorkAdded
+from ...eventlog.events import WorkAdded, WorkAdded2
 from ...projections.content.journal import Recorded
 from ...projections.content.reports import Report
 
@@ -76,7 +76,7 @@ class OpenCall(_Request, frozen=True):
     """
 
     name: str
-    added: list[WorkAdded]
+    added: list[WorkAdded | WorkAdded2]
     payloads: dict[str, bytes]
 
 

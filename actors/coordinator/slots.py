@@ -25,6 +25,9 @@ class Slots:
         self._starting: set[str] = set()
         self.next_start = {agent: limit.first_start for agent, limit in limits.items()}
 
+    def is_limited(self, agent: str) -> bool:
+        return agent in self._limits
+
     def admits(self, agent: str, now: float, borrows: bool = False) -> bool:
         """An agent's lent slots go only to graphs that an agent waits for, so 1 works as a lock."""
         limit = self._limits.get(agent)

@@ -1,17 +1,16 @@
 """What the coordinator remembers beyond the log. All of it may be lost in a crash."""
 
 import itertools
-import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 import msgspec
 
 from ...projections.content.failures import ReadPayload
-from ...projections.state.apply import Progress
+from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node, Ref
-from ..store.transaction import Command
+from ..store.commands import Command
 from .frontier import Frontier
 from .messages import Answer, Effect, WakeUp
 from .slots import AgentLimits, Slots
@@ -31,7 +30,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     """
 
     new_id: Callable[[], str]
-    clock: Callable[[], float] = time.time
+    clock: Callable[[], float]
     agents: Collection[str] | None = None
     limits: Mapping[str, AgentLimits] = {}
     prepares_inline: bool = True
@@ -46,14 +45,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 class Drive:
     """One graph. It is `active` from a wake-up until it is idle."""
 
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-        self.graph_id = progress.graph_id
+    def __init__(self, state: GraphState) -> None:
+        self.state = state
+        self.graph_id = state.graph_id
         # Work to look at again. The fold adds to it too.
-        self.to_review: dict[str, None] = dict.fromkeys(progress.incomplete)
-        progress.changed = self.to_review
+        self.to_review: dict[str, None] = dict.fromkeys(state.incomplete)
+        state.changed = self.to_review
         self.frontier = Frontier()
-        self.flights: dict[str, Flight] = {}
+        self.attempts: dict[str, ActiveAttempt] = {}
         # Work id → its timer, or 0 once the retry is due.
         self.backoffs: dict[str, int] = {}
         self.timed_backoffs = 0
@@ -61,6 +60,10 @@ class Drive:
         self.set_aside: set[str] = set()
         self.winding_up: set[str] = set()
         self.open_proposals = 0
+        # After a failed write, nothing starts until what it held is written. That waits here.
+        self.write_failed = False
+        self.unwritten: list[Proposal] | None = None
+        self.is_passing_deadlines = False
         self.active = False
         self.in_store = True
         self.waiters: dict[object, WakeUp] = {}
@@ -79,7 +82,7 @@ class Drive:
         return self.lost_plans >= MAX_LOST_PLANS
 
 
-class Flight(msgspec.Struct):
+class ActiveAttempt(msgspec.Struct):
     """One attempt, from the moment it is selected until its end is committed."""
 
     ticket: int
@@ -101,9 +104,11 @@ class Proposal(msgspec.Struct):
     """A command for the store. `on_reply` gets its result or its refusal."""
 
     drive: Drive
-    command: Command
+    command: Command[object]
     on_reply: Callable[[object], None] | None
     is_start: bool = False
+    # The attempt that it comes from.
+    origin: ActiveAttempt | None = None
     # The completed terminal that it carries, with its payload.
     result: tuple[Ref, bytes | None] | None = None
 
@@ -118,7 +123,7 @@ class Context:
         self.closing = False
         self.timers = Timers()
         self.slots = Slots(settings.max_concurrency, settings.limits)
-        self.flights: dict[int, Flight] = {}
+        self.attempts: dict[int, ActiveAttempt] = {}
         self.outbox: list[Proposal] = []
         self.effects: list[Effect] = []
         # Drives in which something happened since the last plan.
@@ -126,9 +131,9 @@ class Context:
         self._tickets = itertools.count(1)
 
     def propose(
-        self, drive: Drive, command: Command, on_reply: Callable[[object], None] | None = None
+        self, drive: Drive, command: Command[object], on_reply: Callable[[object], None] | None = None, origin: ActiveAttempt | None = None
     ) -> Proposal:
-        proposal = Proposal(drive, command, on_reply)
+        proposal = Proposal(drive, command, on_reply, False, origin)
         drive.open_proposals += 1
         self.outbox.append(proposal)
         return proposal
@@ -148,37 +153,37 @@ class Context:
 
         return self.timers.add(self.now + seconds, act)
 
-    def take_off(self, drive: Drive, node: Node, stage: Stage) -> Flight:
-        flight = Flight(next(self._tickets), drive, node, stage)
-        self.flights[flight.ticket] = drive.flights[node.work_id] = flight
+    def start_attempt(self, drive: Drive, node: Node, stage: Stage) -> ActiveAttempt:
+        active = ActiveAttempt(next(self._tickets), drive, node, stage)
+        self.attempts[active.ticket] = drive.attempts[node.work_id] = active
         self.slots.take(node.spec.agent)
-        return flight
+        return active
 
-    def set_timer(self, flight: Flight, seconds: float, action: Callable[[], None]) -> None:
-        self.clear_timer(flight)
-        flight.timer = self.after(seconds, flight.drive, action)
+    def set_timer(self, active: ActiveAttempt, seconds: float, action: Callable[[], None]) -> None:
+        self.clear_timer(active)
+        active.timer = self.after(seconds, active.drive, action)
 
-    def clear_timer(self, flight: Flight) -> None:
-        if flight.timer:
-            self.timers.cancel(flight.timer)
-            flight.timer = 0
+    def clear_timer(self, active: ActiveAttempt) -> None:
+        if active.timer:
+            self.timers.cancel(active.timer)
+            active.timer = 0
 
-    def release_slot(self, flight: Flight) -> None:
-        if flight.holds_slot:
-            flight.holds_slot = False
-            self.slots.release(flight.node.spec.agent)
+    def release_slot(self, active: ActiveAttempt) -> None:
+        if active.holds_slot:
+            active.holds_slot = False
+            self.slots.release(active.node.spec.agent)
 
-    def end(self, flight: Flight) -> None:
+    def end(self, active: ActiveAttempt) -> None:
         """Free what it held. Whatever starts in its place commits after its end does."""
-        flight.stage = "ended"
-        if flight.timer:
-            self.clear_timer(flight)
-        self.release_slot(flight)
-        flight.drive.frontier.free_operator(flight.node)
+        active.stage = "ended"
+        if active.timer:
+            self.clear_timer(active)
+        self.release_slot(active)
+        active.drive.frontier.free_operator(active.node)
 
-    def land(self, flight: Flight) -> None:
-        """Forget it, and look at its work afresh."""
-        if flight.stage != "ended":
-            self.end(flight)
-        del self.flights[flight.ticket], flight.drive.flights[flight.node.work_id]
-        flight.drive.to_review[flight.node.work_id] = None
+    def forget_attempt(self, active: ActiveAttempt) -> None:
+        """Forget the attempt, and look at its work afresh."""
+        if active.stage != "ended":
+            self.end(active)
+        del self.attempts[active.ticket], active.drive.attempts[active.node.work_id]
+        active.drive.to_review[active.node.work_id] = None

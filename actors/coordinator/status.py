@@ -1,5 +1,7 @@
 """How a drive ended."""
 
+from ...projections.state.links import inputs_of
+from ...projections.state.phases import BAD, DOOMED
 from collections.abc import Callable
 from typing import Literal
 
@@ -8,7 +10,7 @@ import msgspec
 from ...projections.content.failures import Failure, ReadPayload, decode_failure
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID
 from ...projections.content.work import look_up_error
-from ...projections.state.apply import Progress
+from ...projections.state.graph import GraphState
 from ...projections.state.explain import Deferred, deferral
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import FAILED, STARTABLE
@@ -28,7 +30,7 @@ class DriveResult(msgspec.Struct, frozen=True):
 
 
 def look_up_result(
-    progress: Progress,
+    state: GraphState,
     read: ReadPayload,
     *,
     out_of_turns: bool = False,
@@ -38,24 +40,26 @@ def look_up_result(
     errors: dict[str, Callable[[], Failure | None]] = {}
     deferred: dict[str, Deferred] = {}
     stops: dict[str, StopOutcome] = {}
-    wakes = progress.wakes
-    exhausted = wakes.exhausted and not progress.closed
+    wakes = state.wakes
+    exhausted = wakes.exhausted and not state.closed
     failed = out_of_turns or exhausted
-    for work_id in progress.withdrawn:
-        stops[work_id] = _stop_outcome(progress.nodes[work_id])
-    for node in progress.incomplete.values():
-        waits = deferral(progress, node)
+    for work_id in state.withdrawn:
+        stops[work_id] = _stop_outcome(state.nodes[work_id])
+    settled = _settled_behind_failures(state)
+    for node in state.incomplete.values():
+        waits = deferral(state, node)
         if waits is not None:
             deferred[node.work_id] = waits
         if node.phase == FAILED and not node.is_group:
-            errors[node.work_id] = look_up_error(progress, node, read)
-            failed = failed or not _is_taken_in(progress, node)
-        elif node.work_id in progress.dispatch_errors and node.phase in STARTABLE and not waits:
-            errors[node.work_id] = look_up_error(progress, node, read)
+            errors[node.work_id] = look_up_error(state, node, read)
+            failed = failed or not (node.work_id in settled or _is_taken_in(state, node))
+        elif node.work_id in state.dispatch_errors and node.phase in STARTABLE and not waits:
+            errors[node.work_id] = look_up_error(state, node, read)
             failed = True
-    reasons = {waits.reason for waits in deferred.values()} - {"graph_closed"}
+    reasons = {waits.reason for name, waits in deferred.items() if name not in settled}
+    reasons.discard("graph_closed")
     ranked: list[tuple[Status, object]] = [
-        ("cancelled", progress.paused),
+        ("cancelled", state.paused),
         ("failed", failed),
         ("stale", stale),
         ("limit_reached", "activation_limit" in reasons),
@@ -87,20 +91,46 @@ def _stop_outcome(node: Node) -> StopOutcome:
     return "stopped"
 
 
-def _is_taken_in(progress: Progress, failed: Node) -> bool:
+def _settled_behind_failures(state: GraphState) -> set[str]:
+    """Doomed work that an all_settled join or a parent has taken in, and the failures behind it."""
+    reached = [node for node in state.incomplete.values() if _is_settled(state, node)]
+    settled = {node.work_id for node in reached}
+    for node in reached:
+        if node.outcome == DOOMED or node.is_group:
+            for cause in map(state.latest, inputs_of(state, node)):
+                if cause.outcome in (BAD, DOOMED) and cause.work_id not in settled:
+                    settled.add(cause.work_id)
+                    reached.append(cause)
+    return settled
+
+
+def _is_settled(state: GraphState, node: Node) -> bool:
+    call = state.call_of.get(node.work_id)
+    if call is not None and node.outcome in (BAD, DOOMED) and not call.unsettled_children:
+        return True
+    return node.outcome == DOOMED and any(
+        (reader := state.nodes[work_id]).spec.join == "all_settled"
+        and reader.spec.version > 1
+        and reader.work_id != node.spec.work_id
+        and (reader.claim is not None or reader.status == "requested")
+        for work_id in node.dependents
+    )
+
+
+def _is_taken_in(state: GraphState, failed: Node) -> bool:
     """Whether all_settled work has this failure among its inputs, directly or through a join."""
     terminal = failed.claim and failed.claim.terminal
     if terminal is None or terminal.event.event_id == UNDISPATCHED_EVENT_ID:
         return False  # A fault of the drive, and not of the work.
     reached, seen = [failed], {failed.work_id}
     for node in reached:
-        if node.item is None and node.spec.replaces is not None:
-            reached.append(progress.nodes[node.spec.replaces])
-        for work_id in node.dependents or ():
-            dependent = progress.nodes[work_id]
+        if node.work_id in state.stands_in_for:
+            reached.append(state.nodes[state.stands_in_for[node.work_id]])
+        for work_id in node.dependents:
+            dependent = state.nodes[work_id]
             is_own_group = node.item is not None and work_id == node.spec.work_id
             settles = dependent.spec.join == "all_settled" and not is_own_group
-            if settles and _reads(progress, dependent, terminal):
+            if settles and _reads(state, dependent, terminal):
                 return True
             if dependent.is_group and work_id not in seen:
                 seen.add(work_id)
@@ -108,9 +138,9 @@ def _is_taken_in(progress: Progress, failed: Node) -> bool:
     return False
 
 
-def _reads(progress: Progress, dependent: Node, terminal: Ref) -> bool:
+def _reads(state: GraphState, dependent: Node, terminal: Ref) -> bool:
     """Whether its claim holds this very failure, or it can still be claimed."""
     if dependent.claim is None:
-        return dependent.status == "requested" and (dependent.is_group or not progress.closed)
+        return dependent.status == "requested" and (dependent.is_group or not state.closed)
     # A claim is made after its inputs, and a later retry or replacement has a later terminal.
     return terminal.position < dependent.claim.position

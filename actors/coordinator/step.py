@@ -4,10 +4,17 @@ It folds the committed frames of each graph in memory, and has one batch at the 
 So it always plans from committed state, and what arrives meanwhile shares the next commit.
 """
 
+import itertools
+from functools import partial
+from ...projections.state.apply import apply_frames
+from ...projections.state.deadlines import next_deadline
+from ...projections.state.phases import NOT_DUE, SLEEPING
+from ..store.commands import Append, Command, PassDeadlines
+from .timers import Deadlines
 from ...eventlog.errors import GraphError
 from ...eventlog.events import LimitReached
 from ...projections.content.failures import ReadPayload
-from ...projections.state.apply import Progress
+from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
 from . import attempts, starts, supervision
 from . import messages as m
@@ -19,8 +26,10 @@ from .status import look_up_result
 WRITE_RETRY_SECONDS = 0.25
 # After `close` has told runs to stop, it waits this long to record that they did.
 CLOSE_PATIENCE_SECONDS = 0.5
+# The host's clock may step, so it is read this often while a deadline is pending.
+CLOCK_CHECK_SECONDS = 1.0
 
-_FLIGHT_NEWS = (m.Reported, m.Inspected)
+_ATTEMPT_NEWS = (m.Reported, m.Inspected)
 
 
 class Coordinator:
@@ -29,20 +38,26 @@ class Coordinator:
         self._selection = Selection(self._context)
         self._drives: dict[str, Drive] = {}
         self._loading: dict[str, list[m.WakeUp]] = {}
-        self._at_store: list[Proposal] | None = None
-        self._write_failed = self._resting = False
+        self._at_store: dict[int, Proposal] = {}
+        self._numbers = itertools.count()
+        self._deadlines = Deadlines()
         self._closers: list[object] = []
         self._out_of_patience = False
 
     def next_due(self) -> float | None:
         """When `plan` must be called again if no message comes, on the clock of `now`."""
-        return self._context.timers.next_due()
+        context = self._context
+        due, deadline = context.timers.next_due(), self._deadlines.next_due()
+        if deadline is None or context.closing:
+            return due
+        wait = min(max(deadline - context.settings.clock(), 0.001), CLOCK_CHECK_SECONDS)
+        return context.now + wait if due is None else min(due, context.now + wait)
 
     def handle(self, message: m.Message, now: float) -> None:
         context = self._context
         context.now = now
-        if isinstance(message, _FLIGHT_NEWS):
-            self._on_flight_news(message)
+        if isinstance(message, _ATTEMPT_NEWS):
+            self._on_attempt_news(message)
         elif isinstance(message, m.Committed):
             self._on_committed(message)
         elif isinstance(message, m.WakeUp):
@@ -50,7 +65,12 @@ class Coordinator:
         elif isinstance(message, m.Loaded | m.LoadFailed | m.Unloaded):
             self._on_residence(message)
         elif isinstance(message, m.CommitFailed):
-            self._on_commit_failed(message.error)
+            self._on_commit_failed(message)
+        elif isinstance(message, m.WakeAt):
+            if message.graph_id not in self._drives:
+                self._deadlines.set(message.graph_id, message.due)
+            else:
+                self._wake(m.WakeUp(message.graph_id))
         elif isinstance(message, m.GaveUp):
             self._on_gave_up(message)
         elif isinstance(message, m.Close):
@@ -64,23 +84,37 @@ class Coordinator:
         context = self._context
         context.now = now
         context.timers.run_due(now)
+        if self._deadlines.next_due() is not None and not context.closing:
+            for graph_id in self._deadlines.take_due(context.settings.clock()):
+                self._wake(m.WakeUp(graph_id))
         self._review()
-        may_commit = self._at_store is None and not self._resting
-        # After a failed write, results go first and alone: they are what must not be lost.
-        if may_commit and not (self._write_failed and context.outbox):
+        may_commit = not self._at_store
+        if may_commit:
             while self._start_work():
                 self._review()
         touched, context.touched = context.touched, {}
         for drive in touched:
             self._settle(drive)
         if may_commit and context.outbox:
-            self._at_store, context.outbox = context.outbox, []
-            commands = [(each.drive.graph_id, each.command) for each in self._at_store]
-            context.effects.append(m.Commit(commands))
+            self._commit()
         if self._closers:
             self._finish_closing()
         effects, context.effects = context.effects, []
         return effects
+
+    def _commit(self) -> None:
+        context = self._context
+        commands: list[tuple[int, str, Command[object]]] = []
+        for proposal in context.outbox:
+            if proposal.drive.unwritten is not None:  # It must not overtake those.
+                proposal.drive.unwritten.append(proposal)
+            else:
+                number = next(self._numbers)
+                self._at_store[number] = proposal
+                commands.append((number, proposal.drive.graph_id, proposal.command))
+        context.outbox = []
+        if commands:
+            context.effects.append(m.Commit(commands))
 
     def _touch(self, graph_id: str) -> Drive:
         drive = self._drives[graph_id]
@@ -93,29 +127,30 @@ class Coordinator:
                 review_changes(self._context, drive)
                 self._selection.enter(drive)
 
-    def _on_flight_news(self, message: m.Reported | m.Inspected) -> None:
+    def _on_attempt_news(self, message: m.Reported | m.Inspected) -> None:
         context = self._context
-        flight = context.flights.get(message.ticket)
-        if flight is None:
-            context.answer(message.receipt if isinstance(message, m.Reported) else None)
+        active = context.attempts.get(message.ticket)
+        if active is None:
+            if isinstance(message, m.Reported):
+                attempts.answer_late(context, message, "of that attempt")
             return
-        context.touched[flight.drive] = None
+        context.touched[active.drive] = None
         if isinstance(message, m.Reported):
-            attempts.on_reported(context, flight, message)
+            attempts.on_reported(context, active, message)
         else:
-            attempts.on_inspected(context, flight, message.inspection)
+            attempts.on_inspected(context, active, message.inspection)
 
     def _on_committed(self, message: m.Committed) -> None:
         for frame in message.frames:
             drive = self._touch(frame.graph_id)
-            was_paused = drive.progress.paused
-            drive.progress.apply((frame,))
-            if drive.progress.paused != was_paused:
-                drive.to_review.update(dict.fromkeys(drive.flights))
-        if message.results is not None and self._at_store is not None:
-            proposals, self._at_store, self._write_failed = self._at_store, None, False
-            for proposal, result in zip(proposals, message.results, strict=True):
-                self._reply(proposal, result)
+            was_paused = drive.state.paused
+            apply_frames(drive.state, (frame,))
+            if drive.state.paused != was_paused:
+                drive.to_review.update(dict.fromkeys(drive.attempts))
+        for number, result in message.results:
+            proposal = self._at_store.pop(number)
+            proposal.drive.write_failed = False
+            self._reply(proposal, result)
         for graph_id in message.woken:
             self._wake(m.WakeUp(graph_id))
         # At once, so that a stop is known before the next message, which may be that run's result.
@@ -129,23 +164,24 @@ class Coordinator:
         if proposal.on_reply is not None:
             proposal.on_reply(result)
 
-    def _on_commit_failed(self, error: GraphError) -> None:
-        """Keep what runs reported and try again. Starts are planned anew."""
+    def _on_commit_failed(self, message: m.CommitFailed) -> None:
+        """Keep what the graph's runs reported and try again. Starts are planned anew."""
         context = self._context
-        proposals, self._at_store = self._at_store or [], None
-        context.outbox[:0] = [proposal for proposal in proposals if not proposal.is_start]
-        # No drive gets further until this batch is written.
-        for drive in self._drives.values():
-            self._answer_waiters(drive, error)
+        proposals = [self._at_store.pop(number) for number in message.numbers]
+        drive = proposals[0].drive
+        drive.write_failed = True
+        drive.unwritten = [proposal for proposal in proposals if not proposal.is_start]
+        self._answer_waiters(drive, message.error)
         for proposal in proposals:
             if proposal.is_start:
-                self._reply(proposal, error)
+                self._reply(proposal, message.error)
+        context.after(WRITE_RETRY_SECONDS, drive, partial(self._write_again, drive))
 
-        def stop_resting() -> None:
-            self._resting = False
-
-        self._write_failed = self._resting = True
-        context.timers.add(context.now + WRITE_RETRY_SECONDS, stop_resting)
+    def _write_again(self, drive: Drive) -> None:
+        proposals, drive.unwritten = drive.unwritten or [], None
+        attempts.withdraw_unwritten(proposals)
+        drive.write_failed = bool(proposals)
+        self._context.outbox[:0] = proposals
 
     def _on_residence(self, message: m.Loaded | m.LoadFailed | m.Unloaded) -> None:
         graph_id = message.graph_id
@@ -154,9 +190,9 @@ class Coordinator:
                 self._context.answer(wake_up.waiter, message.error)
         elif isinstance(message, m.Loaded):
             if graph_id not in self._drives:
-                progress = Progress(graph_id)
-                progress.apply(message.frames)
-                self._drives[graph_id] = Drive(progress)
+                state = GraphState(graph_id)
+                apply_frames(state, message.frames)
+                self._drives[graph_id] = Drive(state)
             self._drives[graph_id].in_store = True
             for wake_up in self._loading.pop(graph_id, ()):
                 self._wake(wake_up)
@@ -186,8 +222,11 @@ class Coordinator:
                 context.slots.lend(message.lender, message.loan or message.waiter)
 
     def _on_gave_up(self, message: m.GaveUp) -> None:
+        for index, wait in enumerate(waits := self._loading.get(message.graph_id, [])):
+            if wait.waiter is message.waiter:
+                waits[index] = m.WakeUp(message.graph_id)
         if message.graph_id in self._drives:
-            self._take_back(self._drives[message.graph_id].waiters.pop(message.waiter, None))
+            self._take_back(self._touch(message.graph_id).waiters.pop(message.waiter, None))
 
     def _take_back(self, wait: m.WakeUp | None) -> None:
         if wait is not None and wait.lender is not None:
@@ -202,64 +241,85 @@ class Coordinator:
             return False
         if context.settings.prepares_inline:
             for proposal in context.outbox:
-                if proposal.result is not None:
+                if proposal.result is not None and not proposal.drive.write_failed:
                     ref, payloads[proposal.result[0].position] = proposal.result
                     results.setdefault(proposal.drive, {})[ref.event.work_id] = ref
         ahead: list[tuple[Drive, Node]] = []
         for drive, refs in results.items():
             for node in unlocked_by(drive, refs):
-                if node.work_id not in drive.flights and node.work_id not in drive.set_aside:
+                if node.work_id not in drive.attempts and node.work_id not in drive.set_aside:
                     drive.frontier.add(node)
                     ahead.append((drive, node))
             self._selection.enter(drive)
         selected = self._selection.select()
         for drive, node in ahead:
-            if node.work_id not in drive.flights:
+            if node.work_id not in drive.attempts:
                 drive.frontier.discard(node)  # It got no slot, and the commit brings it back.
 
         def read(position: int, digest: bytes | None) -> bytes | None:
             return payloads[position] if position < 0 else context.read(position, digest)
 
-        for drive, flights in selected.items():
+        for drive, planned in selected.items():
             context.touched[drive] = None
-            starts.begin_starts(context, drive, flights, results.get(drive, {}), read)
+            starts.begin_starts(context, drive, planned, results.get(drive, {}), read)
         # Work that was set aside, or not dispatched because of such work, gave its slot back.
-        return any(flight.stage == "ended" for flights in selected.values() for flight in flights)
+        return any(active.stage == "ended" for each in selected.values() for active in each)
 
     def _settle(self, drive: Drive) -> None:
         if not drive.active:
             return
-        context, progress = self._context, drive.progress
-        is_busy = bool(drive.open_proposals) or self._has_running_work(drive)
+        context, state = self._context, drive.state
+        if state.deadlines:
+            self._watch_deadline(drive)
+        is_busy = bool(drive.open_proposals) or drive.write_failed or self._has_running_work(drive)
         if is_busy and not context.settings.has_supervisor:
             return
         is_limited = not is_busy and self._selection.is_limited(drive)
-        if is_limited and not progress.limited:
+        if is_limited and not state.limited:
             event = LimitReached(context.settings.max_new_activations or 0)
-            context.propose(drive, lambda draft: draft.append(event))
+            context.propose(drive, Append(event))
             return
-        supervision.supervise(context, drive, not (is_busy or is_limited or drive.is_stale))
+        is_asleep = not state.paused and bool(
+            state.counts[SLEEPING] or (state.counts[NOT_DUE] and not state.closed)
+        )
+        is_idle = not (is_busy or is_limited or is_asleep or drive.is_stale)
+        supervision.supervise(context, drive, is_idle)
         if is_busy or drive.open_proposals or supervision.awaits_turn(context, drive):
+            return
+        if drive.waiters and is_asleep:
             return
         if drive.waiters and not context.closing:
             result = look_up_result(
-                progress,
+                state,
                 context.read,
                 out_of_turns=supervision.is_out_of_turns(context, drive),
                 stale=drive.is_stale,
             )
             self._answer_waiters(drive, result)
-        if not drive.flights and drive.turn is None:
+        if not drive.attempts and drive.turn is None:
             self._rest(drive)
 
+    def _watch_deadline(self, drive: Drive) -> None:
+        context = self._context
+        deadline = None if drive.state.paused or context.closing else next_deadline(drive.state)
+        if deadline is None or deadline[0] > max(context.settings.clock(), drive.state.time):
+            self._deadlines.set(drive.graph_id, deadline and deadline[0])
+        elif not drive.is_passing_deadlines:
+
+            def on_reply(_: object) -> None:
+                drive.is_passing_deadlines = False
+
+            drive.is_passing_deadlines = True
+            context.propose(drive, PassDeadlines(), on_reply)
+
     def _has_running_work(self, drive: Drive) -> bool:
-        if drive.progress.paused:
+        if drive.state.paused:
             # A pause does not wait for a run that ignores it, or that cannot be found just now.
             return any(
-                flight.holds_slot and not (flight.stage == "inspecting" and flight.timer)
-                for flight in drive.flights.values()
+                active.holds_slot and not (active.stage == "inspecting" and active.timer)
+                for active in drive.attempts.values()
             )
-        return bool(drive.flights or drive.timed_backoffs) or self._selection.has_work(drive)
+        return bool(drive.attempts or drive.timed_backoffs) or self._selection.has_work(drive)
 
     def _rest(self, drive: Drive) -> None:
         drive.active = False
@@ -288,9 +348,9 @@ class Coordinator:
             self._out_of_patience = True
 
         def interrupt() -> None:
-            for flight in context.flights.values():
-                if flight.stage == "running" and not flight.finished:
-                    attempts.signal(context, flight, "close")
+            for active in context.attempts.values():
+                if active.stage == "running" and not active.finished:
+                    attempts.signal(context, active, "close")
             context.timers.add(context.now + CLOSE_PATIENCE_SECONDS, lose_patience)
 
         context.closing = True
@@ -299,14 +359,14 @@ class Coordinator:
 
     def _finish_closing(self) -> None:
         context = self._context
-        unwritten = context.outbox or self._at_store is not None
+        unwritten = context.outbox or self._at_store
         if self._out_of_patience:
-            is_done = self._write_failed or not unwritten
+            is_done = not unwritten
         else:
-            running = any(flight.holds_slot for flight in context.flights.values())
-            in_turn = any(drive.turn is not None for drive in self._drives.values())
-            is_done = not (unwritten or running or in_turn)
+            running = any(active.holds_slot for active in context.attempts.values())
+            is_held = any(drive.turn or drive.unwritten for drive in self._drives.values())
+            is_done = not (unwritten or running or is_held)
         if is_done:
             for waiter in self._closers:
-                context.answer(waiter, len(context.flights))
+                context.answer(waiter, len(context.attempts))
             self._closers.clear()

@@ -7,9 +7,9 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import WakeAttemptBegun, WakeAttemptCompleted, WakeClaimed, WakeExhausted
 from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, encode_failure, failure_of
-from ...projections.state.apply import Progress
+from ...projections.state.graph import GraphState
 from ...projections.state.wakes import Wake
-from ..store.turns import deliver_turn, open_turn
+from ..store.commands import Append, DeliverTurn, OpenTurn
 from .messages import CallSupervisor, TurnEnded
 from .state import Context, Drive
 
@@ -21,19 +21,19 @@ _CRASHED = Failure("Interrupted", "the host closed or died during the supervisor
 
 def supervise(context: Context, drive: Drive, is_idle: bool) -> None:
     """Take the next step towards a turn, if one is due."""
-    progress = drive.progress
+    state = drive.state
     if (
         drive.turn is not None
         or drive.turn_backoff == "waiting"
         or not _is_supervised(context, drive)
     ):
         return
-    wake = next(iter(progress.wakes.open.values()), None)
+    wake = next(iter(state.wakes.open.values()), None)
     if wake is None:
-        reason = wake_reason(progress, is_idle)
-        if reason is not None and progress.wakes.turns < context.settings.max_supervisor_turns:
+        reason = wake_reason(state, is_idle)
+        if reason is not None and state.wakes.turns < context.settings.max_supervisor_turns:
             graph_id = drive.graph_id
-            wake_id = ids.derived_id("wake", graphId=graph_id, position=progress.position)
+            wake_id = ids.derived_id("wake", graphId=graph_id, position=state.position)
             _open(context, drive, Wake(WakeClaimed(wake_id, graph_id, reason), {}), is_new=True)
     elif wake.status == "pending":
         _open(context, drive, wake)
@@ -43,27 +43,27 @@ def supervise(context: Context, drive: Drive, is_idle: bool) -> None:
         _retry(context, drive, wake)
 
 
-def wake_reason(progress: Progress, is_idle: bool) -> str | None:
-    if progress.wakes.exhausted:
+def wake_reason(state: GraphState, is_idle: bool) -> str | None:
+    if state.wakes.exhausted:
         return None
-    if progress.last_failure > progress.wakes.covered:
+    if state.last_failure > state.wakes.covered:
         return "failed"
-    return "idle" if is_idle and progress.has_uncovered_facts else None
+    return "idle" if is_idle and state.has_uncovered_facts else None
 
 
 def awaits_turn(context: Context, drive: Drive) -> bool:
     """A turn that a pause or a finish has superseded holds nothing up."""
-    if drive.progress.paused or drive.progress.closed:
+    if drive.state.paused or drive.state.closed:
         return False
     return drive.turn is not None or drive.turn_backoff == "waiting"
 
 
 def is_out_of_turns(context: Context, drive: Drive) -> bool:
-    progress = drive.progress
+    state = drive.state
     return (
         _is_supervised(context, drive)
-        and progress.wakes.turns >= context.settings.max_supervisor_turns
-        and wake_reason(progress, is_idle=True) is not None
+        and state.wakes.turns >= context.settings.max_supervisor_turns
+        and wake_reason(state, is_idle=True) is not None
     )
 
 
@@ -82,15 +82,14 @@ def on_turn_ended(context: Context, drive: Drive, message: TurnEnded) -> None:
             _fail(context, drive, wake_id, attempt_id, failure_of(result))
 
     delivered = WakeAttemptCompleted(wake_id, attempt_id, "delivered", message.covers)
-    agents = context.settings.agents
-    command = partial(deliver_turn, delivered=delivered, requests=message.requests, agents=agents)
+    command = DeliverTurn(delivered, message.requests)
     context.propose(drive, command, on_reply)
 
 
 def _is_supervised(context: Context, drive: Drive) -> bool:
-    progress = drive.progress
+    state = drive.state
     return context.settings.has_supervisor and not (
-        progress.paused or progress.closed or context.closing
+        state.paused or state.closed or context.closing
     )
 
 
@@ -99,7 +98,7 @@ def _open(context: Context, drive: Drive, wake: Wake, is_new: bool = False) -> N
     attempt_id = ids.derived_id("attempt", wakeId=claimed.wake_id, number=len(wake.attempts) + 1)
 
     def on_reply(result: object) -> None:
-        if isinstance(result, GraphError) or claimed.wake_id not in drive.progress.wakes.open:
+        if isinstance(result, GraphError) or claimed.wake_id not in drive.state.wakes.open:
             drive.turn = None
         else:
             call = CallSupervisor(
@@ -109,7 +108,7 @@ def _open(context: Context, drive: Drive, wake: Wake, is_new: bool = False) -> N
 
     drive.turn, drive.turn_backoff = (claimed.wake_id, attempt_id), None
     begun = WakeAttemptBegun(claimed.wake_id, attempt_id)
-    command = partial(open_turn, claimed=claimed if is_new else None, begun=begun)
+    command = OpenTurn(claimed if is_new else None, begun)
     context.propose(drive, command, on_reply)
 
 
@@ -117,7 +116,7 @@ def _fail(context: Context, drive: Drive, wake_id: str, attempt_id: str, error: 
     payload = encode_failure(error)
     event = WakeAttemptCompleted(wake_id, attempt_id, "retryable_failed", 0, digest(payload))
     drive.turn = wake_id, attempt_id
-    context.propose(drive, lambda draft: draft.append(event, payload), partial(_end_turn, drive))
+    context.propose(drive, Append(event, payload), partial(_end_turn, drive))
 
 
 def _retry(context: Context, drive: Drive, wake: Wake) -> None:
@@ -125,7 +124,7 @@ def _retry(context: Context, drive: Drive, wake: Wake) -> None:
     if tried >= MAX_WAKE_ATTEMPTS:
         event = WakeExhausted(wake.claimed.wake_id, f"the supervisor failed {tried} times")
         drive.turn = event.wake_id, ""
-        context.propose(drive, lambda draft: draft.append(event), partial(_end_turn, drive))
+        context.propose(drive, Append(event), partial(_end_turn, drive))
     elif drive.turn_backoff == "over":
         _open(context, drive, wake)
     else:

@@ -1,5 +1,6 @@
-"""Things to do later. Time is an argument: the shell owns the clock and the timer."""
+"""Things to do later. Time is an argument: the actor owns the clock and the timer."""
 
+from functools import partial
 import heapq
 import itertools
 from collections.abc import Callable
@@ -32,3 +33,32 @@ class Timers:
     def run_due(self, now: float) -> None:
         while (due := self.next_due()) is not None and due <= now:
             self._actions.pop(heapq.heappop(self._heap)[1])()
+
+
+class Deadlines:
+    """When to wake each graph, on the host's clock. It holds no graph in memory."""
+
+    def __init__(self) -> None:
+        self._timers = Timers()
+        self._of_graph: dict[str, tuple[float, int]] = {}
+        self._due: list[str] = []
+
+    def set(self, graph_id: str, due: float | None) -> None:
+        known, serial = self._of_graph.get(graph_id, (None, 0))
+        if known != due:
+            self._timers.cancel(serial)
+            self._of_graph.pop(graph_id, None)
+            if due is not None:
+                serial = self._timers.add(due, partial(self._due.append, graph_id))
+                self._of_graph[graph_id] = due, serial
+
+    def next_due(self) -> float | None:
+        return self._timers.next_due() if self._of_graph else None
+
+    def take_due(self, clock: float) -> list[str]:
+        self._timers.run_due(clock)
+        due = self._due.copy()
+        self._due.clear()
+        for graph_id in due:
+            del self._of_graph[graph_id]
+        return due

@@ -1,6 +1,7 @@
 """The store actor, the log's only writer. It commits all that waits at once, and then replies."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection
 
 import msgspec
 
@@ -9,29 +10,19 @@ from ...eventlog.frames import Frame
 from ...eventlog.limits import check_number
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
-from ...projections.state.ledger import Ledger
+from ...projections.state.graph import GraphState
 from ..coordinator import messages as m
 from ..runtime.actor import Address, BaseActor, logger, send
 from ..runtime.replies import Replies, Reply
 from ..runtime.timers import Alarm
 from ..subscriptions import CommitNotifier
 from ..views import Query, ViewFeeder
-from .cache import GraphCache
-from .transaction import Command, Transaction
-
-
-class Write(msgspec.Struct, frozen=True):
-    """Runs the command on each graph, and replies with the list of results."""
-
-    graph_ids: list[str]
-    command: Command
-    reply: Reply
-    wakes: bool = False
+from .core import StoreCore, Write
 
 
 class Read(msgspec.Struct, frozen=True):
     graph_id: str
-    ask: Callable[[Ledger], object]
+    ask: Callable[[GraphState], object]
     reply: Reply
 
 
@@ -45,6 +36,10 @@ class ReadViews(msgspec.Struct, frozen=True):
 class Connect(msgspec.Struct, frozen=True):
     coordinator: Address
     views: list[Address]
+    agents: Collection[str] | None = None
+    max_supervisor_turns: int | None = None
+    # How many events of large, idle graphs stay in memory. None keeps the default.
+    cache_events: int | None = None
 
 
 class End(msgspec.Struct, frozen=True):
@@ -70,28 +65,25 @@ class StoreActor(BaseActor):
         notifier: CommitNotifier,
     ) -> None:
         super().__init__(replies)
-        self._log = log
-        self._writer = writer
-        self._opened_at = writer.position
         self._clock = clock
         self._notifier = notifier
-        self._cache = GraphCache(log, self._announce)
+        self._core = StoreCore(log, writer, self)
         self._coordinator: Address | None = None
         self._views = ViewFeeder([])
-        self._waiting: list[Write | m.Commit] = []
         self._alarm = Alarm(lambda: send(self.actor_ref, _Sweep()))
 
     def receive(self, message: StoreMessage) -> None:
+        core = self._core
         if isinstance(message, (Write, m.Commit)):
-            self._waiting.append(message)
+            core.waiting.append(message)
         elif isinstance(message, Read):
-            self.replies.settle(message.reply, self._with_ledger(message.graph_id, message.ask))
+            self.replies.settle(message.reply, core.read(message.graph_id, message.ask))
         elif isinstance(message, ReadViews):
             self._read_views(message)
         elif isinstance(message, m.Pin):
-            self._pin(message)
+            core.pin(message)
         elif isinstance(message, Connect):
-            self._coordinator, self._views = message.coordinator, ViewFeeder(message.views)
+            self._connect(message)
         elif isinstance(message, End):
             self.flush()
             self.replies.end(message.error)
@@ -100,103 +92,46 @@ class StoreActor(BaseActor):
             self._views.send()
 
     def flush(self) -> None:
-        if self._waiting:
-            batch, self._waiting = self._waiting, []
-            self._commit(batch)
-        if (due := self._cache.sweep()) is not None:
+        if self._core.waiting:
+            self._core.commit(check_number(self._clock(), "the time from clock"))
+        if (due := self._core.cache.sweep(time.monotonic())) is not None:
             self._alarm.ring_by(due)
 
     def on_stop(self) -> None:
         super().on_stop()
         self._alarm.close()
-        del self._cache, self._views
+        del self._core, self._views
 
-    def _commit(self, batch: list[Write | m.Commit]) -> None:
-        now = check_number(self._clock(), "the time from clock")
-        transaction = Transaction(self._log, self._writer.position, now, self._opened_at)
+    def tell_coordinator(self, message: m.Message) -> None:
+        if self._coordinator is not None:
+            send(self._coordinator, message)
 
-        def decide(graph_id: str, command: Command) -> object:
-            try:
-                return transaction.decide(self._cache.get(graph_id), command)
-            except GraphError as unreadable:
-                return unreadable
+    def announce(self, change: m.Loaded | m.Unloaded) -> None:
+        self._views.add(change)
 
-        results = [
-            [decide(graph_id, message.command) for graph_id in message.graph_ids]
-            if isinstance(message, Write)
-            else [decide(graph_id, command) for graph_id, command in message.commands]
-            for message in batch
-        ]
-        segments = transaction.seal()
-        try:
-            frames = self._writer.append(segments)
-        except GraphError as error:
-            # The ledgers have run ahead of the log, so they are read from it again.
-            for graph_id in dict.fromkeys(segment.graph_id for segment in segments):
-                self._cache.drop(graph_id)
-            self._fail(batch, error)
-        else:
-            self._publish(batch, results, frames)
-
-    def _publish(
-        self, batch: list[Write | m.Commit], results: list[list[object]], frames: list[Frame]
-    ) -> None:
-        coordinators: list[object] | None = None
-        woken: list[str] = []
-        answers: list[tuple[Reply, object]] = []
-        for message, outcome in zip(batch, results, strict=True):
-            if isinstance(message, m.Commit):
-                coordinators = outcome
-                continue
-            refusal = next((each for each in outcome if isinstance(each, GraphError)), None)
-            answers.append((message.reply, refusal or outcome))
-            if message.wakes and refusal is None:
-                woken += message.graph_ids
-        # The coordinator hears first, so it knows of a stop before the stop's caller goes on.
-        if frames or woken or coordinators is not None:
-            self._tell_coordinator(m.Committed(frames, woken, coordinators))
+    def publish(self, frames: list[Frame]) -> None:
         for frame in frames:
             self._views.add(frame)
         self._notifier.publish(frames)
-        for reply, answer in answers:
-            self.replies.settle(reply, answer)
 
-    def _fail(self, batch: list[Write | m.Commit], error: GraphError) -> None:
+    def answer(self, reply: Reply, value: object) -> None:
+        self.replies.settle(reply, value)
+
+    def report_failure(self, error: GraphError) -> None:
         logger.error("%s", error)
-        for message in batch:
-            if isinstance(message, Write):
-                self.replies.settle(message.reply, error)
-            else:
-                self._tell_coordinator(m.CommitFailed(error))
+
+    def _connect(self, message: Connect) -> None:
+        self._coordinator, self._views = message.coordinator, ViewFeeder(message.views)
+        self._core.facts.agents = message.agents
+        self._core.facts.max_supervisor_turns = message.max_supervisor_turns
+        if message.cache_events is not None:
+            self._core.cache.max_events = message.cache_events
 
     def _read_views(self, message: ReadViews) -> None:
-        unreadable = self._with_ledger(message.graph_id, lambda ledger: None)
+        unreadable = self._core.read(message.graph_id, lambda state: None)
         if unreadable is None:
             self._views.send(message.queries)
         else:
             for query in filter(None, message.queries):
                 self.replies.settle(query.reply, unreadable)
         message.queries.clear()  # pykka keeps the message, and through it the answers.
-
-    def _pin(self, message: m.Pin) -> None:
-        if not message.pinned:
-            self._cache.unpin(message.graph_id)
-            return
-        try:
-            self._cache.pin(message.graph_id)
-        except GraphError as error:
-            self._tell_coordinator(m.LoadFailed(message.graph_id, error))
-
-    def _with_ledger(self, graph_id: str, ask: Callable[[Ledger], object]) -> object:
-        try:
-            return ask(self._cache.get(graph_id))
-        except GraphError as refusal:
-            return refusal
-
-    def _announce(self, change: m.Loaded | m.Unloaded) -> None:
-        self._tell_coordinator(change)
-        self._views.add(change)
-
-    def _tell_coordinator(self, message: m.Message) -> None:
-        if self._coordinator is not None:
-            send(self._coordinator, message)

@@ -1,49 +1,52 @@
 """Spelling out every stop that an update implies, so that folds need not derive them."""
 
+from ...projections.state.links import dependents_of, parts_of, record_owners
 from collections.abc import Iterator, Sequence
 
 from ...eventlog.events import WorkAdded, WorkStopped
 from ...projections.state.checks.pending_schedule import PendingSchedule
-from ...projections.state.phases import COMPLETED
+from ...projections.state.phases import COMPLETED, SKIPPED
 from .requests import Stop
 
 
 def expand_stops(
-    outline: PendingSchedule, added: Sequence[WorkAdded], stops: Sequence[Stop]
+    pending: PendingSchedule, added: Sequence[WorkAdded], stops: Sequence[Stop]
 ) -> list[WorkStopped]:
-    """Dependents come first. Stopped or replaced `each` work takes its unfinished items along."""
+    """Dependents come first. Stopped or replaced work takes its unfinished items or children along."""
     stopped: dict[str, WorkStopped] = {}
 
-    def stop_items(group_id: str, reason: str) -> None:
-        for item_id in outline.item_ids(group_id):
-            item = outline.ledger.latest(item_id)
-            if item.phase != COMPLETED and not outline.is_stopped(item.work_id):
-                stopped.setdefault(item.work_id, WorkStopped(item.work_id, reason, group_id))
+    def stop_parts(work_id: str, reason: str) -> None:
+        wholes = [work_id]
+        for whole_id in wholes:
+            for part in map(pending.state.latest, parts_of(pending.state, whole_id)):
+                has_ended = part.phase in (COMPLETED, SKIPPED)
+                if not (has_ended or pending.is_stopped(part.work_id) or part.work_id in stopped):
+                    stopped[part.work_id] = WorkStopped(part.work_id, reason, whole_id)
+                    wholes.append(part.work_id)
 
-    dependents = _Dependents(outline, added) if any(stop.cascade for stop in stops) else None
+    dependents = _Dependents(pending, added) if any(stop.cascade for stop in stops) else None
     for stop in stops:
         if dependents is not None and stop.cascade:
             for work_id in dependents.of(stop.target_id):
-                if not outline.is_stopped(work_id):
-                    stop_items(work_id, stop.reason)
+                if not pending.is_stopped(work_id):
+                    stop_parts(work_id, stop.reason)
                     stopped.setdefault(work_id, WorkStopped(work_id, stop.reason, stop.target_id))
-        stop_items(stop.target_id, stop.reason)
+        stop_parts(stop.target_id, stop.reason)
         stopped[stop.target_id] = WorkStopped(stop.target_id, stop.reason)
     for work in added:
         if work.replaces is not None:
-            stop_items(work.replaces, f"replaced by {work.work_id}")
+            stop_parts(work.replaces, f"replaced by {work.work_id}")
     return list(stopped.values())
 
 
 class _Dependents:
-    def __init__(self, outline: PendingSchedule, added: Sequence[WorkAdded]) -> None:
-        self._ledger = outline.ledger
-        self._pending = {**outline.added, **{work.work_id: work for work in added}}
+    def __init__(self, pending: PendingSchedule, added: Sequence[WorkAdded]) -> None:
+        self._state = pending.state
+        self._pending = {**pending.added, **{work.work_id: work for work in added}}
         self._replaced = {work.replaces for work in self._pending.values()}
         self._new_dependents: dict[str, list[str]] = {}
-        records = self._ledger.records
         for work in self._pending.values():
-            owners = [records[name].event.work_id for name in work.input_ids if name in records]
+            owners = record_owners(self._state, work)
             for name in (*work.after, *owners, *([work.each] if work.each else ())):
                 self._new_dependents.setdefault(name, []).append(work.work_id)
         self._seen: set[str] = set()
@@ -67,22 +70,21 @@ class _Dependents:
         # Whoever names replaced work depends on its replacement.
         while name is not None and name not in names:
             names.add(name)
-            node = self._ledger.nodes.get(name)
+            node = self._state.nodes.get(name)
             yield from self._new_dependents.get(name, ())
-            yield from self._ledger.readers.get(name, ())
             if node is None:
                 name = self._pending[name].replaces if name in self._pending else None
             elif node.item is None:
-                yield from node.dependents or ()
+                yield from dependents_of(self._state, node)
                 # Its items stop with it, so whatever names one of them depends on it too.
-                for item in self._ledger.groups.get(name, {}).values():
-                    readers = self._direct(self._ledger.latest(item.work_id).work_id)
+                for item in self._state.groups.get(name, {}).values():
+                    readers = self._direct(self._state.latest(item.work_id).work_id)
                     yield from (other for other in readers if other != name)
                 name = node.spec.replaces
             else:
                 # Stopping one item spares its siblings, but not what joins them all.
                 group_id = node.spec.work_id
-                yield from (other for other in node.dependents or () if other != group_id)
+                yield from (other for other in dependents_of(self._state, node) if other != group_id)
                 if is_target:
                     yield from self._joins_of(group_id)
                 else:
@@ -93,7 +95,7 @@ class _Dependents:
         groups, seen = [group_id], {group_id}
         for name in groups:
             for dependent_id in self._direct(name):
-                dependent = self._ledger.nodes.get(dependent_id)
+                dependent = self._state.nodes.get(dependent_id)
                 spec = dependent.spec if dependent else self._pending[dependent_id]
                 if spec.each is None or spec.work_id != dependent_id:
                     yield dependent_id
@@ -103,4 +105,4 @@ class _Dependents:
                     groups.append(dependent_id)
 
     def _is_replaced(self, work_id: str) -> bool:
-        return work_id in self._ledger.replaced_by or work_id in self._replaced
+        return work_id in self._state.replaced_by or work_id in self._replaced

@@ -11,12 +11,13 @@ from ...eventlog.limits import check_id, check_number, invalid
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
 from ...projections.audit.reindex import index_segments
-from ...projections.state.checks.draft import Draft
-from ...projections.state.ledger import Ledger
+from ...projections.state.graph import GraphState
 from ..runtime.actor import logger, send, stop
 from ..runtime.replies import Replies, Reply
 from ..subscriptions import CommitNotifier
-from .actor import End, Read, StoreActor, Write
+from .actor import End, Read, StoreActor
+from .commands import Command
+from .core import Write
 
 T = TypeVar("T")
 
@@ -37,21 +38,26 @@ class StoreClient:
             self.log.close()
             raise
 
-    def write(self, graph_id: str, command: Callable[[Draft], T], wakes: bool = False) -> T:
+    def write(self, graph_id: str, command: Command[T], wakes: bool = False) -> T:
         return self.write_each([graph_id], command, wakes)[0]
 
     def write_each(
-        self, graph_ids: list[str], command: Callable[[Draft], T], wakes: bool = False
+        self, graph_ids: list[str], command: Command[T], wakes: bool = False
     ) -> list[T]:
+        return self.start_write(graph_ids, command, wakes).result()
+
+    def start_write(
+        self, graph_ids: list[str], command: Command[object], wakes: bool, receipt: bytes | None = None
+    ) -> Reply:
         graph_ids = [check_id(graph_id, "the graph id") for graph_id in graph_ids]
         reply = self.replies.new()
-        send(self.address, Write(graph_ids, command, reply, wakes))
-        return reply.result()
+        send(self.address, Write(graph_ids, command, reply, wakes, receipt))
+        return reply
 
-    def read(self, graph_id: str, ask: Callable[[Ledger], T]) -> T:
+    def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
         return self.start_read(graph_id, ask).result()
 
-    def start_read(self, graph_id: str, ask: Callable[[Ledger], object]) -> Reply:
+    def start_read(self, graph_id: str, ask: Callable[[GraphState], object]) -> Reply:
         graph_id = check_id(graph_id, "the graph id")
         reply = self.replies.new()
         send(self.address, Read(graph_id, ask, reply))
@@ -75,6 +81,7 @@ class StoreClient:
             self.end()
             stop(self.address)
             self.log.close()
+            logger.flush()
 
 
 def check_callable(value: T, what: str) -> T:

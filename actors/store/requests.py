@@ -1,8 +1,15 @@
 """What a host asks of a schedule, and its checked, encoded form.
 
-The checks here need no ledger, so they run on the caller's thread.
+The checks here need no graph, so they run on the caller's thread.
 """
 
+from datetime import datetime
+from hashlib import sha256
+from ...projections.content.work import DEFAULT_MAX_DELAY, Retry
+from ...projections.state.checks.pending_schedule import check_shape, refuse_repeats
+from ...projections.state.links import CallingRun
+from ...eventlog.events import Shared, WorkAdded2
+from ...eventlog.limits import MAX_SAFE_INTEGER
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast, get_args
 
@@ -26,21 +33,13 @@ from ...eventlog.payloads import digest, digest_of, encode_value
 
 T = TypeVar("T")
 _JOINS, _REPLAY_POLICIES = get_args(Join), get_args(ReplayPolicy)
+# An instruction or args this long is stored once per graph.
+SHARED_CONTENT_BYTES = 1024
+
+AnyWorkAdded = WorkAdded | WorkAdded2
 
 
-class Retry(msgspec.Struct, frozen=True):
-    """Up to `attempts` in all. The nth retry waits `delay * factor ** (n - 1)` seconds.
-
-    No wait is longer than `max_delay`, which by default is a minute, or `delay` if that is longer.
-    """
-
-    attempts: int
-    delay: float = 1.0
-    factor: float = 2.0
-    max_delay: float | None = None
-
-
-class Work(msgspec.Struct, frozen=True):
+class Work(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One item of work. A follow-up (`operator=`) may leave out `agent` to keep the operator's."""
 
     work_id: str
@@ -57,9 +56,12 @@ class Work(msgspec.Struct, frozen=True):
     timeout: float | None = None
     approval: bool = False
     replay: ReplayPolicy = "safe"
+    not_before: float | datetime | None = None
+    priority: int = 0
+    flatten: bool = False
 
 
-class Stop(msgspec.Struct, frozen=True):
+class Stop(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Stop work for good. With `cascade`, also all that depends on it."""
 
     target_id: str
@@ -67,7 +69,7 @@ class Stop(msgspec.Struct, frozen=True):
     cascade: bool = False
 
 
-class Finish(msgspec.Struct, frozen=True):
+class Finish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Close the graph. Each result is a record id, or a work id for its terminal record."""
 
     result_ids: Sequence[str] = ()
@@ -77,7 +79,8 @@ class Finish(msgspec.Struct, frozen=True):
 class UpdateRequest(msgspec.Struct, frozen=True, gc=False):
     """Without a `source`, what was already submitted is dropped. A follow-up's agent may be ""."""
 
-    added: list[WorkAdded]
+    added: list[AnyWorkAdded]
+    # By work id, and by `shared_key`.
     payloads: dict[str, bytes]
     stops: list[Stop]
     finish: Finish | None
@@ -87,6 +90,7 @@ class UpdateRequest(msgspec.Struct, frozen=True, gc=False):
     reason: str = ""
     # Recorded in place of a missing `source`. It is never one that the graph has seen.
     fresh_source: Source | None = None
+    caller: CallingRun | None = None
 
 
 def encode_update(
@@ -99,18 +103,12 @@ def encode_update(
     update_id: str | None = None,
     by: str | None = None,
     reason: str = "",
+    caller: CallingRun | None = None,
 ) -> UpdateRequest:
     works, stops = many(add_work, Work, "add_work"), many(stop, Stop, "stop")
-    if max(len(works), len(stops)) > MAX_WORK_PER_UPDATE:
-        raise GraphError(
-            "update_too_large",
-            f"the update has {max(len(works), len(stops)):,} items, over the limit of "
-            f"{MAX_WORK_PER_UPDATE:,}. Split it into several updates.",
-        )
+    _check_size(len(stops))
     check_shape(len(works), len(stops), finish is not None)
-    payloads: dict[str, bytes] = {}
-    added = [_encode_work(work, payloads) for work in works]
-    refuse_repeats(added)
+    added, payloads = encode_work_list(works)
     if key is not None:
         if source is not None:
             raise invalid("key", key, "a key or a source, not both")
@@ -123,30 +121,39 @@ def encode_update(
         None if source is None else _check_source(source),
         check_optional_id(update_id, "the update id"),
         *check_author(by, reason),
+        caller=caller,
     )
+
+
+def encode_work_list(works: Sequence[Work]) -> tuple[list[AnyWorkAdded], dict[str, bytes]]:
+    _check_size(len(works))
+    contents = _Contents()
+    added = [_encode_work(work, contents) for work in works]
+    refuse_repeats(added)
+    return added, contents.payloads
+
+
+def shared_key(content_digest: bytes) -> str:
+    """No work id can be the same."""
+    return "\0" + content_digest.hex()
+
+
+def as_format_2(work: WorkAdded) -> WorkAdded2:
+    return work if isinstance(work, WorkAdded2) else WorkAdded2(*msgspec.structs.astuple(work))
+
+
+def encode_instruction(instruction: object) -> bytes:
+    if not isinstance(instruction, str):
+        raise invalid("instruction", instruction, "a string, and other data as args")
+    return encode_value(instruction, "its instruction") or b'""'
+
+
+def encode_args(args: object) -> bytes:
+    return encode_value(args, "its args") or b"null"
 
 
 def check_author(by: object, reason: object) -> tuple[str | None, str]:
     return check_optional_id(by, "by"), "" if reason is None else check_reason(reason)
-
-
-def check_shape(added: int, stops: int, finishes: bool) -> None:
-    if not (added or stops or finishes):
-        raise GraphError("empty_update", "the update is empty. Pass add_work, stop or finish.")
-    if added and finishes:
-        raise GraphError(
-            "finish_with_work", "an update cannot both add work and finish. Finish in a later one."
-        )
-
-
-def refuse_repeats(added: Sequence[WorkAdded]) -> None:
-    seen: set[str] = set()
-    for work in added:
-        if work.work_id in seen:
-            raise GraphError(
-                "duplicate_work_id", f"the update adds {work.work_id!r} twice. Rename or drop one."
-            )
-        seen.add(work.work_id)
 
 
 def many(values: object, kind: type[T], what: str) -> list[T]:
@@ -162,15 +169,74 @@ def many(values: object, kind: type[T], what: str) -> list[T]:
     raise invalid(what, cast("object", values), f"a list of {kind.__name__}")
 
 
-def _encode_work(work: Work, payloads: dict[str, bytes]) -> WorkAdded:
+class _Part(msgspec.Struct, gc=False):
+    """An encoded instruction or args. `in_order` is the same with its keys sorted."""
+
+    value: object
+    data: bytes
+    in_order: bytes
+    shared: Shared | None
+
+
+class _Contents:
+    """Encodes the content of a list of work, and each long part only once."""
+
+    def __init__(self) -> None:
+        self.payloads: dict[str, bytes] = {}
+        # By the identity of the value, which the part keeps alive.
+        self._long_parts: dict[tuple[int, bool], _Part] = {}
+        # The digest of a long instruction → the hash of a content up to its args.
+        self._hashed: dict[bytes, Any] = {}
+
+    def add(self, work_id: str, work: Work) -> tuple[bytes, bytes | None, Shared | None, Shared | None]:
+        """The payload's digest, that of the whole content if it differs, and the shared parts."""
+        instruction, args = self._part(work.instruction, True), self._part(work.args, False)
+        own = b'""' if instruction.shared else instruction.data, b"null" if args.shared else args.data
+        payload = self.payloads[work_id] = b"[%b,%b]" % own
+        own_digest = digest(payload)
+        if not (instruction.shared or args.shared) and args.in_order == args.data:
+            return own_digest, None, None, None
+        key = instruction.shared.digest if instruction.shared else instruction.data
+        if key not in self._hashed:
+            self._hashed[key] = sha256(b"[%b," % instruction.data)
+        whole = self._hashed[key].copy()
+        whole.update(args.in_order)
+        whole.update(b"]")
+        return own_digest, whole.digest(), instruction.shared, args.shared
+
+    def _part(self, value: object, is_instruction: bool) -> _Part:
+        if known := self._long_parts.get((id(value), is_instruction)):
+            return known
+        data = in_order = encode_instruction(value) if is_instruction else encode_args(value)
+        if data[0] in b"[{":
+            # The same args must count as the same work, in whichever order a dict was filled.
+            in_order = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
+        if len(data) < SHARED_CONTENT_BYTES:
+            return _Part(value, data, in_order, None)
+        shared = Shared(0, digest(data))  # The store fills in the position.
+        stored = self.payloads.setdefault(shared_key(shared.digest), data)
+        part = _Part(value, stored, stored if in_order == data else in_order, shared)
+        return self._long_parts.setdefault((id(value), is_instruction), part)
+
+
+def _check_size(items: int) -> None:
+    if items > MAX_WORK_PER_UPDATE:
+        raise GraphError(
+            "update_too_large",
+            f"the update has {items:,} items, over the limit of "
+            f"{MAX_WORK_PER_UPDATE:,}. Split it into several updates.",
+        )
+
+
+def _encode_work(work: Work, contents: _Contents) -> AnyWorkAdded:
     work_id = check_id(work.work_id, "the work id")
     try:
-        return _encode_named_work(work_id, work, payloads)
+        return _encode_named_work(work_id, work, contents)
     except GraphError as error:
         raise GraphError(error.reason, f"work {work_id!r}: {error}") from None
 
 
-def _encode_named_work(work_id: str, work: Work, payloads: dict[str, bytes]) -> WorkAdded:
+def _encode_named_work(work_id: str, work: Work, contents: _Contents) -> AnyWorkAdded:
     after, input_ids = _ids(work.after, "after"), _ids(work.input_ids, "input_ids")
     if len(after) + len(input_ids) > MAX_INPUTS:
         raise GraphError(
@@ -180,39 +246,52 @@ def _encode_named_work(work_id: str, work: Work, payloads: dict[str, bytes]) -> 
         )
     if work.agent is None and work.operator is None:
         raise invalid("agent", None, "the name of an agent, or operator= for a follow-up")
-    if type(work.approval) is not bool:
-        raise invalid("approval", work.approval, "True or False")
-    payload = sorted_payload = None
+    payload = sorted_payload = shared_instruction = shared_args = None
     if work.instruction != "" or work.args is not None:
-        content = payloads[work_id] = _encode_content(work.instruction, work.args)
-        payload = digest(content)
-        if isinstance(work.args, Iterable):
-            # The same args must count as the same work, in whichever order a dict was filled.
-            in_order = msgspec.json.encode(msgspec.json.decode(content), order="sorted")
-            sorted_payload = digest_of(None if in_order == content else in_order)
-    return WorkAdded(
+        payload, sorted_payload, shared_instruction, shared_args = contents.add(work_id, work)
+    added = WorkAdded(
         work_id,
         check_optional_id(work.agent, "the agent") or "",
         after,
         payload,
         sorted_payload,
-        None if work.retry is None else _check_retry(work.retry),
+        None if work.retry is None else check_retry(work.retry),
         None if work.timeout is None else check_number(work.timeout, "timeout", positive=True),
         cast("Join", check_choice(work.join, "join", _JOINS)),
         cast("ReplayPolicy", check_choice(work.replay, "replay", _REPLAY_POLICIES)),
-        work.approval,
+        check_flag(work.approval, "approval"),
         None if work.each is None else check_work_ref(work.each, "each"),
         None if work.operator is None else check_work_ref(work.operator, "operator"),
         None if work.replaces is None else check_work_ref(work.replaces, "replaces"),
         input_ids,
     )
+    new_fields = (
+        None if work.not_before is None else _check_time(work.not_before),
+        check_count(work.priority, "priority", least=-MAX_SAFE_INTEGER),
+        check_flag(work.flatten, "flatten"),
+        None,
+        None,
+        shared_instruction,
+        shared_args,
+    )
+    # Work that format 2 changes nothing for leaves a log in format 1.
+    if any(new_fields) or added.each or added.replaces or added.join == "all_settled":
+        return WorkAdded2(*msgspec.structs.astuple(added), *new_fields)
+    return added
 
 
-def _encode_content(instruction: object, args: object) -> bytes:
-    if not isinstance(instruction, str):
-        raise invalid("instruction", instruction, "a string, and other data as args")
-    parts = encode_value(instruction, "its instruction"), encode_value(args, "its args") or b"null"
-    return b"[%b,%b]" % parts
+def check_flag(value: object, what: str) -> bool:
+    if type(value) is not bool:
+        raise invalid(what, value, "True or False")
+    return value
+
+
+def _check_time(value: object) -> float:
+    if not isinstance(value, datetime):
+        return check_number(value, "not_before")
+    if value.utcoffset() is None:
+        raise invalid("not_before", value, "a datetime with a time zone, or seconds since 1970")
+    return max(value.timestamp(), 0.0)
 
 
 def _ids(values: object, what: str) -> tuple[str, ...]:
@@ -224,11 +303,11 @@ def _ids(values: object, what: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([check_work_ref(name, f"an id in {what}") for name in names]))
 
 
-def _check_retry(retry: object) -> RetryPolicy:
+def check_retry(retry: object) -> RetryPolicy:
     if not isinstance(retry, Retry):
         raise invalid("retry", retry, "Retry(attempts)")
     delay = check_number(retry.delay, "Retry.delay")
-    max_delay = max(delay, 60.0) if retry.max_delay is None else retry.max_delay
+    max_delay = max(delay, DEFAULT_MAX_DELAY) if retry.max_delay is None else retry.max_delay
     return RetryPolicy(
         check_count(retry.attempts, "Retry.attempts"),
         delay,

@@ -1,12 +1,17 @@
 """The control store's rows. `created` is false on a read, and on a duplicate request."""
 
+from ...projections.state.graph import GraphState
+from ...projections.content.failures import Failure, ReadPayload, decode_failure
+from ...eventlog.events import TERMINALS
+from typing import cast
 from typing import Any, Literal
 
 import msgspec
 
 from ...eventlog import ids
 from ...eventlog.events import Facet, OperatorProvisioned, Terminal
-from ...projections.state.nodes import Claim, ClaimState
+from ...projections.state.nodes import Claim
+from ...projections.state.lifecycle import ClaimState
 from ...projections.state.wakes import Wake, WakeStatus
 from ...projections.topology import Edge
 
@@ -25,7 +30,7 @@ class ProvisionRow(msgspec.Struct, frozen=True):
 
 
 class ClaimRow(msgspec.Struct, frozen=True):
-    """`activation` is None until the first attempt begins."""
+    """`activation` is None until the first attempt begins. `reason` is why it was cancelled."""
 
     graph_id: str
     work_id: str
@@ -41,6 +46,7 @@ class ClaimRow(msgspec.Struct, frozen=True):
     attempt: int
     activation: Literal["running"] | Terminal | None
     created: bool
+    reason: str | None = None
 
 
 class Transition(msgspec.Struct, frozen=True):
@@ -70,6 +76,7 @@ class RunEventRow(msgspec.Struct, frozen=True):
 class WakeAttemptRow(msgspec.Struct, frozen=True):
     attempt_id: str
     status: WakeStatus
+    error: str | None = None
 
 
 class WakeRow(msgspec.Struct, frozen=True):
@@ -103,11 +110,11 @@ def provision_row(graph_id: str, event: OperatorProvisioned, created: bool = Fal
     )
 
 
-def claim_row(graph_id: str, claim: Claim, created: bool = False) -> ClaimRow:
-    event = claim.event
+def claim_row(state: GraphState, claim: Claim, created: bool = False) -> ClaimRow:
+    graph_id, event = state.graph_id, claim.event
     record_ids = tuple(entry.record_id for entry in event.inputs if entry.record_id)
     facet = claim.terminal.event.facet if claim.terminal else None
-    ended = facet if facet in ("completed", "failed", "cancelled") else None
+    ended = facet if facet in TERMINALS else None
     return ClaimRow(
         graph_id,
         event.work_id,
@@ -128,6 +135,7 @@ def claim_row(graph_id: str, claim: Claim, created: bool = False) -> ClaimRow:
         claim.attempt,
         ended or ("running" if claim.attempt else None),
         created,
+        state.cancel_reasons.get(event.intent_id),
     )
 
 
@@ -142,3 +150,16 @@ def wake_row(graph_id: str, wake: Wake, created: bool = False) -> WakeRow:
         wake.ended_because,
         created,
     )
+
+
+def with_errors(row: WakeRow, places: dict[str, tuple[int, bytes]], read: ReadPayload) -> WakeRow:
+    """The store's own rows hold no content, so the caller reads its attempts' errors."""
+
+    def with_error(attempt: WakeAttemptRow) -> WakeAttemptRow:
+        if attempt.attempt_id not in places:
+            return attempt
+        failure = decode_failure(read(*places[attempt.attempt_id]))
+        error = failure.message if failure.type == "Error" else str(failure)
+        return msgspec.structs.replace(attempt, error=error)
+
+    return msgspec.structs.replace(row, attempts=tuple(map(with_error, row.attempts)))

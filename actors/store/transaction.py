@@ -1,97 +1,142 @@
-"""Deciding a batch of commands. Later ones see earlier ones, and a refusal affects no other."""
+"""The events of one commit. Later commands see earlier ones, and a refused one leaves nothing."""
 
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Protocol
+
+import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import Event, IntentClaimed
-from ...eventlog.frames import MAX_FRAME_EVENTS
+from ...eventlog.frames import MAX_FRAME_EVENTS, Frame
 from ...eventlog.storage.writer import Segment
-from ...projections.state.checks.draft import Draft
+from ...projections.state.apply import apply_event
+from ...projections.state.checks.claims import holds_of
 from ...projections.state.checks.rules import check
 from ...projections.state.explain import summarize
-from ...projections.state.ledger import Ledger
-
-Command = Callable[[Draft], object]
+from ...projections.state.graph import GraphState
+from ...projections.state.load import load_graph
 
 
 class History(Protocol):
     """What is already committed. An EventLog is one."""
 
+    def frame_pages(self, graph_id: str, /) -> Iterator[list[Frame]]: ...
+
     def payload(self, position: int, expected: bytes | None) -> bytes | None: ...
 
     def is_held(self, hold: bytes) -> bool: ...
 
+    def receipt(self, key: bytes, /) -> bytes | None: ...
+
+
+class WriterFacts(msgspec.Struct):
+    """What commands need to know of the process that writes."""
+
+    # The log's position when it was opened. What began by then began in another process.
+    opened_at: int
+    # The agents that new work may name, or None for any.
+    agents: Collection[str] | None = None
+    # None where the limit is unknown, as when there is no host.
+    max_supervisor_turns: int | None = None
+
 
 class Transaction:
-    """Applies events to ledgers as it goes. If its commit fails, those ledgers must be dropped."""
+    """Applies events to graphs' states as it goes. If its commit fails, drop those states."""
 
-    ledger: Ledger
+    # Of the graph that the current command is for.
+    state: GraphState
 
-    def __init__(self, history: History, position: int, now: float, opened_at: int = 0) -> None:
-        self.opened_at = opened_at
+    def __init__(self, history: History, position: int, now: float, writer: WriterFacts) -> None:
+        self.writer = writer
         self._history = history
         self._position = position
         self._now = now
         self._segments: list[Segment] = []
-        self._open: Segment | None = None
-        self._open_ledger: Ledger | None = None
-        self._is_paying = False
+        # The state of the last segment's graph, until that segment has its summary.
+        self._unsealed: GraphState | None = None
+        self._is_appending_owed = False
         self._payloads: dict[int, bytes] = {}
         self._holds: set[bytes] = set()
 
-    def decide(self, ledger: Ledger, command: Command) -> object:
-        """The command's result, or its refusal as a value."""
-        self.ledger = ledger
+    @property
+    def time(self) -> float:
+        """That of the events to come. A graph's times never go backwards, whatever the clock does."""
+        return max(self._now, self.state.time)
+
+    def run(self, state: GraphState, rule: Callable[["Transaction", Any], object], command: object) -> object:
+        """The command's result, or its refusal as a value.
+
+        A refusal may put a new object in `self.state`, which the caller must then keep instead.
+        """
+        self.state, position = state, self._position
         try:
-            return command(self)
+            return rule(self, command)
         except GraphError as refusal:
+            if self._position != position:
+                self._roll_back(position)
             return refusal.with_traceback(None)
 
     def append(self, event: Event, payload: bytes | None = None) -> None:
-        ledger = self.ledger
-        check(ledger, event, self._is_held)
-        segment = self._open
-        if (
-            segment is None
-            or self._open_ledger is not ledger
-            or len(segment.events) == MAX_FRAME_EVENTS
-        ):
-            segment = self._open_segment(ledger)
+        """Check the event and apply it, with all that it calls for."""
+        state = self.state
+        time = self._now if self._now > state.time else state.time
+        check(state, event, time, self._is_held)
+        if self._unsealed is not state or len(self._segments[-1].events) == MAX_FRAME_EVENTS:
+            self.seal().append(Segment(state.graph_id, self._position + 1, state.position, time, [], [], []))
+            self._unsealed = state
+        segment = self._segments[-1]
         position = self._position = self._position + 1
         segment.events.append(event)
         if payload is not None:
             segment.payloads.append((position, payload))
             self._payloads[position] = payload
-        if type(event) is IntentClaimed and (holds := ledger.holds_of(event)):
+        if type(event) is IntentClaimed and (holds := holds_of(state, event)):
             segment.holds += holds
             self._holds.update(holds)
-        ledger.apply_event(event, position, segment.time)
-        if ledger.owed and not self._is_paying:
-            self._append_owed(ledger)
+        apply_event(state, event, position, time)
+        if state.owed and not self._is_appending_owed:
+            self._is_appending_owed = True
+            while state.owed:
+                self.append(state.owed[0])
+            self._is_appending_owed = False
 
     def read(self, position: int, digest: bytes | None) -> bytes | None:
+        if digest is None:
+            return None
         return self._payloads.get(position) or self._history.payload(position, digest)
 
+    def frames(self) -> Iterator[Frame | Segment]:
+        """The current graph's whole history, with what this transaction has added."""
+        graph_id = self.state.graph_id
+        for page in self._history.frame_pages(graph_id):
+            yield from page
+        yield from (segment for segment in self._segments if segment.graph_id == graph_id)
+
     def seal(self) -> list[Segment]:
-        if self._open is not None and self._open_ledger is not None:
-            self._open.summary = summarize(self._open_ledger)
-            self._open = None
+        if self._unsealed is not None:
+            self._segments[-1].summary = summarize(self._unsealed)
+            self._unsealed = None
         return self._segments
 
-    def _open_segment(self, ledger: Ledger) -> Segment:
-        # A graph's times never go backwards, whatever the clock does.
-        time = max(self._now, ledger.time)
-        segment = Segment(ledger.graph_id, self._position + 1, ledger.position, time, [], [], [])
-        self.seal().append(segment)
-        self._open, self._open_ledger = segment, ledger
-        return segment
-
-    def _append_owed(self, ledger: Ledger) -> None:
-        self._is_paying = True
-        while ledger.owed:
-            self.append(ledger.owed[0])
-        self._is_paying = False
+    def _roll_back(self, position: int) -> None:
+        """Reads the graph again. That is slow, but most refusals come before any event."""
+        segments, graph_id = self._segments, self.state.graph_id
+        while segments and segments[-1].position > position:
+            self._holds.difference_update(segments.pop().holds)
+        self._position, self._unsealed = position, None
+        self._payloads = {at: data for at, data in self._payloads.items() if at <= position}
+        state = self.state = load_graph(self._history, graph_id)
+        for segment in segments:
+            if segment.graph_id == graph_id:
+                del segment.events[position - segment.position + 1 :]
+                segment.payloads = [row for row in segment.payloads if row[0] <= position]
+                self._holds.difference_update(segment.holds)
+                segment.holds = []
+                for at, event in enumerate(segment.events, segment.position):
+                    segment.holds += holds_of(state, event)
+                    apply_event(state, event, at, segment.time)
+                self._holds.update(segment.holds)
+                segment.summary = summarize(state)
 
     def _is_held(self, hold: bytes) -> bool:
         return hold in self._holds or self._history.is_held(hold)

@@ -4,15 +4,16 @@ from collections.abc import Collection, Sequence
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import WakeAttemptBegun, WakeAttemptCompleted, WakeClaimed
-from ...projections.state.checks.draft import Draft
-from ...projections.state.checks.updates import (
+from .transaction import Transaction
+from . import commands as c
+from .updates import Planner, UpdatePlan, commit_update
     Planner,
     UpdatePlan,
     append_update,
     commit_update,
     plan_updates,
 )
-from ...projections.state.ledger import Ledger
+from ...projections.state.graph import GraphState
 from .requests import UpdateRequest
 
 
@@ -22,42 +23,34 @@ class TurnBuffer:
     def __init__(self, agents: Collection[str] | None) -> None:
         self.requests: list[UpdateRequest] = []
         self._agents = agents
-        self._planned_on: tuple[Ledger, int, Planner] | None = None
+        self._planned_on: tuple[GraphState, int, Planner] | None = None
 
-    def add(self, ledger: Ledger, request: UpdateRequest) -> UpdatePlan:
+    def add(self, state: GraphState, request: UpdateRequest) -> UpdatePlan:
         kept, self._planned_on = self._planned_on, None
-        if kept is not None and kept[0] is ledger and kept[1] == ledger.revision:
+        if kept is not None and kept[0] is state and kept[1] == state.revision:
             planner = kept[2]
         else:
-            planner = Planner(ledger, self._agents)
+            planner = Planner(state, self._agents)
             for earlier in self.requests:
                 planner.plan(earlier)
         plan = planner.plan(request)
         self.requests.append(request)
-        self._planned_on = ledger, ledger.revision, planner
+        self._planned_on = state, state.revision, planner
         return plan
 
 
-def open_turn(draft: Draft, claimed: WakeClaimed | None, begun: WakeAttemptBegun) -> None:
-    ledger = draft.ledger
-    if ledger.paused or ledger.closed:
-        raise GraphError("wake_conflict", f"graph {ledger.graph_id!r} is paused or finished.")
-    if claimed is not None:
-        draft.append(claimed)
-    draft.append(begun)
+def open_turn(tx: Transaction, command: c.OpenTurn) -> None:
+    state = tx.state
+    if state.paused or state.closed:
+        raise GraphError("wake_conflict", f"graph {state.graph_id!r} is paused or finished.")
+    if command.claimed is not None:
+        tx.append(command.claimed)
+    tx.append(command.begun)
 
 
-def deliver_turn(
-    draft: Draft,
-    delivered: WakeAttemptCompleted,
-    requests: Sequence[UpdateRequest],
-    agents: Collection[str] | None,
-) -> None:
-    """The delivery and all of the turn's updates, or nothing."""
-    plans = plan_updates(draft.ledger, requests, agents)
-    draft.append(delivered)
-    for plan in plans[:1]:
-        append_update(draft, plan)
-    # Planned again, since an earlier update may have made items that must stop with their group.
-    for request in requests[1:]:
-        commit_update(draft, request, agents)
+def deliver_turn(tx: Transaction, command: c.DeliverTurn) -> None:
+    tx.append(command.delivered)
+    for request in command.requests:
+        commit_update(tx, request, tx.writer.agents)
+
+

@@ -1,5 +1,9 @@
 """What a work item has already done, as its next attempt gets it back."""
 
+from collections.abc import Mapping
+from ..state.nodes import ChildFailure, ChildResult, Entry, Ref
+from .failures import Failure, ReadPayload, encode_failure
+from .values import failure_behind
 from typing import Literal
 
 import msgspec
@@ -16,3 +20,26 @@ class Recorded(msgspec.Struct, frozen=True, gc=False):
     # What a step's error says about being retried.
     fatal: bool = False
     retry_after: float | None = None
+
+
+def read_journal(entry: Entry, read: ReadPayload) -> Recorded:
+    """A call's value is a dict of its children's outputs by id, with skipped ones left out."""
+    children = entry.children
+    if children is None:
+        payload = read(entry.position, entry.digest)
+    elif isinstance(children, ChildFailure):
+        cause = failure_behind(children.terminal, children.stop_reason, read)
+        message = f"child {children.work_id!r} did not complete: {cause}"
+        payload = encode_failure(Failure("GraphError", message, cause.traceback))
+    else:
+        payload = _outputs(children, read)
+    return Recorded(entry.kind, entry.outcome, payload, entry.fatal, entry.retry_after)
+
+
+def _outputs(results: Mapping[str, ChildResult], read: ReadPayload) -> bytes:
+    def output(result: ChildResult) -> bytes:
+        if isinstance(result, Ref):
+            return read(result.position, result.event.payload) or b"null"
+        return _outputs(result, read)
+
+    return msgspec.json.encode({name: msgspec.Raw(output(each)) for name, each in results.items()})

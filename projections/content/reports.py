@@ -3,7 +3,7 @@
 import msgspec
 
 from ...eventlog.events import RECORD_FACETS, Facet
-from ...eventlog.limits import check_optional_id, invalid
+from ...eventlog.limits import MAX_KEY_CHARS, check_id, invalid
 from ...eventlog.payloads import digest_of, encode_value
 from .failures import encode_failure, failure_of
 from .values import handoff_text
@@ -44,5 +44,5 @@ def encode_report(
     else:
         payload = None if facet == "cancelled" else encode_value(value, what)
     size = len(handoff_text(facet, payload).encode()) if facet in RECORD_FACETS else 0
-    key = check_optional_id(key, "the key")
+    key = None if key is None else check_id(key, "the key", MAX_KEY_CHARS)
     return Report(event_id, facet, payload, digest_of(payload), size, key)

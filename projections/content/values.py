@@ -1,5 +1,6 @@
 """Reading users' content back: instructions, outputs, errors and prompts."""
 
+from itertools import islice
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 from ...eventlog.errors import corrupt
 from ...eventlog.events import Facet
 from ...eventlog.payloads import decode_value, digest
-from ..state.inputs import ResolvedInput
+from ..state.inputs import MAX_LISTED_MEMBERS, GroupInput, ResolvedInput
 from ..state.nodes import Claim, Node, Ref
 from .failures import STOPPED, Failure, ReadPayload, decode_failure
 from .handoff import (
@@ -20,7 +21,7 @@ from .handoff import (
 )
 
 _KEPT_OUTPUTS = 16
-_decode_instruction = msgspec.json.Decoder(tuple[str, msgspec.Raw]).decode
+_decode_parts = msgspec.json.Decoder(tuple[msgspec.Raw, msgspec.Raw]).decode
 
 
 class Outputs(Mapping[str, Any]):
@@ -61,22 +62,36 @@ def value_of(ref: Ref, read: ReadPayload) -> Any:
     return decode_value(read(ref.position, ref.event.payload))
 
 
+def content_parts(node: Node, read: ReadPayload) -> tuple[bytes, bytes]:
+    """The work's instruction and args, as JSON."""
+    return bytes(_part(node, 0, read)), bytes(_part(node, 1, read))
+
+
 def instruction_and_args(node: Node, read: ReadPayload) -> tuple[str, Any]:
-    payload = read(node.spec_position, node.spec.payload)
-    return ("", None) if payload is None else msgspec.json.decode(payload)
+    return instruction_of(node, read), msgspec.json.decode(_part(node, 1, read))
 
 
 def instruction_of(node: Node, read: ReadPayload) -> str:
     """Leaves the args, which can be large, undecoded."""
-    payload = read(node.spec_position, node.spec.payload)
-    return "" if payload is None else _decode_instruction(payload)[0]
+    return msgspec.json.decode(_part(node, 0, read))
+
+
+def _part(node: Node, index: int, read: ReadPayload) -> bytes | msgspec.Raw:
+    spec = node.spec
+    shared = spec.shared_args if index else spec.shared_instruction
+    if shared is not None:
+        return read(shared.position, shared.digest) or b"null"
+    payload = read(node.spec_position, spec.payload)
+    return (b'""', b"null")[index] if payload is None else _decode_parts(payload)[index]
 
 
 def outputs_of(inputs: list[ResolvedInput], read: ReadPayload) -> Outputs:
     entries: dict[str, Ref | Outputs] = {}
     members: dict[str, Ref] = {}
     for entry, ref in inputs:
-        if entry.role == "join":
+        if isinstance(entry, GroupInput):
+            entries[entry.name] = Outputs(entry.members, read)
+        elif entry.role == "join":
             members = {}
             entries[entry.name] = Outputs(members, read)
         elif ref is not None and entry.role == "member":
@@ -86,12 +101,21 @@ def outputs_of(inputs: list[ResolvedInput], read: ReadPayload) -> Outputs:
     return Outputs(entries, read)
 
 
-def failures_of(inputs: list[ResolvedInput], read: ReadPayload) -> dict[str, Failure]:
+def failures_of(
+    inputs: list[ResolvedInput], read: ReadPayload, stop_reasons: Mapping[str, str] | None = None
+) -> dict[str, Failure]:
     return {
-        entry.name: decode_failure(read(ref.position, ref.event.payload)) if ref else STOPPED
+        entry.name: failure_behind(ref, (stop_reasons or {}).get(entry.name, ""), read)
         for entry, ref in inputs
         if entry.role == "failure" or (ref is not None and _is_failure(ref))
     }
+
+
+def failure_behind(terminal: Ref | None, stop_reason: str, read: ReadPayload) -> Failure:
+    """The error of work that failed, or the reason why it was stopped."""
+    if terminal is not None and terminal.event.facet == "failed":
+        return decode_failure(read(terminal.position, terminal.event.payload))
+    return Failure(STOPPED.type, f"{STOPPED.message}: {stop_reason}") if stop_reason else STOPPED
 
 
 def handoff_text(facet: Facet, payload: bytes | None) -> str:
@@ -104,7 +128,13 @@ def handoff_text(facet: Facet, payload: bytes | None) -> str:
 
 
 def handoffs_of(inputs: list[ResolvedInput], read: ReadPayload) -> list[Handoff]:
-    refs = {entry.record_id: ref for entry, ref in inputs if ref is not None and entry.record_id}
+    refs: dict[str, Ref] = {}
+    for entry, ref in inputs:
+        if ref is not None:
+            refs[entry.record_id or ""] = ref
+        elif isinstance(entry, GroupInput):
+            for member in islice(entry.members.values(), MAX_LISTED_MEMBERS):
+                refs[member.event.record_id or ""] = member
     sources = [
         HandoffSource(record_id, ref.claimed.operator_id, ref.event.work_id, ref.event.size)
         for record_id, ref in refs.items()
@@ -123,7 +153,10 @@ def default_prompt(node: Node, inputs: list[ResolvedInput], read: ReadPayload) -
 
 
 def prompt_of(node: Node, claim: Claim, inputs: list[ResolvedInput], read: ReadPayload) -> str:
-    """The exact prompt that a claim fixed: a host's is stored, and ours is rendered again."""
+    """The exact prompt that a claim fixed: a host's is stored, and ours is rendered again.
+
+    For a claim before a redo, `node` is `state.node_at(claim)`.
+    """
     claimed = claim.event
     if claimed.prompt_version == HOST_PROMPT:
         prompt = str(decode_value(read(claim.position, claimed.payload)))

@@ -1,8 +1,14 @@
-"""One work item in full, and its output.
+"""One work item in full, its output, and a graph's questions and spending.
 
 Looking it up takes a moment of the fold's thread. Its content is read afterwards, by the caller.
 """
 
+from decimal import Decimal
+from ..state.graph import find_work
+from ..state.inputs import results_of_group
+from ..state.apply_runs import open_steps
+from ..state.phases import ASKING, BEGINNABLE, RUNNING, SKIPPED, DROPPED
+from ...eventlog.events import Join, ReplayPolicy, RetryPolicy
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +16,7 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value
-from ..state.apply import Progress
+from ..state.graph import GraphState
 from ..state.explain import Deferred, describe
 from ..state.nodes import Node, Ref
 from ..state.phases import COMPLETED, FAILED, STARTABLE, UNCLAIMED, WAITING, State
@@ -18,8 +24,27 @@ from .failures import Failure, ReadPayload, decode_failure
 from .values import Outputs, instruction_and_args, value_of
 
 
+DEFAULT_MAX_DELAY = 60.0
+
+
+class Retry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Up to `attempts` in all. The nth retry waits `delay * factor ** (n - 1)` seconds.
+
+    No wait is longer than `max_delay`, which by default is a minute, or `delay` if that is longer.
+    """
+
+    attempts: int
+    delay: float = 1.0
+    factor: float = 2.0
+    max_delay: float | None = None
+
+
 class WorkState(msgspec.Struct, frozen=True):
-    """`error` is that of the latest failed attempt or dispatch, until the work completes."""
+    """`error` is that of the latest failed attempt or dispatch, until the work completes.
+
+    `steps` are the finished ones in commit order, and `interrupted_steps` those with
+    replay="confirm" that began and did not end.
+    """
 
     work_id: str
     state: State
@@ -32,28 +57,46 @@ class WorkState(msgspec.Struct, frozen=True):
     deferred: Deferred | None
     retry_at: float | None
     notes: list[Any]
+    after: tuple[str, ...] = ()
+    operator: str | None = None
+    input_ids: tuple[str, ...] = ()
+    replaces: str | None = None
+    join: Join = "all_completed"
+    each: str | None = None
+    retry: Retry | None = None
+    timeout: float | None = None
+    approval: bool = False
+    replay: ReplayPolicy = "safe"
+    not_before: float | None = None
+    priority: int = 0
+    flatten: bool = False
+    steps: list[str] = []
+    interrupted_steps: list[str] = []
 
 
-def find_work(progress: Progress, work_id: str) -> Node:
-    node = progress.nodes.get(work_id)
-    if node is None:
-        raise GraphError(
-            "work_not_found",
-            f"graph {progress.graph_id!r} has no work {work_id!r}. "
-            "Check the id, or add the work first.",
-        )
-    return node
+class Question(msgspec.Struct, frozen=True):
+    """An open `run.wait`. Times are seconds since 1970."""
+
+    work_id: str
+    name: str
+    ask: Any
+    since: float
+    deadline: float | None
 
 
-def look_up_work(progress: Progress, work_id: str, read: ReadPayload) -> Callable[[], WorkState]:
-    node = find_work(progress, work_id)
-    row = describe(progress, node)
-    notes = list(progress.notes.get(work_id, ()))
-    error = look_up_error(progress, node, read)
+def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], WorkState]:
+    node = find_work(state, work_id)
+    row = describe(state, node)
+    notes = list(state.notes.get(work_id, ()))
+    error = look_up_error(state, node, read)
+    entries = state.journals[work_id].entries if work_id in state.journals else {}
+    steps = [name for name, e in entries.items() if e.kind == "step" and e.outcome == "done"]
+    interrupted = [] if node.phase == RUNNING else list(open_steps(state, work_id))
+    node, spec, is_item = msgspec.structs.replace(node), node.spec, node.item is not None
     return lambda: WorkState(
         work_id,
         row.state,
-        node.spec.agent,
+        spec.agent,
         *instruction_and_args(node, read),
         row.run_id,
         row.attempts,
@@ -61,19 +104,70 @@ def look_up_work(progress: Progress, work_id: str, read: ReadPayload) -> Callabl
         row.deferred,
         row.retry_at,
         [decode_value(read(*note)) for note in notes],
+        spec.after,
+        spec.operator,
+        spec.input_ids,
+        None if is_item else spec.replaces,
+        spec.join,
+        None if is_item else spec.each,
+        spec.retry and _as_given(spec.retry),
+        spec.timeout,
+        spec.approval,
+        spec.replay,
+        spec.not_before,
+        spec.priority,
+        spec.flatten and not is_item,
+        steps,
+        interrupted,
     )
 
 
+def look_up_questions(state: GraphState, read: ReadPayload) -> Callable[[], list[Question]]:
+    """The open waits, oldest first."""
+    waits = [
+        wait
+        for work_id, journal in state.journals.items()
+        for wait in journal.open_waits.values()
+        if wait.kind == "answer"
+        and (
+            (phase := state.nodes[work_id].phase) in (RUNNING, *BEGINNABLE)
+            or (phase == ASKING and wait.name in journal.awaited)
+        )
+    ]
+    waits.sort(key=lambda wait: wait.position)
+    return lambda: [
+        Question(w.work_id, w.name, decode_value(read(w.position, w.digest)), w.since, w.deadline)
+        for w in waits
+    ]
+
+
+def usage_of(state: GraphState, work_id: str | None = None) -> dict[str, float]:
+    """What the graph has spent, or one work with its items and children."""
+    if work_id is None:
+        return as_numbers(state.usage)
+    return as_numbers(state.usage_of_work.get(find_work(state, work_id).work_id, {}))
+
+
+def as_numbers(totals: dict[str, Decimal]) -> dict[str, float]:
+    return {name: int(n) if n == int(n) else float(n) for name, n in totals.items()}
+
+
+def _as_given(policy: RetryPolicy) -> Retry:
+    is_default = policy.max_delay == max(policy.delay, DEFAULT_MAX_DELAY)
+    max_delay = None if is_default else policy.max_delay
+    return Retry(policy.attempts, policy.delay, policy.factor, max_delay)
+
+
 def look_up_error(
-    progress: Progress, node: Node, read: ReadPayload
+    state: GraphState, node: Node, read: ReadPayload
 ) -> Callable[[], Failure | None]:
     if node.is_group and node.phase == FAILED:
-        items = progress.items_in_order(node.work_id)
-        failed = [item.work_id for item in items if progress.latest(item.work_id).phase == FAILED]
+        items = state.items_in_order(node.work_id)
+        failed = [item.work_id for item in items if state.latest(item.work_id).phase == FAILED]
         message = f"{len(failed)} of {len(items)} items failed, first {failed[0]!r}"
         return lambda: Failure("ItemsFailed", message)
     claim = node.claim
-    place = progress.dispatch_errors.get(node.work_id)
+    place = state.dispatch_errors.get(node.work_id)
     if place is None and claim is not None:
         if claim.terminal is not None:
             if claim.terminal.event.facet == "failed":
@@ -83,24 +177,26 @@ def look_up_error(
     return lambda: None if place is None else decode_failure(read(*place))
 
 
-def look_up_output(progress: Progress, work_id: str, read: ReadPayload) -> Callable[[], Any]:
-    node = find_work(progress, work_id)
+def look_up_output(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], Any]:
+    node = find_work(state, work_id)
     result = _result(node)
     if result is not None:
         return lambda: value_of(result, read)
     if node.is_group and node.phase == COMPLETED:
-        items = progress.items_in_order(work_id)
-        members = ((item.key, _result(progress.latest(item.work_id))) for item in items)
-        outputs = Outputs({key: ref for key, ref in members if ref is not None}, read)
+        outputs = Outputs(results_of_group(state, work_id), read)
         return lambda: dict(outputs)
-    replacement = progress.latest(work_id)
-    load_state = look_up_work(progress, work_id, read)
+    replacement = state.latest(work_id)
+    load_state = look_up_work(state, work_id, read)
     hint = None
     if replacement is not node:
         hint = f"See its replacement, {replacement.work_id!r}."
-    elif progress.closed and node.phase in UNCLAIMED:
+    elif node.phase == SKIPPED:
+        hint = "A skip gives no output."
+    elif node.phase == DROPPED:
+        hint = "Its source no longer gives its key."
+    elif state.closed and node.phase in UNCLAIMED:
         hint = "The graph was finished before it ran. Put it in a new graph."
-    elif progress.paused and node.phase in (*STARTABLE, WAITING):
+    elif state.paused and node.phase in (*STARTABLE, WAITING):
         hint = "The graph is paused. Call graph.wake()."
 
     def explain() -> Any:
@@ -110,8 +206,9 @@ def look_up_output(progress: Progress, work_id: str, read: ReadPayload) -> Calla
 
 
 def _result(node: Node) -> Ref | None:
-    terminal = node.claim.terminal if node.claim else None
-    return terminal if terminal and terminal.event.facet == "completed" else None
+    terminal = node.terminal
+    is_current = node.staleness is None
+    return terminal if is_current and terminal and terminal.event.facet == "completed" else None
 
 
 def _why(work: WorkState, hint: str | None) -> str:

@@ -65,6 +65,11 @@ def _graph_woken(state: GraphState, event: ev.GraphWoken, position: int) -> None
     state.wakes.turns = 0
 
 
+def _content_erased(state: GraphState, event: ev.ContentErased, position: int) -> None:
+    state.erased.update(event.positions)
+    state.wakes.pass_over(position, state.position)
+
+
 def _wake_event(state: GraphState, event: ev.WakeEvent, position: int) -> None:
     state.wakes.apply(event, position, state.position)
 
@@ -104,6 +109,7 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.Rejected: _rejected,
     ev.GraphPaused: _graph_paused,
     ev.GraphWoken: _graph_woken,
+    ev.ContentErased: _content_erased,
     ev.WakeClaimed: _wake_event,
     ev.WakeAttemptBegun: _wake_event,
     ev.WakeAttemptCompleted: _wake_event,

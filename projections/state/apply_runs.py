@@ -127,6 +127,7 @@ def runtime_event(state: GraphState, event: ev.RuntimeEvent, position: int) -> N
 def claim_cancelled(state: GraphState, event: ev.ClaimCancelled, position: int) -> None:
     node, claim = state.claimed(event.work_id)
     claim.advance("cancel")
+    state.cancel_reasons[claim.event.intent_id] = event.reason
     refresh(state, [node])
 
 

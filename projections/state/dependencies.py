@@ -173,7 +173,7 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
             state.approvals.pop(dependent_id, None)  # It was given for other inputs.
         if is_plain:
             dependent.missing -= 1
-            if dependent.missing > dependent.doomed:
+            if dependent.missing > dependent.doomed + 1:
                 continue
         else:
             count_input(dependent, was, -1)

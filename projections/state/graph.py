@@ -46,6 +46,8 @@ class GraphState(msgspec.Struct, eq=False):
     staged_stops: list[ev.WorkStopped] = []
     # Digest → position, of content that work shares.
     contents: dict[bytes, int] = {}
+    # The positions whose content was erased.
+    erased: set[int] = set()
     # Work id → the spec that it was added with, if a redo has changed that.
     first_specs: dict[str, ev.WorkAdded] = {}
     # Every "a" and "a/b" of a work id "a/b/c", which no `each` work may take as its id.
@@ -102,8 +104,10 @@ class GraphState(msgspec.Struct, eq=False):
     past_claims: dict[str, list[Claim]] = {}
     # Intent id → the work as it was for that claim, if a redo has changed it since.
     past_nodes: dict[str, Node] = {}
-    # Intent id → the ids of its events before the terminal that are not records.
+    # Intent id → the ids of its events that are not records.
     event_ids: dict[str, set[str]] = {}
+    # Intent id → why its claim was cancelled.
+    cancel_reasons: dict[str, str] = {}
     notes: dict[str, list[Place]] = {}
     journals: dict[str, Journal] = {}
     # A child's id → the call that waits, or waited, for it.

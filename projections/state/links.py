@@ -1,9 +1,10 @@
 """What depends on what. Cascades, cycle checks, failures' causes and the audit all ask here."""
 
+import msgspec
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from ...eventlog.events import WorkAdded
+from ...eventlog.events import Source, WorkAdded
 from .graph import GraphState
 from .nodes import Node
 from .phases import BAD, DOOMED
@@ -91,3 +92,24 @@ def first_cause(state: GraphState, node: Node) -> Node:
             break
         node = cause
     return node
+
+
+class CallingRun(msgspec.Struct, frozen=True, array_like=True, tag="run"):
+    """The run that made an update."""
+
+    graph_id: str
+    work_id: str
+    run_id: str
+
+    def as_turn_id(self) -> str:
+        """A source's turn id is no part of its identity, so a rerun's update is still a duplicate."""
+        return msgspec.json.encode(self).decode()
+
+
+def calling_run(source: Source) -> CallingRun | None:
+    if source.session_id != "host":
+        return None
+    try:
+        return msgspec.json.decode(source.turn_id, type=CallingRun)
+    except msgspec.DecodeError:
+        return None

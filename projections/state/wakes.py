@@ -22,6 +22,8 @@ class Wake(msgspec.Struct, gc=False):
     attempts: dict[str, Literal["running"] | WakeOutcome]
     status: WakeStatus = "pending"
     ended_because: str | None = None
+    # Attempt id → the position and payload digest of its error.
+    errors: dict[str, tuple[int, bytes]] = {}
 
     @property
     def current_attempt(self) -> str | None:
@@ -46,8 +48,12 @@ class Wakes:
         """The position of the graph's last event that is not about a wake."""
         return self._fact_before if graph_position == self._last_event else graph_position
 
-    def apply(self, event: WakeEvent, position: int, graph_position: int) -> None:
+    def pass_over(self, position: int, graph_position: int) -> None:
+        """The event at `position` is no fact that a supervisor must hear of."""
         self._fact_before, self._last_event = self.last_fact(graph_position), position
+
+    def apply(self, event: WakeEvent, position: int, graph_position: int) -> None:
+        self.pass_over(position, graph_position)
         if isinstance(event, WakeClaimed):
             self.by_id[event.wake_id] = self.open[event.wake_id] = Wake(event, {})
             return
@@ -56,6 +62,8 @@ class Wakes:
             wake.status = wake.attempts[event.attempt_id] = "running"
         elif isinstance(event, WakeAttemptCompleted):
             wake.status = wake.attempts[event.attempt_id] = event.outcome
+            if event.payload is not None:
+                wake.errors[event.attempt_id] = (position, event.payload)
             if event.outcome == "delivered":
                 self.covered = max(self.covered, event.covers)
                 self.turns += 1

@@ -1,5 +1,7 @@
 """Provisions, claims and the transitions of a claim."""
 
+from ..graph import find_work
+from ....eventlog.storage.index import hold_key
 from collections.abc import Callable, Sequence
 
 from ....eventlog import ids
@@ -15,14 +17,13 @@ from ....eventlog.events import (
 )
 from ....eventlog.payloads import digest, digest_of
 from ...content.handoff import HOST_PROMPT, PROMPT_VERSION
-from ...content.work import find_work
-from ..apply import Progress
+from ..graph import GraphState
 from ..explain import describe
 from ..inputs import ResolvedInput, entries_of, input_edges, resolve_inputs
-from ..ledger import Ledger
+from ..graph import GraphState
 from ..nodes import Claim, Node
 from ..phases import BEGINNABLE, CLAIMABLE, STARTABLE
-from .draft import Draft, Entry, inconsistent, require_open, revision_conflict
+from .refusals import inconsistent, require_open
 
 
 class UnusableId(GraphError):
@@ -30,10 +31,10 @@ class UnusableId(GraphError):
 
 
 def provision_event(
-    progress: Progress, node: Node, inputs: list[ResolvedInput], session_id: str | None = None
+    state: GraphState, node: Node, inputs: list[ResolvedInput], session_id: str | None = None
 ) -> OperatorProvisioned:
     """A follow-up provisions its owner's operator only if the owner never will. It adds no edge."""
-    graph_id, owner = progress.graph_id, node.operator_owner
+    graph_id, owner = state.graph_id, node.operator_owner
     operator_id = ids.operator_id(graph_id, owner)
     edges = input_edges(graph_id, owner, operator_id, inputs) if owner == node.work_id else ()
     session_id = session_id or ids.session_id(graph_id, owner)
@@ -41,7 +42,7 @@ def provision_event(
 
 
 def claim_event(
-    progress: Progress,
+    state: GraphState,
     node: Node,
     operator: OperatorProvisioned,
     inputs: list[ResolvedInput],
@@ -52,7 +53,7 @@ def claim_event(
 ) -> IntentClaimed:
     return IntentClaimed(
         node.work_id,
-        ids.intent_id(progress.graph_id, node.work_id, progress.generation(node.work_id)),
+        ids.intent_id(state.graph_id, node.work_id, state.generation(node.work_id)),
         operator.operator_id,
         operator.session_id,
         turn_id,
@@ -64,46 +65,30 @@ def claim_event(
     )
 
 
-def start(draft: Draft, revision: int, entries: Sequence[Entry]) -> None:
-    """The coordinator's provision, claim and begin, planned at `revision`.
-
-    A later revision is a conflict only if it broke the plan, so many updates starve nothing.
-    """
-    ledger = draft.ledger
-    _require_awake(ledger)
-    try:
-        for event, payload in entries:
-            draft.append(event, payload)
-    except GraphError as refusal:
-        if revision != ledger.revision and not isinstance(refusal, UnusableId):
-            raise revision_conflict(ledger, revision) from None
-        raise
-
-
-def check_provision(ledger: Ledger, event: OperatorProvisioned) -> None:
-    require_open(ledger)
-    owner = find_work(ledger, event.work_id)
-    if event.work_id in ledger.operators:
+def check_provision(state: GraphState, event: OperatorProvisioned) -> None:
+    require_open(state)
+    owner = find_work(state, event.work_id)
+    if event.work_id in state.operators:
         raise provision_conflict(event.work_id)
     if owner.spec.operator is not None or (owner.spec.each is not None and owner.is_group):
         raise inconsistent(f"work {event.work_id!r} has no operator of its own")
-    if owner.status == "requested":
-        _require_phase(ledger, owner, CLAIMABLE)
-        inputs = resolve_inputs(ledger, owner)
-    elif event.edges or event.work_id not in ledger.followed:
-        raise _not_runnable(ledger, owner)
+    if owner.may_run:
+        _require_phase(state, owner, CLAIMABLE)
+        inputs = resolve_inputs(state, owner)
+    elif event.edges or event.work_id not in state.followed:
+        raise _not_runnable(state, owner)
     else:
         inputs = []
     session_id = event.session_id
     if session_id.startswith(ids.SESSION_PREFIX) and session_id != ids.session_id(
-        ledger.graph_id, event.work_id
+        state.graph_id, event.work_id
     ):
         raise UnusableId(
             "provision_conflict",
             f"the session id of work {event.work_id!r} is not the derived one. "
             f"A host's own must not start with {ids.SESSION_PREFIX!r}.",
         )
-    if event != provision_event(ledger, owner, inputs, session_id):
+    if event != provision_event(state, owner, inputs, session_id):
         raise GraphError(
             "provision_conflict",
             f"the operator or edges of work {event.work_id!r} do not follow from its inputs. "
@@ -111,30 +96,29 @@ def check_provision(ledger: Ledger, event: OperatorProvisioned) -> None:
         )
 
 
-def check_claim(ledger: Ledger, event: IntentClaimed, is_held: Callable[[bytes], bool]) -> None:
-    require_open(ledger)
-    node = find_work(ledger, event.work_id)
+def check_claim(state: GraphState, event: IntentClaimed, is_held: Callable[[bytes], bool]) -> None:
+    require_open(state)
+    node = find_work(state, event.work_id)
     if node.claim is not None:
         raise claim_conflict(event.work_id, "its intent is already claimed")
-    operator = require_operator(ledger, node)
-    generation = ledger.generation(node.work_id)
+    operator = require_operator(state, node)
+    generation = state.generation(node.work_id)
     if (
-        event.intent_id != ids.intent_id(ledger.graph_id, node.work_id, generation)
+        event.intent_id != ids.intent_id(state.graph_id, node.work_id, generation)
         or event.operator_id != operator.operator_id
         or event.session_id != operator.session_id
     ):
         raise claim_conflict(event.work_id, "it names another intent or operator")
-    if event.inputs != entries_of(resolve_inputs(ledger, node)):
+    if event.inputs != entries_of(resolve_inputs(state, node)):
         raise claim_conflict(event.work_id, "its inputs have changed")
     if event.prompt_version != (PROMPT_VERSION if event.payload is None else HOST_PROMPT):
         raise inconsistent(
             f"the prompt of {event.work_id!r} is neither stored nor of a known version"
         )
-    first = ledger.first_use[event.operator_id]
+    first = _first_claim(state, node)
     if (
-        type(first) is IntentClaimed
-        and (first.turn_id == event.turn_id or first.run_id == event.run_id)
-    ) or any(map(is_held, ledger.holds_of(event))):
+        first is not None and (first.turn_id == event.turn_id or first.run_id == event.run_id)
+    ) or any(map(is_held, holds_of(state, event))):
         raise UnusableId(
             "intent_claim_conflict",
             f"work {event.work_id!r} cannot be claimed: another claim holds its turn or run id in "
@@ -142,47 +126,70 @@ def check_claim(ledger: Ledger, event: IntentClaimed, is_held: Callable[[bytes],
         )
 
 
-def check_begin(ledger: Ledger, event: AttemptBegun) -> None:
-    node, claim = find_claim(ledger, event.work_id)
-    _require_phase(ledger, node, BEGINNABLE)
-    _require_awake(ledger)
+def holds_of(state: GraphState, event: object) -> list[bytes]:
+    """The turn and run ids that an event, not yet applied, adds to the log-wide index.
+
+    The first claim on a derived session needs none: no other graph can have that session.
+    """
+    if type(event) is not IntentClaimed:
+        return []
+    session = event.session_id
+    if session.startswith(ids.SESSION_PREFIX) and not _first_claim(state, state.nodes[event.work_id]):
+        return []
+    return [hold_key(session, "turn", event.turn_id), hold_key(session, "run", event.run_id)]
+
+
+def _first_claim(state: GraphState, node: Node) -> IntentClaimed | None:
+    """The earliest claim on the work's operator."""
+    owner = node.spec.operator or node.work_id
+    own = state.past_claims[owner][0] if owner in state.past_claims else state.nodes[owner].claim
+    follow_up = state.followed.get(owner)
+    if own is None or (follow_up is not None and follow_up.position < own.position):
+        return follow_up and follow_up.event
+    return own.event
+
+
+def check_begin(state: GraphState, event: AttemptBegun) -> None:
+    node, claim = find_claim(state, event.work_id)
+    _require_phase(state, node, BEGINNABLE)
+    require_startable(state)
     if event.attempt != claim.attempt + 1 or event.agent != node.spec.agent:
         raise stale_attempt(event.work_id, event.attempt)
-    if claim.event.operator_id in ledger.busy:
+    if claim.event.operator_id in state.busy:
         raise GraphError(
             "operator_busy",
             f"work {event.work_id!r} shares its operator with "
-            f"{ledger.busy[claim.event.operator_id]!r}, which is running. Begin it afterwards.",
+            f"{state.busy[claim.event.operator_id]!r}, which is running. Begin it afterwards.",
         )
 
 
-def check_rearm(ledger: Ledger, event: AttemptRearmed) -> None:
-    _, claim = find_claim(ledger, event.work_id)
-    if claim.state != "executing" or not claim.open or event.attempt != claim.attempt:
+def check_rearm(state: GraphState, event: AttemptRearmed) -> None:
+    _, claim = find_claim(state, event.work_id)
+    if not claim.allows("fail") or event.attempt != claim.attempt:
         raise stale_attempt(event.work_id, event.attempt)
 
 
-def check_cancel(ledger: Ledger, event: ClaimCancelled) -> None:
-    _, claim = find_claim(ledger, event.work_id)
-    if claim.state == "cancelled" or claim.terminal is not None:
+def check_cancel(state: GraphState, event: ClaimCancelled) -> None:
+    _, claim = find_claim(state, event.work_id)
+    if not claim.allows("cancel"):
         raise run_ended(event.work_id)
 
 
-def check_set_aside(ledger: Ledger, event: ProvisionDeferred | DispatchFailed) -> None:
-    _require_phase(ledger, find_work(ledger, event.work_id), STARTABLE)
+def check_set_aside(state: GraphState, event: ProvisionDeferred | DispatchFailed) -> None:
+    _require_phase(state, find_work(state, event.work_id), STARTABLE)
 
 
-def find_claim(ledger: Ledger, work_id: str) -> tuple[Node, Claim]:
-    node = ledger.nodes.get(work_id) or find_work(ledger, work_id)
+def find_claim(state: GraphState, work_id: str) -> tuple[Node, Claim]:
+    node = state.nodes.get(work_id) or find_work(state, work_id)
     if node.claim is None:
         raise GraphError("intent_not_found", f"work {work_id!r} has no claim. Claim it first.")
     return node, node.claim
 
 
-def require_operator(ledger: Ledger, node: Node) -> OperatorProvisioned:
+def require_operator(state: GraphState, node: Node) -> OperatorProvisioned:
     """The operator of work that can be claimed now."""
-    require_claimable(ledger, node)
-    operator = ledger.operators.get(node.operator_owner)
+    require_claimable(state, node)
+    operator = state.operators.get(node.operator_owner)
     if operator is None:
         raise GraphError(
             "operator_not_provisioned",
@@ -191,9 +198,9 @@ def require_operator(ledger: Ledger, node: Node) -> OperatorProvisioned:
     return operator
 
 
-def require_claimable(ledger: Ledger, node: Node) -> None:
-    require_open(ledger)
-    _require_phase(ledger, node, CLAIMABLE)
+def require_claimable(state: GraphState, node: Node) -> None:
+    require_open(state)
+    _require_phase(state, node, CLAIMABLE)
 
 
 def provision_conflict(work_id: str) -> GraphError:
@@ -224,18 +231,23 @@ def run_ended(work_id: str) -> GraphError:
     )
 
 
-def _require_awake(ledger: Ledger) -> None:
-    if ledger.paused:
-        raise GraphError("graph_paused", f"graph {ledger.graph_id!r} is paused. Call graph.wake().")
+def require_startable(state: GraphState) -> None:
+    if state.paused:
+        raise GraphError("graph_paused", f"graph {state.graph_id!r} is paused. Call graph.wake().")
+    if state.over_budget:
+        raise GraphError(
+            "budget_exhausted",
+            f"graph {state.graph_id!r} has spent its budget. Raise it with graph.set_budget.",
+        )
 
 
-def _require_phase(ledger: Ledger, node: Node, phases: tuple[int, ...]) -> None:
+def _require_phase(state: GraphState, node: Node, phases: tuple[int, ...]) -> None:
     if node.phase not in phases:
-        raise _not_runnable(ledger, node)
+        raise _not_runnable(state, node)
 
 
-def _not_runnable(ledger: Ledger, node: Node) -> GraphError:
-    row = describe(ledger, node)
+def _not_runnable(state: GraphState, node: Node) -> GraphError:
+    row = describe(state, node)
     why = f"deferred ({row.deferred.reason})" if row.deferred else row.state
     return GraphError(
         "work_not_runnable",

@@ -1,24 +1,27 @@
 """A schedule as it would stand after some updates, and the rules that each of them must meet.
 
-An outline never touches its ledger, so several updates can be judged before any is applied.
+It never touches the graph's state, so several updates can be judged before any is applied.
 """
 
+from ..graph import prefixes_of, source_key
+from ..links import named_inputs, dependents_of
+from ..phases import SKIPPED
+from ....eventlog.events import ScheduleUpdated
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from ....actors.store.requests import check_shape, refuse_repeats
 from ....eventlog.errors import GraphError
 from ....eventlog.events import Finished, WorkAdded, WorkStopped
 from ...topology import refuse_cycles
-from ..ledger import Ledger, prefixes_of
-from .draft import inconsistent, schedule_closed
+from ..graph import GraphState
+from .refusals import inconsistent, schedule_closed
 
 
 class PendingSchedule:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
-        self.revision = ledger.revision
-        self.finish = ledger.finish
+    def __init__(self, state: GraphState) -> None:
+        self.state = state
+        self.revision = state.revision
+        self.finish = state.finish
         self.added: dict[str, WorkAdded] = {}
         self._stopped: set[str] = set()
         self._replaced_by: dict[str, str] = {}
@@ -26,7 +29,7 @@ class PendingSchedule:
 
     def spec(self, work_id: str) -> WorkAdded | None:
         """An item of `each` work has its group's spec."""
-        node = self.ledger.nodes.get(work_id)
+        node = self.state.nodes.get(work_id)
         return self.added.get(work_id) if node is None else node.spec
 
     def is_group(self, work_id: str) -> bool:
@@ -34,14 +37,14 @@ class PendingSchedule:
         return spec is not None and spec.each is not None and spec.work_id == work_id
 
     def is_stopped(self, work_id: str) -> bool:
-        node = self.ledger.nodes.get(work_id)
+        node = self.state.nodes.get(work_id)
         return work_id in self._stopped or (node is not None and node.status == "stopped")
 
     def replacement(self, work_id: str) -> str | None:
-        return self._replaced_by.get(work_id) or self.ledger.replaced_by.get(work_id)
+        return self._replaced_by.get(work_id) or self.state.replaced_by.get(work_id)
 
     def item_ids(self, work_id: str) -> list[str]:
-        return [item.work_id for item in self.ledger.groups.get(work_id, {}).values()]
+        return [item.work_id for item in self.state.groups.get(work_id, {}).values()]
 
     def result_records(self, result_ids: Sequence[str]) -> tuple[str, ...]:
         return tuple(record for name in result_ids for record in self._records_of(name))
@@ -49,20 +52,20 @@ class PendingSchedule:
     def admit(
         self, added: Sequence[WorkAdded], stops: Sequence[WorkStopped], finish: Finished | None
     ) -> None:
-        """Take in one update, or refuse it. After a refusal the outline is of no further use."""
+        """Take in one update, or refuse it. After a refusal it is of no further use."""
         if self.finish is not None:
-            raise schedule_closed(self.ledger.graph_id)
+            raise schedule_closed(self.state.graph_id)
         check_shape(len(added), len(stops), finish is not None)
         refuse_repeats(added)
         may_cycle = False
         for work in added:
-            if work.work_id in self.ledger.nodes or work.work_id in self.added:
+            if work.work_id in self.state.nodes or work.work_id in self.added:
                 raise changed_work(work.work_id)
             # Work that only names what came before it cannot close a cycle.
             if not may_cycle and (work.after or work.each or work.operator or work.replaces):
                 may_cycle = work.replaces is not None or not self._knows_inputs(work)
             self.added[work.work_id] = work
-            if "/" in work.work_id:
+            if "/" in work.work_id and work.parent is None:
                 self._prefixes.update(prefixes_of(work.work_id))
         for work in added:
             if may_cycle:
@@ -84,8 +87,8 @@ class PendingSchedule:
         self.finish = finish
 
     def _knows_inputs(self, work: WorkAdded) -> bool:
-        nodes, added = self.ledger.nodes, self.added
-        return not [name for name in _inputs(work) if name not in added and name not in nodes]
+        nodes, added = self.state.nodes, self.added
+        return not [name for name in named_inputs(work) if name not in added and name not in nodes]
 
     def _check_names(self, work: WorkAdded) -> None:
         for field, names in (
@@ -101,15 +104,17 @@ class PendingSchedule:
     def _check_work(self, work: WorkAdded) -> None:
         work_id = work.work_id
         for record_id in work.input_ids:
-            if record_id not in self.ledger.records:
+            if record_id not in self.state.records:
                 raise GraphError(
                     "record_not_found",
                     f"`input_ids` of work {work_id!r} names {record_id!r}, which is no committed "
                     "record. Take ids from view.records, or use `after` for work ids.",
                 )
-        if work.each is not None and (work_id in self._prefixes or work_id in self.ledger.prefixes):
+        if work.each is not None and (work_id in self._prefixes or work_id in self.state.prefixes):
             raise _reserved(work_id, work_id)
-        if "/" in work_id:
+        if work.version > 1:
+            self._check_new_fields(work)
+        if "/" in work_id and work.parent is None:
             for prefix in prefixes_of(work_id):
                 if self.is_group(prefix):
                     raise _reserved(work_id, prefix)
@@ -121,6 +126,12 @@ class PendingSchedule:
                 raise inconsistent(f"the operator of {work_id!r} is not named by its owner")
         if work.replaces is not None:
             self._check_replacement(work, work.replaces)
+
+    def _check_new_fields(self, work: WorkAdded) -> None:
+        if work.flatten and not (work.each and self.is_group(work.each)):
+            raise _invalid(work.work_id, "`flatten` needs `each` to name other `each` work.")
+        if work.parent is not None and (work.parent not in self.state.nodes or work.replaces):
+            raise _invalid(work.work_id, "a child has a parent, and cannot replace work.")
 
     def _check_replacement(self, work: WorkAdded, target_id: str) -> None:
         earlier = self.replacement(target_id)
@@ -151,16 +162,16 @@ class PendingSchedule:
         )
 
     def _downstream_of_replaced(self) -> set[str]:
-        ledger = self.ledger
-        reached = [name for name in self._replaced_by if name in ledger.nodes]
+        state = self.state
+        reached = [name for name in self._replaced_by if name in state.nodes]
         found = set(reached)
         for work_id in reached:
-            node = ledger.nodes[work_id]
+            node = state.nodes[work_id]
             for name in (
-                *(node.dependents or ()),
-                *ledger.readers.get(work_id, ()),
-                *ledger.gated.get(work_id, ()),
+                *dependents_of(state, node),
+                *state.gated.get(work_id, ()),
                 node.spec.replaces,
+                node.spec.parent,
             ):
                 if name is not None and name not in found:
                     found.add(name)
@@ -174,34 +185,39 @@ class PendingSchedule:
             yield replacement
         elif spec is not None:
             yield from spec.after
+            journal = self.state.journals.get(work_id)
+            for wait in journal.open_waits.values() if journal else ():
+                yield from wait.children
             if spec.each is not None and spec.work_id == work_id:
                 yield spec.each
                 yield from self.item_ids(work_id)
             # A follow-up waits only for its operator to exist, and not once the owner is replaced.
             owner = spec.operator
-            if owner and owner not in self.ledger.operators and not self.replacement(owner):
+            if owner and owner not in self.state.operators and not self.replacement(owner):
                 yield owner
 
     def _is_reopened(self, name: str) -> bool:
         """Whether an update that is not yet applied replaces the work, or its source."""
-        node = self.ledger.latest(name)
+        node = self.state.latest(name)
         while node.work_id not in self._replaced_by:
             if not node.is_group:
                 return False
-            node = self.ledger.latest(node.spec.each or "")
+            node = self.state.latest(node.spec.each or "")
         return True
 
     def _records_of(self, name: str) -> list[str]:
-        ledger = self.ledger
-        if name in ledger.records:
+        state = self.state
+        if name in state.records:
             return [name]
-        if name in ledger.nodes and not self._is_reopened(name):
-            node = ledger.latest(name)
+        if name in state.nodes and not self._is_reopened(name):
+            node = state.latest(name)
             if node.is_group and not node.missing:
-                items = ledger.items_in_order(node.work_id)
+                items = state.items_in_order(node.work_id)
                 return [record for item in items for record in self._records_of(item.work_id)]
-            if node.claim and node.claim.terminal and node.claim.terminal.event.record_id:
-                return [node.claim.terminal.event.record_id]
+            if node.terminal and node.terminal.event.record_id and node.staleness is None:
+                return [node.terminal.event.record_id]
+            if node.phase == SKIPPED:
+                return []
         raise GraphError(
             "result_not_committed",
             f"the finish names {name!r}, which is neither a committed record nor work that has "
@@ -209,10 +225,36 @@ class PendingSchedule:
         )
 
 
-def _inputs(work: WorkAdded) -> Sequence[str]:
-    if work.each is None and work.operator is None:
-        return work.after
-    return [name for name in (*work.after, work.each, work.operator) if name is not None]
+def check_update(state: GraphState, event: ScheduleUpdated) -> None:
+    if event.revision != state.revision + 1:
+        raise inconsistent(f"revision {event.revision} follows revision {state.revision}")
+    if event.update_id in state.updates or source_key(event.source) in state.update_of_source:
+        raise inconsistent(f"revision {event.revision} repeats an update id or a source")
+    added = [node.spec for node in state.staged_work]
+    for work in added:
+        for shared in (work.shared_instruction, work.shared_args):
+            if shared is not None and state.contents.get(shared.digest) != shared.position:
+                raise inconsistent(f"work {work.work_id!r} shares content that the graph lacks")
+    PendingSchedule(state).admit(added, state.staged_stops, event.finish)
+
+
+def check_shape(added: int, stops: int, finishes: bool) -> None:
+    if not (added or stops or finishes):
+        raise GraphError("empty_update", "the update is empty. Pass add_work, stop or finish.")
+    if added and finishes:
+        raise GraphError(
+            "finish_with_work", "an update cannot both add work and finish. Finish in a later one."
+        )
+
+
+def refuse_repeats(added: Sequence[WorkAdded]) -> None:
+    seen: set[str] = set()
+    for work in added:
+        if work.work_id in seen:
+            raise GraphError(
+                "duplicate_work_id", f"the update adds {work.work_id!r} twice. Rename or drop one."
+            )
+        seen.add(work.work_id)
 
 
 def changed_work(work_id: str, differences: Sequence[str] = ()) -> GraphError:

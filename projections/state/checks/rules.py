@@ -1,47 +1,54 @@
 """Whether an event may come next. The store asks before it commits, and `verify` asks again."""
 
+from ..graph import Owed
 from collections.abc import Callable
 from typing import Any, get_args
 
 from ....eventlog import events as ev
-from ..ledger import Ledger
-from . import claims, decisions, runtime, updates, wakes
-from .draft import inconsistent
+from ..graph import GraphState
+from . import claims, decisions, journal, pending_schedule, runtime, wakes
+from .refusals import inconsistent
 
-_UPDATE_PARTS = (ev.WorkAdded, ev.WorkStopped, ev.ScheduleUpdated)
+_UPDATE_PARTS = (ev.WorkAdded, ev.WorkAdded2, ev.WorkStopped, ev.ScheduleUpdated)
 
 
-def check(ledger: Ledger, event: ev.Event, is_held: Callable[[bytes], bool]) -> None:
+def check(state: GraphState, event: ev.Event, time: float, is_held: Callable[[bytes], bool]) -> None:
     """Raise a GraphError unless the event is admissible. `is_held` asks the log-wide holds."""
-    if ledger.owed:
-        if event != ledger.owed[0]:
-            check_complete(ledger)
-    elif (ledger.staged_work or ledger.staged_stops) and type(event) not in _UPDATE_PARTS:
-        check_complete(ledger)
+    if state.owed:
+        if event != state.owed[0]:
+            check_complete(state)
+    elif (state.staged_work or state.staged_stops) and type(event) not in _UPDATE_PARTS:
+        check_complete(state)
     elif type(event) is ev.IntentClaimed:
-        claims.check_claim(ledger, event, is_held)
+        claims.check_claim(state, event, is_held)
+    elif type(event) is ev.BecameDue:
+        journal.check_due(state, event, time)
     elif (rule := _RULES[type(event)]) is not None:
-        rule(ledger, event)
+        rule(state, event)
 
 
-def check_complete(ledger: Ledger) -> None:
+def check_complete(state: GraphState) -> None:
     """Raise if the history stops in the middle of what is always committed together."""
-    if ledger.owed:
-        owed = ledger.owed[0]
+    if state.owed:
+        owed = state.owed[0]
         raise inconsistent(f"the {ev.tag_of(owed)} event of {owed.work_id!r} is missing")
-    if ledger.staged_work or ledger.staged_stops:
+    if state.staged_work or state.staged_stops:
         raise inconsistent("an update lacks its closing schedule_updated event")
 
 
-def _not_owed(ledger: Ledger, event: ev.ItemAdded | ev.ApprovalRequested) -> None:
+def _not_owed(state: GraphState, event: Owed) -> None:
     raise inconsistent(f"nothing calls for the {ev.tag_of(event)} event of {event.work_id!r}")
 
 
-_RULES: dict[type, Callable[[Ledger, Any], None] | None] = {
-    # These two are judged with the event that closes their update.
+_RULES: dict[type, Callable[[GraphState, Any], None] | None] = {
+    # These three are judged with the event that closes their update.
     ev.WorkAdded: None,
+    ev.WorkAdded2: None,
     ev.WorkStopped: None,
-    ev.ScheduleUpdated: updates.check_update,
+    ev.ScheduleUpdated: pending_schedule.check_update,
+    ev.ContentAdded: None,
+    ev.ContentErased: None,
+    ev.Reopened: _not_owed,
     ev.ItemAdded: _not_owed,
     ev.ApprovalRequested: _not_owed,
     ev.OperatorProvisioned: claims.check_provision,
@@ -51,6 +58,15 @@ _RULES: dict[type, Callable[[Ledger, Any], None] | None] = {
     ev.ProvisionDeferred: claims.check_set_aside,
     ev.DispatchFailed: claims.check_set_aside,
     ev.RuntimeEvent: runtime.check_runtime_event,
+    ev.Spent: runtime.check_spent,
+    ev.StepBegun: journal.check_step_begun,
+    ev.StepEnded: journal.check_step_ended,
+    ev.WaitOpened: journal.check_wait_opened,
+    ev.AttemptSuspended: journal.check_suspension,
+    ev.Answered: journal.check_answer,
+    ev.StepResolved: decisions.check_step_resolution,
+    ev.Redone: decisions.check_redo,
+    ev.BudgetSet: None,
     ev.Approved: decisions.check_approval,
     ev.Rejected: decisions.check_approval,
     ev.ReplayConfirmed: decisions.check_confirmation,

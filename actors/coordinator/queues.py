@@ -1,0 +1,35 @@
+"""A queue by priority, and first come, first served within one."""
+
+import heapq
+from collections.abc import Hashable, Iterator
+from typing import Generic, TypeVar
+
+T = TypeVar("T", bound=Hashable)
+
+
+class PriorityQueue(Generic[T]):
+    """Queues that share `serials` have entries that compare across them."""
+
+    def __init__(self, serials: Iterator[int]) -> None:
+        self.entries: dict[T, tuple[int, int, T]] = {}
+        self._heap: list[tuple[int, int, T]] = []
+        self._serials = serials
+
+    def put(self, item: T, priority: int) -> None:
+        """An item that is there with this priority keeps its place."""
+        known = self.entries.get(item)
+        if known is None or known[0] != -priority:
+            entry = self.entries[item] = (-priority, next(self._serials), item)
+            heapq.heappush(self._heap, entry)
+
+    def discard(self, item: T) -> None:
+        self.entries.pop(item, None)
+        if len(self._heap) > 2 * len(self.entries) + 16:
+            self._heap = sorted(self.entries.values())
+
+    def first(self) -> tuple[int, int, T]:
+        """Its negated priority, its serial and the item. The queue must not be empty."""
+        heap = self._heap
+        while self.entries.get(heap[0][2]) is not heap[0]:
+            heapq.heappop(heap)
+        return heap[0]

@@ -1,0 +1,277 @@
+"""Everything that the store can be asked to write, as data. `decide` has the rule for each.
+
+A command's type parameter is its result. Any command may instead be refused with a GraphError.
+"""
+
+from typing import Generic, Literal, TypeVar
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from ...eventlog import events as ev
+from ...projections.content.journal import Recorded
+from ...projections.content.reports import Report
+from ...projections.schedule import ScheduleUpdate
+from .requests import AnyWorkAdded, UpdateRequest
+from .rows import ClaimRow, ProvisionRow, RunEventRow, Transition, WakeRow
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Command(msgspec.Struct, Generic[R_co], frozen=True, gc=False, tag=True):
+    pass
+
+
+class Updated(msgspec.Struct, frozen=True):
+    """`retuned` is resubmitted work whose `retry` or `timeout` is not the stored one."""
+
+    revision: int
+    created: bool
+    retuned: tuple[str, ...] = ()
+
+
+# From a graph's handle.
+
+
+class Update(Command[Updated], frozen=True):
+    request: UpdateRequest
+
+
+class Approve(Command[None], frozen=True):
+    event: ev.Approved
+
+
+class Reject(Command[None], frozen=True):
+    event: ev.Rejected
+
+
+class ConfirmReplay(Command[None], frozen=True):
+    event: ev.ReplayConfirmed
+
+
+class Resolve(Command[None], frozen=True):
+    """`report` is the outcome of the run or, with `step`, of that step."""
+
+    event: ev.Resolved
+    report: Report
+    step: str | None = None
+
+
+class RetryWork(Command[None], frozen=True):
+    event: ev.Retried
+
+
+class Redo(Command[None], frozen=True):
+    """`instruction` and `args` are JSON. What is unset stays as it is."""
+
+    work_id: str
+    instruction: bytes | UnsetType = UNSET
+    args: bytes | UnsetType = UNSET
+    retry: ev.RetryPolicy | UnsetType | None = UNSET
+    timeout: float | UnsetType | None = UNSET
+    from_step: str | None = None
+    downstream: bool = True
+    by: str | None = None
+    reason: str = ""
+
+
+class Send(Command[None], frozen=True):
+    event: ev.Answered
+    payload: bytes | None
+
+
+class SetBudget(Command[None], frozen=True):
+    """A limit of None is lifted. Those that are not named stay."""
+
+    limits: dict[str, float | None]
+    by: str | None = None
+    reason: str = ""
+
+
+class Pause(Command[None], frozen=True):
+    event: ev.GraphPaused
+
+
+class Unpause(Command[None], frozen=True):
+    event: ev.GraphWoken
+
+
+class Forget(Command[None], frozen=True):
+    work_id: str | None
+    by: str | None = None
+    reason: str = ""
+
+
+# From the control store. `revision` must be the current one.
+
+
+class CommitUpdate(Command[ScheduleUpdate], frozen=True):
+    """Unlike `Update`, it takes work for any agent."""
+
+    request: UpdateRequest
+
+
+class Provision(Command[ProvisionRow], frozen=True):
+    work_id: str
+    revision: int
+    session_id: str | None
+
+
+class ClaimIntent(Command[ClaimRow], frozen=True):
+    work_id: str
+    revision: int
+    turn_id: str
+    run_id: str
+    prompt: str | None
+    stored_prompt: bytes | None
+
+
+class BeginIntent(Command[Transition], frozen=True):
+    intent_id: str
+    revision: int
+    version: str | None
+
+
+class CancelIntent(Command[Transition], frozen=True):
+    intent_id: str
+    revision: int
+    reason: str
+
+
+class RearmIntent(Command[Transition], frozen=True):
+    intent_id: str
+    revision: int
+
+
+class CommitReports(Command[list[RunEventRow]], frozen=True):
+    intent_id: str
+    attempt: int
+    reports: list[Report]
+
+
+class ClaimWake(Command[WakeRow], frozen=True):
+    event: ev.WakeClaimed
+
+
+class BeginWake(Command[WakeRow], frozen=True):
+    event: ev.WakeAttemptBegun
+    max_attempts: int | None
+
+
+class CompleteWake(Command[WakeRow], frozen=True):
+    event: ev.WakeAttemptCompleted
+    error: bytes | None
+
+
+class ExhaustWake(Command[WakeRow], frozen=True):
+    event: ev.WakeExhausted
+
+
+class SupersedeWakes(Command[int], frozen=True):
+    reason: str
+    root_session_ids: frozenset[str]
+
+
+# What another process may send.
+HostCommand = (
+    Update
+    | Approve
+    | Reject
+    | ConfirmReplay
+    | Resolve
+    | RetryWork
+    | Redo
+    | Send
+    | SetBudget
+    | Pause
+    | Unpause
+    | Forget
+    | CommitUpdate
+    | Provision
+    | ClaimIntent
+    | BeginIntent
+    | CancelIntent
+    | RearmIntent
+    | CommitReports
+    | ClaimWake
+    | BeginWake
+    | CompleteWake
+    | ExhaustWake
+    | SupersedeWakes
+)
+
+
+# From the coordinator.
+
+
+class Append(Command[None], frozen=True):
+    event: ev.Event
+    payload: bytes | None = None
+
+
+class Start(Command[None], frozen=True):
+    """A provision, claim and begin, each with its payload, that were planned at `revision`."""
+
+    revision: int
+    entries: list[tuple[ev.Event, bytes | None]]
+
+
+class RecordOnce(Command[None], frozen=True):
+    """Something from a run that its executor may deliver twice."""
+
+    event: ev.RuntimeEvent | ev.StepEnded | ev.Spent
+    payload: bytes | None = None
+
+
+class EndAttempt(Command[None], frozen=True):
+    event: ev.RuntimeEvent | ev.AttemptRearmed | ev.AttemptSuspended
+    payload: bytes | None = None
+
+
+class WindUp(Command[None], frozen=True):
+    """Cancel the claim of withdrawn work, and once its run has ended, give the run a terminal."""
+
+    work_id: str
+    run_has_ended: bool
+
+
+class BeginStep(Command[bool], frozen=True):
+    """False if the budget is spent. The event is stored only with `confirm`."""
+
+    event: ev.StepBegun
+    confirm: bool
+
+
+class OpenWait(Command[Recorded | None], frozen=True):
+    """The result is the wait's end, if it has one."""
+
+    work_id: str
+    attempt: int
+    name: str
+    kind: Literal["answer", "sleep"]
+    ask: bytes | None
+    seconds: float | None
+
+
+class OpenCall(Command[Recorded | None], frozen=True):
+    work_id: str
+    attempt: int
+    name: str
+    added: list[AnyWorkAdded]
+    payloads: dict[str, bytes]
+
+
+class PassDeadlines(Command[None], frozen=True):
+    """End the waits whose time has come."""
+
+
+class OpenTurn(Command[None], frozen=True):
+    claimed: ev.WakeClaimed | None
+    begun: ev.WakeAttemptBegun
+
+
+class DeliverTurn(Command[None], frozen=True):
+    """A supervisor's delivery and all of its turn's updates, or nothing."""
+
+    delivered: ev.WakeAttemptCompleted
+    requests: list[UpdateRequest]

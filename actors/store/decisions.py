@@ -1,0 +1,145 @@
+"""The commands that carry people's decisions."""
+
+import msgspec
+from msgspec import UNSET
+
+from ...eventlog import events as ev
+from ...eventlog.payloads import decode_value, digest_of
+from ...projections.content.values import content_parts
+from ...projections.state.checks.claims import find_claim
+from ...projections.state.checks.decisions import not_interrupted
+from ...projections.state.checks.journal import answer_too_late
+from ...projections.state.checks.runtime import runtime_event
+from ...projections.state.graph import GraphState, find_work
+from ...projections.state.nodes import Node
+from ...projections.state.phases import FAILED, STARTABLE
+from . import commands as c
+from .requests import Stop, UpdateRequest
+from .transaction import Transaction
+from .updates import commit_update
+from .wakes import supersede_open_wakes
+
+
+def approve(tx: Transaction, command: c.Approve) -> None:
+    if not tx.state.approvals.get(command.event.work_id):
+        tx.append(command.event)
+
+
+def reject(tx: Transaction, command: c.Reject) -> None:
+    event = command.event
+    tx.append(event)
+    stop = Stop(event.work_id, event.reason or "rejected")
+    commit_update(tx, UpdateRequest([], {}, [stop], None, by=event.by, reason=event.reason), None)
+
+
+def confirm_replay(tx: Transaction, command: c.ConfirmReplay) -> None:
+    _refuse_live_run(tx, command.event.work_id)
+    tx.append(command.event)
+
+
+def resolve(tx: Transaction, command: c.Resolve) -> None:
+    event, report = command.event, command.report
+    _refuse_live_run(tx, event.work_id)
+    if command.step is None:
+        tx.append(event)
+        _, claim = find_claim(tx.state, event.work_id)
+        outcome = runtime_event(tx.state.graph_id, claim.event, claim.attempt, report)
+    else:
+        failed = report.facet == "failed"
+        outcome = ev.StepResolved(
+            event.work_id, command.step, report.digest, failed, event.by, event.reason
+        )
+    tx.append(outcome, report.payload)
+
+
+def retry(tx: Transaction, command: c.RetryWork) -> None:
+    """Also retries the failed items of `each` work, and the failed children of a parent."""
+    state, event = tx.state, command.event
+    node = find_work(state, event.work_id)
+    if node.work_id in state.dispatch_errors and node.phase in STARTABLE:
+        return  # It never ran, and the wake-up that follows tries it again.
+    failed = [node]
+    for whole in failed:
+        if whole.is_group or whole.phase == FAILED:
+            failed += [part for part in _parts(state, whole) if part.phase == FAILED]
+    # Children first, so that their parent finds them open again.
+    runs = [each for each in failed if not each.is_group] or [node]
+    for each in sorted(runs, key=lambda each: -len(each.work_id) if each.spec.parent else 0):
+        tx.append(ev.Retried(each.work_id, event.by, event.reason))
+
+
+def redo(tx: Transaction, command: c.Redo) -> None:
+    node, payload = find_work(tx.state, command.work_id), None
+    if command.instruction is not UNSET or command.args is not UNSET:
+        instruction, args = command.instruction, command.args
+        if instruction is UNSET or args is UNSET:
+            kept = content_parts(node, tx.read)
+            instruction, args = instruction or kept[0], args or kept[1]
+        payload = b"[%b,%b]" % (instruction, args)
+    event = ev.Redone(
+        node.work_id,
+        digest_of(payload),
+        node.spec.retry if command.retry is UNSET else command.retry,
+        node.spec.timeout if command.timeout is UNSET else command.timeout,
+        command.from_step,
+        command.downstream,
+        command.by,
+        command.reason,
+    )
+    tx.append(event, payload)
+
+
+def send(tx: Transaction, command: c.Send) -> None:
+    event, journal = command.event, tx.state.journals.get(command.event.work_id)
+    if journal is not None:
+        known = journal.entries.get(event.name) or journal.early_answers.get(event.name)
+        if known is not None and (known.kind, known.outcome) == ("answer", "done"):
+            if known.digest == event.payload:
+                return
+            if _in_key_order(tx.read(known.position, known.digest)) == _in_key_order(command.payload):
+                return
+        wait = journal.open_waits.get(event.name)
+        # With no host running, nobody has logged that its time has come.
+        if wait and wait.kind == "answer" and wait.deadline is not None and wait.deadline <= tx.time:
+            raise answer_too_late(event)
+    tx.append(event, command.payload)
+
+
+def set_budget(tx: Transaction, command: c.SetBudget) -> None:
+    current = {name: float(limit) for name, limit in tx.state.budget.items()}
+    limits = {name: n for name, n in (current | command.limits).items() if n is not None}
+    if limits != current:
+        amounts = tuple(ev.Amount(*limit) for limit in limits.items())
+        tx.append(ev.BudgetSet(amounts, command.by, command.reason))
+
+
+def pause(tx: Transaction, command: c.Pause) -> None:
+    if not tx.state.paused:
+        tx.append(command.event)
+    supersede_open_wakes(tx, "the graph was paused")
+
+
+def unpause(tx: Transaction, command: c.Unpause) -> None:
+    """Writes only if there is something durable to lift."""
+    state, max_turns = tx.state, tx.writer.max_supervisor_turns or 1
+    if state.paused or state.wakes.exhausted or state.wakes.turns >= max_turns:
+        tx.append(command.event)
+
+
+def _parts(state: GraphState, node: Node) -> list[Node]:
+    if node.is_group:
+        return [state.latest(item.work_id) for item in state.groups[node.work_id].values()]
+    journal = state.journals.get(node.work_id)
+    calls = journal.calls.values() if journal else ()
+    return [state.latest(child) for call in calls for child in call.children]
+
+
+def _in_key_order(payload: bytes | None) -> bytes:
+    return msgspec.json.encode(decode_value(payload), order="sorted")
+
+
+def _refuse_live_run(tx: Transaction, work_id: str) -> None:
+    """An open attempt counts as interrupted only if an earlier writer began it."""
+    node = find_work(tx.state, work_id)
+    if node.claim and node.claim.open and node.claim.begun_position > tx.writer.opened_at:
+        raise not_interrupted(tx.state, node)

@@ -1,0 +1,129 @@
+"""Whether a step, a wait, an answer or a deadline may come next."""
+
+from ....eventlog import events as ev
+from ....eventlog.errors import GraphError
+from ....eventlog.limits import MAX_CALL_DEPTH, MAX_EARLY_ANSWERS, MAX_JOURNAL_NAMES
+from ..apply_runs import open_steps
+from ..deadlines import deadline_of
+from ..graph import GraphState, find_work
+from ..lifecycle import Trigger
+from ..links import whole_of
+from ..nodes import Journal
+from ..phases import MEANINGS, STOPPING, UNCLAIMED
+from .claims import find_claim, stale_attempt
+from .refusals import inconsistent, require_open, wrong_state
+from .runtime import check_reportable
+
+_NO_JOURNAL = Journal()
+
+
+def check_step_begun(state: GraphState, event: ev.StepBegun) -> None:
+    _check_new_name(state, event, "report")
+    if state.over_budget or event.name in open_steps(state, event.work_id):
+        raise inconsistent(f"step {event.name!r} of {event.work_id!r} begins twice, or over budget")
+
+
+def check_step_ended(state: GraphState, event: ev.StepEnded) -> None:
+    _check_new_name(state, event, "note")
+
+
+def check_wait_opened(state: GraphState, event: ev.WaitOpened) -> None:
+    _check_new_name(state, event, "report")
+    if (event.kind == "sleep" and event.deadline is None) or (event.children and event.kind != "call"):
+        raise inconsistent(f"the wait {event.name!r} of {event.work_id!r} is not of its kind")
+    for child_id in event.children:
+        if find_work(state, child_id).spec.parent != event.work_id or child_id in state.call_of:
+            raise inconsistent(f"{child_id!r} is no new child of {event.work_id!r}")
+    if event.children:
+        check_call_depth(state, event.work_id)
+
+
+def check_call_depth(state: GraphState, work_id: str) -> None:
+    depth, node = 1, state.nodes[work_id]
+    while (whole := whole_of(node)) is not None:
+        depth += node.item is None
+        node = state.nodes[whole]
+    if depth > MAX_CALL_DEPTH:
+        raise GraphError(
+            "call_too_deep",
+            f"calls under work {node.work_id!r} are nested more than {MAX_CALL_DEPTH} deep. "
+            "Check that the recursion ends, or loop over calls in one run.",
+        )
+
+
+def check_suspension(state: GraphState, event: ev.AttemptSuspended) -> None:
+    _, claim = find_claim(state, event.work_id)
+    if not claim.allows("suspend") or event.attempt != claim.attempt:
+        raise stale_attempt(event.work_id, event.attempt)
+    if open_steps(state, event.work_id):
+        raise inconsistent(f"{event.work_id!r} waits with a confirm step's outcome unknown")
+
+
+def check_answer(state: GraphState, event: ev.Answered) -> None:
+    node, name = find_work(state, event.work_id), event.name
+    if node.is_group:
+        raise wrong_state(state, node, "invalid_work", f"its items, {node.work_id}/<key>")
+    if MEANINGS[node.phase].moved_by == "nothing" or node.phase == STOPPING or node.terminal:
+        raise wrong_state(state, node, "work_ended", "work that has not ended")
+    if node.phase in UNCLAIMED:
+        require_open(state)
+    journal = state.journals.get(event.work_id, _NO_JOURNAL)
+    known = journal.entries.get(name) or journal.early_answers.get(name)
+    if known is not None and known.outcome == "timed_out":
+        raise answer_too_late(event)
+    taken_by = known or journal.open_waits.get(name)
+    if taken_by is not None and taken_by.kind != "answer":
+        raise GraphError(
+            "answer_conflict",
+            f"{name!r} is a {taken_by.kind} of work {event.work_id!r}, and takes no answer. "
+            "graph.questions() lists the names that do.",
+        )
+    if known is not None:
+        raise GraphError(
+            "answer_conflict",
+            f"{name!r} of work {event.work_id!r} already has another answer. "
+            "To change it, let the work end, then redo it from that name.",
+        )
+    if taken_by is None and len(journal.early_answers) >= MAX_EARLY_ANSWERS:
+        raise GraphError(
+            "too_many_answers",
+            f"work {event.work_id!r} has {MAX_EARLY_ANSWERS:,} answers that it has not asked for. "
+            "Check the names against graph.questions(), or send the rest later.",
+        )
+
+
+def check_due(state: GraphState, event: ev.BecameDue, time: float) -> None:
+    due = deadline_of(state, find_work(state, event.work_id), event.name)
+    if due is None or due > time:
+        raise inconsistent(f"nothing of {event.work_id!r} is due")
+
+
+def answer_too_late(event: ev.Answered) -> GraphError:
+    return GraphError(
+        "answer_too_late",
+        f"the wait {event.name!r} of work {event.work_id!r} has timed out, and takes no answer. "
+        "To ask again, let the work end, then redo it from that name.",
+    )
+
+
+def duplicate_step(work_id: str, name: str) -> GraphError:
+    return GraphError(
+        "duplicate_step",
+        f"work {work_id!r} has already used the name {name!r}. "
+        "Put the turn or the call's id in it.",
+    )
+
+
+def _check_new_name(
+    state: GraphState, event: ev.StepBegun | ev.StepEnded | ev.WaitOpened, trigger: Trigger
+) -> None:
+    check_reportable(find_claim(state, event.work_id)[1], event.attempt, trigger)
+    journal = state.journals.get(event.work_id, _NO_JOURNAL)
+    if event.name in journal.entries or event.name in journal.open_waits:
+        raise duplicate_step(event.work_id, event.name)
+    if len(journal.entries) + len(journal.open_waits) >= MAX_JOURNAL_NAMES:
+        raise GraphError(
+            "too_many_steps",
+            f"work {event.work_id!r} has {MAX_JOURNAL_NAMES:,} steps and waits, which is the limit. "
+            "Move some into children with run.call.",
+        )
