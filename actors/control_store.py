@@ -1,9 +1,5 @@
 """The store actor as a public object, for hosts that decide for themselves what runs when."""
 
-from .store import commands as c
-from .store.rows import with_errors
-from .store.requests import check_author
-from .store.decision_requests import encode_resolve
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -27,12 +23,22 @@ from ..eventlog.storage import index
 from ..eventlog.storage.reader import EventLog
 from ..projections.content.failures import encode_failure, failure_of
 from ..projections.content.reports import encode_report
-from ..projections.schedule import ScheduleUpdate, update_row
+from ..projections.schedule import ScheduleUpdate
 from .coordinator.prepare import encode_prompt, fresh_ids
+from .store import commands as c
 from .store import reads
 from .store.client import StoreClient, check_callable, random_ids
-from .store.requests import Finish, Stop, Work, encode_update, many
-from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow, wake_row
+from .store.decision_requests import encode_resolve
+from .store.requests import Finish, Stop, Work, check_author, encode_update, many
+from .store.rows import (
+    ClaimRow,
+    ProvisionRow,
+    RunEvent,
+    RunEventRow,
+    Transition,
+    WakeRow,
+    with_errors,
+)
 
 
 class ControlStore:
@@ -272,7 +278,11 @@ class ControlStore:
     def recover_supervisor_wakes(self) -> list[WakeRow]:
         """The wakes that are not final. It changes none: only their runner knows how they ended."""
         graphs = self._graphs_with_open_wakes()
-        return [self._with_errors(row) for graph_id in graphs for row in self._client.read(graph_id, reads.open_wakes)]
+        return [
+            self._with_errors(row)
+            for graph_id in graphs
+            for row in self._client.read(graph_id, reads.open_wakes)
+        ]
 
     def revision(self, graph_id: str) -> int:
         return self._client.read(graph_id, lambda state: state.revision)

@@ -11,13 +11,15 @@ from typing import Any, TypeVar
 
 from ..eventlog.errors import GraphError
 from ..eventlog.events import AttemptBegun
+from ..eventlog.identity import identity_key
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView, assemble_view
-from ..projections.state.apply import Progress
+from ..projections.state.graph import GraphState
 from .coordinator import messages as m
 from .coordinator.actor import CoordinatorActor
 from .coordinator.dispatch import Dispatcher
 from .coordinator.prepare import Renderer
+from .coordinator.recovery import recovery
 from .coordinator.slots import AgentLimits
 from .coordinator.state import Settings
 from .coordinator.step import Coordinator
@@ -86,7 +88,10 @@ class Engine:
             )
             undo.pop_all()
         loop.on_lost = self._close_without_loop
-        send(store.address, Connect(self.coordinator, self.views))
+        send(
+            store.address,
+            Connect(self.coordinator, self.views, settings.agents, settings.max_supervisor_turns),
+        )
 
     def tell(self, message: m.Message) -> None:
         send(self.coordinator, message)
@@ -99,10 +104,17 @@ class Engine:
         parts: list[Any] = [query.reply.result() for query in queries]
         return assemble_view(*parts)
 
-    def ask_readiness(self, graph_id: str, ask: Callable[[Progress], T]) -> T:
-        query = Query(graph_id, ask, self.replies.new())
+    def ask_readiness(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        query = Query(graph_id, lambda fold: ask(fold.state), self.replies.new())
         send(self.store.address, ReadViews(graph_id, [None, None, None, query]))
         return query.reply.result()
+
+    def recover(self) -> list[str]:
+        found = sorted(self.log.summaries(), key=lambda row: identity_key(row[0]))
+        graph_ids, messages = recovery(found, self.settings.has_supervisor)
+        for message in messages:
+            self.tell(message)
+        return graph_ids
 
     def join_drive(self, graph_id: str) -> Reply:
         """The reply is a function that gives the drive's result."""

@@ -1,26 +1,32 @@
 """A handle on one graph."""
 
-from .store import commands as c
-from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
-from .runtime.logs import logger
-from ..projections.content.work import Question, Retry, look_up_questions, usage_of
-from msgspec import UNSET, UnsetType
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from ..eventlog import events as ev
 from ..eventlog.errors import GraphError
-from ..eventlog.limits import check_id, check_work_ref, invalid
-from ..projections.content.reports import TERMINAL_EVENT_ID, encode_report
-from ..projections.content.work import WorkState, look_up_output, look_up_work
+from ..eventlog.limits import check_id, check_work_ref
+from ..projections.content.work import (
+    Question,
+    Retry,
+    WorkState,
+    look_up_output,
+    look_up_questions,
+    look_up_work,
+    usage_of,
+)
 from ..projections.policies import Policy, PolicyReadiness
 from ..projections.replay import GraphView, judge_policies
 from .coordinator.status import DriveResult
 from .engine import Engine
+from .runtime.logs import logger
 from .runtime.replies import check_timeout
+from .store import commands as c
+from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
 from .store.requests import Finish, Stop, Work, check_author, encode_update
 from .subscriptions import Subscription
 
@@ -173,11 +179,19 @@ class Graph:
         result runs again too, unless its inputs come out the same.
         """
         self._decide(
-            encode_redo(work_id, instruction, args, retry, timeout, from_step, downstream, by, reason)
+            encode_redo(
+                work_id, instruction, args, retry, timeout, from_step, downstream, by, reason
+            )
         )
 
     def send(
-        self, work_id: str, name: str, value: object = None, *, by: str | None = None, reason: str = ""
+        self,
+        work_id: str,
+        name: str,
+        value: object = None,
+        *,
+        by: str | None = None,
+        reason: str = "",
     ) -> None:
         """Answer the work's `run.wait` of that name, also ahead of time."""
         self._decide(encode_send(work_id, name, value, by, reason))
@@ -192,7 +206,9 @@ class Graph:
         work_id = None if work_id is None else check_work_ref(work_id)
         return self._engine.ask_readiness(self.id, partial(usage_of, work_id=work_id))
 
-    def set_budget(self, *, by: str | None = None, reason: str = "", **limits: float | None) -> None:
+    def set_budget(
+        self, *, by: str | None = None, reason: str = "", **limits: float | None
+    ) -> None:
         """At a limit no new step or attempt starts. None lifts one, and unnamed ones stay."""
         self._decide(encode_budget(limits, by, reason))
 

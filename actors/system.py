@@ -11,14 +11,11 @@ from typing import Self, TypedDict, Unpack
 import msgspec
 
 from ..eventlog.errors import GraphError
-from ..eventlog.identity import identity_key
 from ..eventlog.limits import check_count, check_number, check_optional_id, invalid
-from ..eventlog.storage import index
 from ..eventlog.storage.reader import EventLog
 from .async_graph import AsyncGraph
 from .control_store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
-from .coordinator.messages import WakeUp
 from .coordinator.prepare import Renderer
 from .coordinator.state import Settings
 from .engine import DEFAULT_GRACE, Engine, agent_limits
@@ -122,14 +119,7 @@ class System:
     def recover(self) -> list[str]:
         """Wake every graph with unfinished work or a due wake. Returns their ids at once."""
         self._engine.replies.check()
-        due = index.UNFINISHED
-        if self._engine.settings.has_supervisor:
-            due |= index.WAKE_DUE
-        found = [graph_id for graph_id, summary in self.log.summaries() if summary & due]
-        found.sort(key=identity_key)
-        for graph_id in found:
-            self._engine.tell(WakeUp(graph_id))
-        return found
+        return self._engine.recover()
 
     def wrap_runs(self, wrapper: RunWrapper) -> None:
         """Enter `wrapper(run, None)` around each agent, and `wrapper(run, name)` around each step.

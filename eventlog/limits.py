@@ -85,7 +85,9 @@ def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:
     """Spending or limits, by name."""
     return {
         check_id(name, "the name of an amount"): check_number(
-            float(value) if isinstance(value, Decimal | Real) and type(value) is not bool else value,
+            float(value)
+            if isinstance(value, Decimal | Real) and type(value) is not bool
+            else value,
             f"the amount {name!r}",
         )
         for name, value in amounts.items()

@@ -1,12 +1,13 @@
 """The readiness view: which work is runnable, and why the rest waits."""
 
+from collections.abc import Iterable
+
 import msgspec
 
-from .state.apply import apply_frames
-from .state.graph import GraphState
 from ..eventlog.frames import Frame
-from collections.abc import Iterable
+from .state.apply import apply_frames
 from .state.explain import WorkProgress, describe
+from .state.graph import GraphState
 
 
 class Readiness(msgspec.Struct, frozen=True, gc=False):
@@ -33,5 +34,3 @@ def readiness_of(state: GraphState) -> Readiness:
     work = [describe(state, node) for node in state.nodes.values()]
     runnable = [row.work_id for row in work if row.state == "pending" and not row.deferred]
     return Readiness(state.position, state.paused, tuple(runnable), tuple(work))
-
-

@@ -1,19 +1,18 @@
 """The four views of a graph at one position, live or replayed."""
 
-from .state.load import load_graph
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 
-from ..eventlog.errors import GraphError, corrupt
 from ..eventlog.frames import Frame
-from ..eventlog.limits import check_count, invalid
+from ..eventlog.limits import invalid
 from ..eventlog.storage.reader import EventLog
 from .policies import Policy, PolicyReadiness, SettledInput, build_readiness_snapshot
-from .readiness import Readiness, readiness_of, ReadinessFold
+from .readiness import Readiness, ReadinessFold, readiness_of
 from .records import Record, RecordFold, RecordProjection
 from .routes import Operator, Route, RouteFold, Trace
 from .schedule import Schedule, ScheduleFold
+from .state.load import load_graph
 from .topology import Edge
 
 FOLDS = (ScheduleFold, RecordFold, RouteFold, ReadinessFold)

@@ -9,11 +9,11 @@ from ..eventlog.events import (
     Finished,
     ItemAdded,
     Join,
+    Redone,
     ScheduleUpdated,
     Source,
     WorkAdded,
     WorkAdded2,
-    Redone,
     WorkStopped,
 )
 from ..eventlog.frames import Frame
@@ -184,4 +184,6 @@ class ScheduleFold:
         )
 
 
-_SCHEDULE_EVENTS = frozenset({WorkAdded, WorkAdded2, Redone, WorkStopped, ScheduleUpdated, ItemAdded})
+_SCHEDULE_EVENTS = frozenset(
+    {WorkAdded, WorkAdded2, Redone, WorkStopped, ScheduleUpdated, ItemAdded}
+)

@@ -107,12 +107,16 @@ def withdraw_unwritten(proposals: list[Proposal]) -> None:
 def _answer(context: Context, message: Reported, result: object) -> None:
     """Only a request that the run waits on hears of a refusal."""
     is_asking = isinstance(message.request, _ASKING)
-    context.answer(message.receipt, result if is_asking or not isinstance(result, GraphError) else None)
+    context.answer(
+        message.receipt, result if is_asking or not isinstance(result, GraphError) else None
+    )
 
 
 def _outlasts_stop(request: object) -> bool:
     """A finished step must not run again, and what a stopped run cost is worth knowing."""
-    return isinstance(request, rq.EndStep | rq.Spend) or (isinstance(request, Report) and request.facet == "noted")
+    return isinstance(request, rq.EndStep | rq.Spend) or (
+        isinstance(request, Report) and request.facet == "noted"
+    )
 
 
 def _command(
@@ -288,7 +292,9 @@ def _finish(
         context.outbox[-1].result = Ref(event, -active.ticket, claim.event), payload
 
 
-def _conclude(context: Context, active: ActiveAttempt, command: c.Command[None], receipt: object) -> None:
+def _conclude(
+    context: Context, active: ActiveAttempt, command: c.Command[None], receipt: object
+) -> None:
     if is_withdrawn(active.node):
         command = c.WindUp(active.node.work_id, run_has_ended=True)
 
@@ -307,6 +313,6 @@ def _task(active: ActiveAttempt, claim: Claim) -> Task:
     journal = state.journals.get(node.work_id)
     entries: Mapping[str, Entry] = journal.entries if journal else {}
     copy = msgspec.structs.replace(node)  # A redo changes the work under a run that lingers.
-    return Task(active.ticket, state.graph_id, copy, claim, active.attempt, inputs, reasons, entries, state)
-
-
+    return Task(
+        active.ticket, state.graph_id, copy, claim, active.attempt, inputs, reasons, entries, state
+    )

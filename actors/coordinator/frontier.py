@@ -1,11 +1,11 @@
 """One graph's work that could start now, by priority and then oldest first."""
 
-from .queues import PriorityQueue
 import itertools
 from collections import OrderedDict
 from collections.abc import Callable
 
 from ...projections.state.nodes import Node
+from .queues import PriorityQueue
 
 # An agent's name, and whether the work still needs a claim.
 _Lane = tuple[str, bool]

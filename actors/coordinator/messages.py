@@ -3,23 +3,21 @@
 A `waiter` or a `receipt` is the actor's own token. The step only hands it back in an `Answer`.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 import msgspec
 
 from ...eventlog.errors import GraphError
+from ...eventlog.events import WorkAdded
 from ...eventlog.frames import Frame
 from ...projections.content.failures import Failure
-from ...projections.content.reports import Report
-from ...projections.state.inputs import ResolvedInput
-from ...projections.state.nodes import Claim, Node
-from ..store.requests import UpdateRequest
-from ..store.commands import Command
-from .run_requests import Request
-from collections.abc import Mapping
-from ...eventlog.events import WorkAdded
 from ...projections.state.graph import GraphState
-from ...projections.state.nodes import Entry
+from ...projections.state.inputs import ResolvedInput
+from ...projections.state.nodes import Claim, Entry, Node
+from ..store.commands import Command
+from ..store.requests import UpdateRequest
+from .run_requests import Request
 
 Inspection = Literal["running", "finished", "unknown", "cannot_tell"]
 
@@ -29,7 +27,7 @@ class _Message(msgspec.Struct, frozen=True, gc=False):
 
 
 class Task(_Message, frozen=True):
-    """One attempt. `node` is a copy, and of `claim` other threads may read only the fixed fields."""
+    """One attempt. `node` is a copy. Other threads may read only the fixed fields of `claim`."""
 
     ticket: int
     graph_id: str

@@ -1,16 +1,14 @@
-"""Bringing one work item in line with the log: stops first, then attempts of an earlier host, then the frontier.
+"""Bringing one work item in line with the log: stops, an earlier host's attempt, the frontier.
 
 A review looks at where things stand, not at what happened, so it is always safe to repeat.
 """
 
-from functools import partial
-
-from ..store.commands import WindUp
 from ...projections.state.nodes import Claim, Node
 from ...projections.state.phases import CLAIMED_UNAVAILABLE, STARTABLE, STOPPING, UNAVAILABLE
+from ..store.commands import WindUp
 from . import attempts
 from .messages import StopSession
-from .state import Context, Drive, ActiveAttempt
+from .state import ActiveAttempt, Context, Drive
 
 
 def review_changes(context: Context, drive: Drive) -> None:

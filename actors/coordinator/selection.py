@@ -1,14 +1,13 @@
 """Choosing what starts next. Slots go to the highest priority, and round the graphs in turn."""
 
 import itertools
-from .queues import PriorityQueue
-from collections import OrderedDict
 from functools import partial
 
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import WAITING
+from .queues import PriorityQueue
 from .review import forget_backoff
-from .state import MAX_LOST_PLANS, Context, Drive, ActiveAttempt
+from .state import MAX_LOST_PLANS, ActiveAttempt, Context, Drive
 
 
 class Selection:
@@ -109,7 +108,9 @@ class Selection:
                 called = next((each for each in borrowers if self._wants(each, agent)), None)
             elif slots.next_start[agent] > context.now and agent not in self._rate_timers:
                 self._rate_timers.add(agent)
-                context.timers.add(slots.next_start[agent], partial(self._rate_timers.remove, agent))
+                context.timers.add(
+                    slots.next_start[agent], partial(self._rate_timers.remove, agent)
+                )
             if called is not None and called not in self._rotation.entries:
                 self._rotation.put(called, called.frontier.top_priority())
 

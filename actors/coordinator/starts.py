@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from functools import partial
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import AttemptBegun, DispatchFailed, ProvisionDeferred
+from ...eventlog.events import AttemptBegun, DispatchFailed, Event, ProvisionDeferred
 from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, ReadPayload, encode_failure
 from ...projections.state.checks.claims import UnusableId, claim_event, provision_event
-from ..store.commands import Append, Start
-from ...eventlog.events import Event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Ref
+from ..store.commands import Append, Start
 from . import attempts
 from .messages import Candidate, Preparation, Prepare
 from .prepare import prepare
-from .state import Context, Drive, ActiveAttempt
+from .state import ActiveAttempt, Context, Drive
 
 # Refusals that are no conflict with another writer of the schedule.
 _NOT_A_LOSS = ("graph_paused", "budget_exhausted")
@@ -85,7 +84,9 @@ def _propose(
         context.propose(drive, command, partial(_on_reply, context, active, plan)).is_start = True
 
 
-def _entries(context: Context, active: ActiveAttempt, preparation: Preparation | None) -> list[tuple[Event, bytes | None]]:
+def _entries(
+    context: Context, active: ActiveAttempt, preparation: Preparation | None
+) -> list[tuple[Event, bytes | None]]:
     state, node = active.drive.state, active.node
     entries: list[tuple[Event, bytes | None]] = []
     if preparation is not None:
@@ -117,7 +118,11 @@ def _on_reply(context: Context, active: ActiveAttempt, plan: _Plan, result: obje
         _report_fault(context, active, Failure(GraphError.__name__, result.message))
     elif isinstance(result, GraphError) or claim is None or not claim.open:
         _withdraw(context, active)
-        if isinstance(result, GraphError) and result.reason not in _NOT_A_LOSS and not drive.write_failed:
+        if (
+            isinstance(result, GraphError)
+            and result.reason not in _NOT_A_LOSS
+            and not drive.write_failed
+        ):
             plan.not_lost -= 1
             drive.lost_plans += not plan.not_lost
     else:

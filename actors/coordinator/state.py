@@ -131,7 +131,11 @@ class Context:
         self._tickets = itertools.count(1)
 
     def propose(
-        self, drive: Drive, command: Command[object], on_reply: Callable[[object], None] | None = None, origin: ActiveAttempt | None = None
+        self,
+        drive: Drive,
+        command: Command[object],
+        on_reply: Callable[[object], None] | None = None,
+        origin: ActiveAttempt | None = None,
     ) -> Proposal:
         proposal = Proposal(drive, command, on_reply, False, origin)
         drive.open_proposals += 1

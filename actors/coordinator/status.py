@@ -1,7 +1,5 @@
 """How a drive ended."""
 
-from ...projections.state.links import inputs_of
-from ...projections.state.phases import BAD, DOOMED
 from collections.abc import Callable
 from typing import Literal
 
@@ -10,10 +8,11 @@ import msgspec
 from ...projections.content.failures import Failure, ReadPayload, decode_failure
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID
 from ...projections.content.work import look_up_error
-from ...projections.state.graph import GraphState
 from ...projections.state.explain import Deferred, deferral
+from ...projections.state.graph import GraphState
+from ...projections.state.links import inputs_of
 from ...projections.state.nodes import Node, Ref
-from ...projections.state.phases import FAILED, STARTABLE
+from ...projections.state.phases import BAD, DOOMED, FAILED, STARTABLE
 
 Status = Literal["cancelled", "failed", "stale", "limit_reached", "waiting", "reconciled"]
 StopOutcome = Literal["stopped", "already_terminal", "cancelled_before_runtime"]

@@ -6,22 +6,23 @@ So it always plans from committed state, and what arrives meanwhile shares the n
 
 import itertools
 from functools import partial
-from ...projections.state.apply import apply_frames
-from ...projections.state.deadlines import next_deadline
-from ...projections.state.phases import NOT_DUE, SLEEPING
-from ..store.commands import Append, Command, PassDeadlines
-from .timers import Deadlines
+
 from ...eventlog.errors import GraphError
 from ...eventlog.events import LimitReached
 from ...projections.content.failures import ReadPayload
+from ...projections.state.apply import apply_frames
+from ...projections.state.deadlines import next_deadline
 from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
+from ...projections.state.phases import NOT_DUE, SLEEPING
+from ..store.commands import Append, Command, PassDeadlines
 from . import attempts, starts, supervision
 from . import messages as m
 from .review import forget_backoff, review_changes
 from .selection import Selection, unlocked_by
 from .state import Context, Drive, Proposal, Settings
 from .status import look_up_result
+from .timers import Deadlines
 
 WRITE_RETRY_SECONDS = 0.25
 # After `close` has told runs to stop, it waits this long to record that they did.

@@ -88,9 +88,7 @@ def on_turn_ended(context: Context, drive: Drive, message: TurnEnded) -> None:
 
 def _is_supervised(context: Context, drive: Drive) -> bool:
     state = drive.state
-    return context.settings.has_supervisor and not (
-        state.paused or state.closed or context.closing
-    )
+    return context.settings.has_supervisor and not (state.paused or state.closed or context.closing)
 
 
 def _open(context: Context, drive: Drive, wake: Wake, is_new: bool = False) -> None:

@@ -1,9 +1,9 @@
 """Things to do later. Time is an argument: the actor owns the clock and the timer."""
 
-from functools import partial
 import heapq
 import itertools
 from collections.abc import Callable
+from functools import partial
 
 
 class Timers:

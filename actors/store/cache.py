@@ -77,7 +77,7 @@ class GraphCache:
         self._announce(Unloaded(graph_id))
 
     def sweep(self, now: float) -> float | None:
-        """Drop what has been idle for too long, or is over the budget. Returns when to sweep again."""
+        """Drop what is idle for too long, or over the budget. Returns when to sweep again."""
         for graph_id in list(self._used):
             self._forget_use(graph_id)
             if graph_id not in self.pinned:
@@ -93,11 +93,15 @@ class GraphCache:
         fits = self._large_events <= self.max_events
         dues = (
             self._drop_idle(self._small, MAX_IDLE_SECONDS, now),
-            self._drop_idle(self._large, MAX_IDLE_SECONDS_OF_LARGE if fits else MAX_IDLE_SECONDS, now),
+            self._drop_idle(
+                self._large, MAX_IDLE_SECONDS_OF_LARGE if fits else MAX_IDLE_SECONDS, now
+            ),
         )
         return min(filter(None, dues), default=None)
 
-    def _drop_idle(self, idle: OrderedDict[str, tuple[float, int]], seconds: float, now: float) -> float | None:
+    def _drop_idle(
+        self, idle: OrderedDict[str, tuple[float, int]], seconds: float, now: float
+    ) -> float | None:
         while idle:
             graph_id, (used, _) = next(iter(idle.items()))
             if used + seconds > now:

@@ -1,10 +1,10 @@
 """Spelling out every stop that an update implies, so that folds need not derive them."""
 
-from ...projections.state.links import dependents_of, parts_of, record_owners
 from collections.abc import Iterator, Sequence
 
 from ...eventlog.events import WorkAdded, WorkStopped
 from ...projections.state.checks.pending_schedule import PendingSchedule
+from ...projections.state.links import dependents_of, parts_of, record_owners
 from ...projections.state.phases import COMPLETED, SKIPPED
 from .requests import Stop
 
@@ -12,7 +12,7 @@ from .requests import Stop
 def expand_stops(
     pending: PendingSchedule, added: Sequence[WorkAdded], stops: Sequence[Stop]
 ) -> list[WorkStopped]:
-    """Dependents come first. Stopped or replaced work takes its unfinished items or children along."""
+    """Dependents come first. Stopped or replaced work takes its unfinished parts along."""
     stopped: dict[str, WorkStopped] = {}
 
     def stop_parts(work_id: str, reason: str) -> None:
@@ -84,7 +84,9 @@ class _Dependents:
             else:
                 # Stopping one item spares its siblings, but not what joins them all.
                 group_id = node.spec.work_id
-                yield from (other for other in dependents_of(self._state, node) if other != group_id)
+                yield from (
+                    other for other in dependents_of(self._state, node) if other != group_id
+                )
                 if is_target:
                     yield from self._joins_of(group_id)
                 else:

@@ -28,7 +28,9 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
     refuse_repeats(call.added)
     siblings = {work.work_id for work in call.added}
     names = itertools.chain([call.name], (f"{call.name}~{n}" for n in itertools.count(2)))
-    plans = ([_as_child(state, call, siblings, name, work) for work in call.added] for name in names)
+    plans = (
+        [_as_child(state, call, siblings, name, work) for work in call.added] for name in names
+    )
     plan = next(plan for plan in plans if all(_fits(state, child) for child in plan))
     payloads = dict(call.payloads)
     new: list[AnyWorkAdded] = []
@@ -48,7 +50,9 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
     return tuple(child.work_id for child in plan)
 
 
-def _as_child(state: GraphState, call: OpenCall, siblings: set[str], name: str, work: WorkAdded) -> AnyWorkAdded:
+def _as_child(
+    state: GraphState, call: OpenCall, siblings: set[str], name: str, work: WorkAdded
+) -> AnyWorkAdded:
     prefix = f"{call.work_id}/{name}/"
 
     def in_graph(work_id: str) -> str:

@@ -41,13 +41,15 @@ class StoreClient:
     def write(self, graph_id: str, command: Command[T], wakes: bool = False) -> T:
         return self.write_each([graph_id], command, wakes)[0]
 
-    def write_each(
-        self, graph_ids: list[str], command: Command[T], wakes: bool = False
-    ) -> list[T]:
+    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
         return self.start_write(graph_ids, command, wakes).result()
 
     def start_write(
-        self, graph_ids: list[str], command: Command[object], wakes: bool, receipt: bytes | None = None
+        self,
+        graph_ids: list[str],
+        command: Command[object],
+        wakes: bool,
+        receipt: bytes | None = None,
     ) -> Reply:
         graph_ids = [check_id(graph_id, "the graph id") for graph_id in graph_ids]
         reply = self.replies.new()

@@ -1,21 +1,18 @@
 """The commands of a host that runs claims itself, one step at a time."""
 
-from collections.abc import Iterator, Sequence
-
 from ...eventlog.errors import GraphError
 from ...eventlog.events import TERMINALS, AttemptBegun, AttemptRearmed, ClaimCancelled
 from ...eventlog.payloads import digest
-from ...projections.content.values import default_prompt
-from ...projections.state.graph import find_work
-from . import commands as c
-from .transaction import Transaction
 from ...projections.content.reports import Report
+from ...projections.content.values import default_prompt
 from ...projections.state.checks import claims, runtime
 from ...projections.state.checks.refusals import require_revision
+from ...projections.state.graph import GraphState, find_work
 from ...projections.state.inputs import claimed_inputs, resolve_inputs
-from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Claim
+from . import commands as c
 from .rows import ClaimRow, ProvisionRow, RunEventRow, Transition, claim_row, provision_row
+from .transaction import Transaction
 
 
 def provision(tx: Transaction, command: c.Provision) -> ProvisionRow:
@@ -41,9 +38,7 @@ def claim(tx: Transaction, command: c.ClaimIntent) -> ClaimRow:
     node = find_work(state, work_id)
     if node.claim is not None:
         if prompt is None:
-            prompt = default_prompt(
-                node, claimed_inputs(state, node.claim.event.inputs), tx.read
-            )
+            prompt = default_prompt(node, claimed_inputs(state, node.claim.event.inputs), tx.read)
         if digest(prompt.encode()) != node.claim.event.prompt_digest:
             raise claims.claim_conflict(work_id, "it is already claimed with another prompt")
         return claim_row(state, node.claim)
@@ -52,7 +47,14 @@ def claim(tx: Transaction, command: c.ClaimIntent) -> ClaimRow:
     if prompt is None:
         prompt = default_prompt(node, inputs, tx.read)
     event = claims.claim_event(
-        state, node, operator, inputs, command.turn_id, command.run_id, prompt, command.stored_prompt
+        state,
+        node,
+        operator,
+        inputs,
+        command.turn_id,
+        command.run_id,
+        prompt,
+        command.stored_prompt,
     )
     tx.append(event, command.stored_prompt)
     return claim_row(state, claims.find_claim(state, work_id)[1], created=True)

@@ -125,7 +125,9 @@ class StoreCore:
             self._audience.answer(message.reply, answer)
         return None
 
-    def _write(self, transaction: Transaction, message: Write, receipts: dict[bytes, bytes]) -> object:
+    def _write(
+        self, transaction: Transaction, message: Write, receipts: dict[bytes, bytes]
+    ) -> object:
         key = message.receipt
         if key is not None and (known := receipts.get(key) or self._history.receipt(key)):
             return known

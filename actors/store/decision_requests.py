@@ -3,7 +3,14 @@
 from msgspec import UNSET
 
 from ...eventlog import events as ev
-from ...eventlog.limits import check_amounts, check_id, check_number, check_optional_id, check_work_ref, invalid
+from ...eventlog.limits import (
+    check_amounts,
+    check_id,
+    check_number,
+    check_optional_id,
+    check_work_ref,
+    invalid,
+)
 from ...eventlog.payloads import digest_of, encode_value
 from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from . import commands as c
@@ -27,7 +34,9 @@ def encode_resolve(
 def encode_send(work_id: str, name: str, value: object, by: str | None, reason: str) -> c.Send:
     work_id, name = check_work_ref(work_id), check_id(name, "the wait's name")
     payload = encode_value(value, f"the answer to {name!r}")
-    return c.Send(ev.Answered(work_id, name, digest_of(payload), *check_author(by, reason)), payload)
+    return c.Send(
+        ev.Answered(work_id, name, digest_of(payload), *check_author(by, reason)), payload
+    )
 
 
 def encode_budget(limits: dict[str, float | None], by: str | None, reason: str) -> c.SetBudget:
@@ -57,7 +66,11 @@ def encode_redo(
         UNSET if instruction is UNSET else encode_instruction(instruction),
         UNSET if args is UNSET else encode_args(args),
         UNSET if retry is UNSET else None if retry is None else check_retry(retry),
-        UNSET if timeout is UNSET else None if timeout is None else check_number(timeout, "timeout", positive=True),
+        UNSET
+        if timeout is UNSET
+        else None
+        if timeout is None
+        else check_number(timeout, "timeout", positive=True),
         check_optional_id(from_step, "from_step"),
         check_flag(downstream, "downstream"),
         *check_author(by, reason),

@@ -96,11 +96,18 @@ def send(tx: Transaction, command: c.Send) -> None:
         if known is not None and (known.kind, known.outcome) == ("answer", "done"):
             if known.digest == event.payload:
                 return
-            if _in_key_order(tx.read(known.position, known.digest)) == _in_key_order(command.payload):
+            if _in_key_order(tx.read(known.position, known.digest)) == _in_key_order(
+                command.payload
+            ):
                 return
         wait = journal.open_waits.get(event.name)
         # With no host running, nobody has logged that its time has come.
-        if wait and wait.kind == "answer" and wait.deadline is not None and wait.deadline <= tx.time:
+        if (
+            wait
+            and wait.kind == "answer"
+            and wait.deadline is not None
+            and wait.deadline <= tx.time
+        ):
             raise answer_too_late(event)
     tx.append(event, command.payload)
 

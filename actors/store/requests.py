@@ -3,22 +3,26 @@
 The checks here need no graph, so they run on the caller's thread.
 """
 
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from hashlib import sha256
-from ...projections.content.work import DEFAULT_MAX_DELAY, Retry
-from ...projections.state.checks.pending_schedule import check_shape, refuse_repeats
-from ...projections.state.links import CallingRun
-from ...eventlog.events import Shared, WorkAdded2
-from ...eventlog.limits import MAX_SAFE_INTEGER
-from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast, get_args
 
 import msgspec
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import Join, ReplayPolicy, RetryPolicy, Source, WorkAdded
+from ...eventlog.events import (
+    Join,
+    ReplayPolicy,
+    RetryPolicy,
+    Shared,
+    Source,
+    WorkAdded,
+    WorkAdded2,
+)
 from ...eventlog.limits import (
     MAX_INPUTS,
+    MAX_SAFE_INTEGER,
     MAX_WORK_PER_UPDATE,
     check_choice,
     check_count,
@@ -29,7 +33,10 @@ from ...eventlog.limits import (
     check_work_ref,
     invalid,
 )
-from ...eventlog.payloads import digest, digest_of, encode_value
+from ...eventlog.payloads import digest, encode_value
+from ...projections.content.work import DEFAULT_MAX_DELAY, Retry
+from ...projections.state.checks.pending_schedule import check_shape, refuse_repeats
+from ...projections.state.links import CallingRun
 
 T = TypeVar("T")
 _JOINS, _REPLAY_POLICIES = get_args(Join), get_args(ReplayPolicy)
@@ -188,10 +195,15 @@ class _Contents:
         # The digest of a long instruction → the hash of a content up to its args.
         self._hashed: dict[bytes, Any] = {}
 
-    def add(self, work_id: str, work: Work) -> tuple[bytes, bytes | None, Shared | None, Shared | None]:
+    def add(
+        self, work_id: str, work: Work
+    ) -> tuple[bytes, bytes | None, Shared | None, Shared | None]:
         """The payload's digest, that of the whole content if it differs, and the shared parts."""
         instruction, args = self._part(work.instruction, True), self._part(work.args, False)
-        own = b'""' if instruction.shared else instruction.data, b"null" if args.shared else args.data
+        own = (
+            b'""' if instruction.shared else instruction.data,
+            b"null" if args.shared else args.data,
+        )
         payload = self.payloads[work_id] = b"[%b,%b]" % own
         own_digest = digest(payload)
         if not (instruction.shared or args.shared) and args.in_order == args.data:

@@ -1,17 +1,15 @@
 """The control store's rows. `created` is false on a read, and on a duplicate request."""
 
-from ...projections.state.graph import GraphState
-from ...projections.content.failures import Failure, ReadPayload, decode_failure
-from ...eventlog.events import TERMINALS
-from typing import cast
 from typing import Any, Literal
 
 import msgspec
 
 from ...eventlog import ids
-from ...eventlog.events import Facet, OperatorProvisioned, Terminal
-from ...projections.state.nodes import Claim
+from ...eventlog.events import TERMINALS, Facet, OperatorProvisioned, Terminal
+from ...projections.content.failures import ReadPayload, decode_failure
+from ...projections.state.graph import GraphState
 from ...projections.state.lifecycle import ClaimState
+from ...projections.state.nodes import Claim
 from ...projections.state.wakes import Wake, WakeStatus
 from ...projections.topology import Edge
 

@@ -41,7 +41,11 @@ def start(tx: Transaction, command: c.Start) -> None:
 def record_once(tx: Transaction, command: c.RecordOnce) -> None:
     state, event = tx.state, command.event
     if isinstance(event, ev.StepEnded):
-        known = state.journals[event.work_id].entries.get(event.name) if event.work_id in state.journals else None
+        known = (
+            state.journals[event.work_id].entries.get(event.name)
+            if event.work_id in state.journals
+            else None
+        )
         is_repeat = known is not None and (known.kind, known.digest) == ("step", event.payload)
     else:
         is_repeat = is_known(state, find_claim(state, event.work_id)[1], event.event_id)
@@ -84,7 +88,9 @@ def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:
     work_id, name = command.work_id, command.name
     if not _is_opened(tx, command, command.kind):
         deadline = None if command.seconds is None else tx.time + command.seconds
-        event = ev.WaitOpened(work_id, command.attempt, name, command.kind, deadline, digest_of(command.ask))
+        event = ev.WaitOpened(
+            work_id, command.attempt, name, command.kind, deadline, digest_of(command.ask)
+        )
         tx.append(event, command.ask)
     wait = tx.state.journals[work_id].open_waits.get(name)
     if wait is not None and wait.deadline is not None and wait.deadline <= tx.time:

@@ -60,10 +60,12 @@ class Transaction:
 
     @property
     def time(self) -> float:
-        """That of the events to come. A graph's times never go backwards, whatever the clock does."""
+        """That of the next event. A graph's times never go backwards, whatever the clock does."""
         return max(self._now, self.state.time)
 
-    def run(self, state: GraphState, rule: Callable[["Transaction", Any], object], command: object) -> object:
+    def run(
+        self, state: GraphState, rule: Callable[["Transaction", Any], object], command: object
+    ) -> object:
         """The command's result, or its refusal as a value.
 
         A refusal may put a new object in `self.state`, which the caller must then keep instead.
@@ -82,7 +84,9 @@ class Transaction:
         time = self._now if self._now > state.time else state.time
         check(state, event, time, self._is_held)
         if self._unsealed is not state or len(self._segments[-1].events) == MAX_FRAME_EVENTS:
-            self.seal().append(Segment(state.graph_id, self._position + 1, state.position, time, [], [], []))
+            self.seal().append(
+                Segment(state.graph_id, self._position + 1, state.position, time, [], [], [])
+            )
             self._unsealed = state
         segment = self._segments[-1]
         position = self._position = self._position + 1

@@ -1,20 +1,13 @@
 """A supervisor's turn, as the coordinator commits it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import WakeAttemptBegun, WakeAttemptCompleted, WakeClaimed
-from .transaction import Transaction
-from . import commands as c
-from .updates import Planner, UpdatePlan, commit_update
-    Planner,
-    UpdatePlan,
-    append_update,
-    commit_update,
-    plan_updates,
-)
 from ...projections.state.graph import GraphState
+from . import commands as c
 from .requests import UpdateRequest
+from .transaction import Transaction
+from .updates import Planner, UpdatePlan, commit_update
 
 
 class TurnBuffer:
@@ -52,5 +45,3 @@ def deliver_turn(tx: Transaction, command: c.DeliverTurn) -> None:
     tx.append(command.delivered)
     for request in command.requests:
         commit_update(tx, request, tx.writer.agents)
-
-

@@ -1,7 +1,7 @@
 """Schedule updates: duplicates, cascades, and the events that an update becomes."""
 
-from itertools import islice
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 
 import msgspec
 
@@ -76,7 +76,9 @@ def _with_shared_content(tx: Transaction, work: WorkAdded, request: UpdateReques
         return Shared(contents[shared.digest], shared.digest)
 
     return msgspec.structs.replace(
-        work, shared_instruction=stored(work.shared_instruction), shared_args=stored(work.shared_args)
+        work,
+        shared_instruction=stored(work.shared_instruction),
+        shared_args=stored(work.shared_args),
     )
 
 
@@ -227,7 +229,18 @@ class Planner:
 
 
 # A host may tune `retry`, `timeout`, `not_before` and `priority` between runs of one script.
-_SHAPE = ("agent", "after", "join", "replay", "approval", "each", "operator", "replaces", "input_ids", "flatten")
+_SHAPE = (
+    "agent",
+    "after",
+    "join",
+    "replay",
+    "approval",
+    "each",
+    "operator",
+    "replaces",
+    "input_ids",
+    "flatten",
+)
 
 
 def _content_digest(work: WorkAdded) -> bytes | None:
@@ -250,5 +263,3 @@ def _as_format_1(work: WorkAdded) -> WorkAdded:
     if work.sorted_payload:
         return msgspec.structs.replace(work, payload=work.sorted_payload, sorted_payload=None)
     return work
-
-

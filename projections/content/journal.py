@@ -1,12 +1,13 @@
 """What a work item has already done, as its next attempt gets it back."""
 
 from collections.abc import Mapping
-from ..state.nodes import ChildFailure, ChildResult, Entry, Ref
-from .failures import Failure, ReadPayload, encode_failure
-from .values import failure_behind
 from typing import Literal
 
 import msgspec
+
+from ..state.nodes import ChildFailure, ChildResult, Entry, Ref
+from .failures import Failure, ReadPayload, encode_failure
+from .values import failure_behind
 
 Kind = Literal["step", "answer", "sleep", "call"]
 

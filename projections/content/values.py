@@ -1,7 +1,7 @@
 """Reading users' content back: instructions, outputs, errors and prompts."""
 
-from itertools import islice
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec

@@ -3,26 +3,35 @@
 Looking it up takes a moment of the fold's thread. Its content is read afterwards, by the caller.
 """
 
-from decimal import Decimal
-from ..state.graph import find_work
-from ..state.inputs import results_of_group
-from ..state.apply_runs import open_steps
-from ..state.phases import ASKING, BEGINNABLE, RUNNING, SKIPPED, DROPPED
-from ...eventlog.events import Join, ReplayPolicy, RetryPolicy
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 
 from ...eventlog.errors import GraphError
+from ...eventlog.events import Join, ReplayPolicy, RetryPolicy
 from ...eventlog.payloads import decode_value
-from ..state.graph import GraphState
+from ..state.apply_runs import open_steps
 from ..state.explain import Deferred, describe
+from ..state.graph import GraphState, find_work
+from ..state.inputs import results_of_group
 from ..state.nodes import Node, Ref
-from ..state.phases import COMPLETED, FAILED, STARTABLE, UNCLAIMED, WAITING, State
+from ..state.phases import (
+    ASKING,
+    BEGINNABLE,
+    COMPLETED,
+    DROPPED,
+    FAILED,
+    RUNNING,
+    SKIPPED,
+    STARTABLE,
+    UNCLAIMED,
+    WAITING,
+    State,
+)
 from .failures import Failure, ReadPayload, decode_failure
 from .values import Outputs, instruction_and_args, value_of
-
 
 DEFAULT_MAX_DELAY = 60.0
 
@@ -158,9 +167,7 @@ def _as_given(policy: RetryPolicy) -> Retry:
     return Retry(policy.attempts, policy.delay, policy.factor, max_delay)
 
 
-def look_up_error(
-    state: GraphState, node: Node, read: ReadPayload
-) -> Callable[[], Failure | None]:
+def look_up_error(state: GraphState, node: Node, read: ReadPayload) -> Callable[[], Failure | None]:
     if node.is_group and node.phase == FAILED:
         items = state.items_in_order(node.work_id)
         failed = [item.work_id for item in items if state.latest(item.work_id).phase == FAILED]

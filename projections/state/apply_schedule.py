@@ -44,7 +44,7 @@ def schedule_updated(state: GraphState, event: ev.ScheduleUpdated, position: int
     for node, target_id in replacements:
         replace(state, nodes[target_id], node)
     reached: list[Node] = []
-    for node, target_id in replacements:
+    for _, target_id in replacements:
         items.take_back_emits(state, nodes[target_id], state.latest(target_id).work_id, reached)
     for node in added:
         spec = node.spec

@@ -8,29 +8,26 @@ import msgspec
 
 from ...eventlog import ids
 from ...eventlog.storage import index
-from .graph import GraphState
-from .dependencies import linked_source
 from .deadlines import next_deadline
-from .links import inputs_of, children_of
+from .dependencies import linked_source
+from .graph import GraphState
+from .links import children_of, inputs_of
 from .nodes import Node
 from .phases import (
     BAD,
+    BLOCKED,
     CALLING,
+    CLAIMED,
+    COMPLETED,
+    CUT_SHORT,
     DOOMED,
     MEANINGS,
-    SUSPENDED,
-    BLOCKED,
-    CLAIMED,
-    CLAIMED_UNAVAILABLE,
-    COMPLETED,
-    CONFIRM,
-    CUT_SHORT,
     OPEN,
     PHASES,
     RUNNING,
     STATES,
     STOPPING,
-    UNCLAIMED,
+    SUSPENDED,
     WAITING,
     State,
     deferred_reason,
@@ -70,7 +67,11 @@ def describe(state: GraphState, node: Node) -> WorkProgress:
         return WorkProgress(
             node.work_id, "completed", claimed.intent_id, claimed.run_id, claim.attempt
         )
-    shown = "superseded" if node.phase == STOPPING and node.status == "superseded" else STATES[node.phase]
+    shown = (
+        "superseded"
+        if node.phase == STOPPING and node.status == "superseded"
+        else STATES[node.phase]
+    )
     retry_at = claim.setback.event.due if claim.setback and node.phase == CLAIMED else None
     deferred = deferral(state, node)
     return WorkProgress(

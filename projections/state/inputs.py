@@ -114,7 +114,9 @@ def input_edges(
     return tuple(edges.values())
 
 
-def _join(state: GraphState, node: Node, name: str, group: Node, found: list[ResolvedInput]) -> None:
+def _join(
+    state: GraphState, node: Node, name: str, group: Node, found: list[ResolvedInput]
+) -> None:
     if (
         node.item is not None
         and node.spec.version > 1

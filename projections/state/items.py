@@ -143,7 +143,9 @@ def _take(
     member = state.latest(node.work_id)
     for follower, item in _flattening(state, member):
         for emitted_key, (emitted, _) in state.offers.get(member.work_id, {}).items():
-            _take(state, follower, *_flattened(state, follower, item, emitted_key, emitted), reached)
+            _take(
+                state, follower, *_flattened(state, follower, item, emitted_key, emitted), reached
+            )
     on_item_outcome(state, node, node.item, reached)
 
 

@@ -83,7 +83,9 @@ def truncate(state: GraphState, node: Node, position: int) -> None:
         return
     # New tables, since the thread of an earlier attempt may still read the old ones.
     journal.entries = {name: e for name, e in journal.entries.items() if e.position <= position}
-    journal.open_waits = {name: w for name, w in journal.open_waits.items() if w.position <= position}
+    journal.open_waits = {
+        name: w for name, w in journal.open_waits.items() if w.position <= position
+    }
     for call in [call for call in journal.calls.values() if call.position > position]:
         _stop_doubting(node, journal.calls.pop(call.name))
         for child in call.children:
@@ -107,7 +109,9 @@ def _call_entry(state: GraphState, call: Wait) -> Entry:
         child = state.latest(child_id)
         if child.outcome in (BAD, DOOMED):
             cause = first_cause(state, child)
-            failure = ChildFailure(cause.work_id, cause.terminal, state.withdrawn.get(cause.work_id, ""))
+            failure = ChildFailure(
+                cause.work_id, cause.terminal, state.withdrawn.get(cause.work_id, "")
+            )
             return Entry("call", "failed", call.position, children=failure)
         name = child_id.removeprefix(f"{call.work_id}/{state.nodes[child_id].spec.call}/")
         if child.is_group:

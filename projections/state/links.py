@@ -1,15 +1,18 @@
 """What depends on what. Cascades, cycle checks, failures' causes and the audit all ask here."""
 
-import msgspec
 from collections.abc import Iterator, Sequence
 from typing import Literal
+
+import msgspec
 
 from ...eventlog.events import Source, WorkAdded
 from .graph import GraphState
 from .nodes import Node
 from .phases import BAD, DOOMED
 
-Relation = Literal["item", "source", "member", "read", "after", "operator", "replaces", "parent", "child"]
+Relation = Literal[
+    "item", "source", "member", "read", "after", "operator", "replaces", "parent", "child"
+]
 
 
 def named_inputs(spec: WorkAdded) -> Sequence[str]:
@@ -70,7 +73,10 @@ def causes_of(state: GraphState, node: Node) -> Iterator[tuple[str, Relation]]:
                 yield state.latest(item.work_id).work_id, "member"
     if node.claim is not None:
         for entry in node.claim.event.inputs:
-            yield state.records[entry.record_id].event.work_id if entry.record_id else entry.name, "read"
+            yield (
+                state.records[entry.record_id].event.work_id if entry.record_id else entry.name,
+                "read",
+            )
     else:
         yield from ((state.latest(name).work_id, "after") for name in spec.after)
         yield from ((owner, "after") for owner in record_owners(state, spec))
@@ -102,7 +108,7 @@ class CallingRun(msgspec.Struct, frozen=True, array_like=True, tag="run"):
     run_id: str
 
     def as_turn_id(self) -> str:
-        """A source's turn id is no part of its identity, so a rerun's update is still a duplicate."""
+        """A source's turn id is no part of its identity, so a repeat is still a duplicate."""
         return msgspec.json.encode(self).decode()
 
 

@@ -26,7 +26,7 @@ def load_graph(
     at: int | None = None,
     on_page: Callable[[list[Frame]], object] | None = None,
 ) -> GraphState:
-    """The state once the event at position `at` was applied, or now. `on_page` gets the frames too."""
+    """The state after the event at position `at`, or now. `on_page` gets the frames too."""
     state = GraphState(graph_id)
     for page in pages_until(log, graph_id, at):
         with folding(page[0].position):
@@ -39,7 +39,7 @@ def load_graph(
 def replay_events(
     log: FrameSource, state: GraphState, at: int | None = None
 ) -> Iterator[tuple[int, float, Event]]:
-    """Apply the graph's events to a new state one by one, and give each with its position and time."""
+    """Apply the graph's events to a new state one by one, giving each with its place and time."""
     for page in pages_until(log, state.graph_id, at):
         for frame in page:
             for position, event in enumerate(frame.events, frame.position):

@@ -65,7 +65,9 @@ SUSPENDED = (ASKING, SLEEPING, CALLING)
 ENDED = (COMPLETED, FAILED, STOPPED, SKIPPED)
 
 
-def deferred_reason(phase: int, closed: bool, limited: bool, over_budget: bool = False) -> str | None:
+def deferred_reason(
+    phase: int, closed: bool, limited: bool, over_budget: bool = False
+) -> str | None:
     if closed and phase in UNCLAIMED:
         return "graph_closed"
     if over_budget and phase in (READY, CLAIMED):

@@ -1,7 +1,5 @@
 """Bad input gets an error that names the item and the remedy. Nothing is lost or left hanging."""
 
-import datetime
-
 import pytest
 from support import PATIENCE, refused
 
@@ -76,7 +74,7 @@ def test_a_bad_update_is_refused_whole(open_system, case):
         ({1, 2}, "set"),
         (b"raw", "bytes"),
         ({1: "one"}, "key"),
-        ({"when": datetime.date(2020, 1, 1)}, "date"),
+        ({"when": 1j}, "complex at ['when']"),
         ((n for n in "ab"), "generator"),
     ],
 )

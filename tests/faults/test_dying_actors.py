@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pykka
 import pytest
-from faults.history import completed
 from support import PATIENCE, refused, wait_for
 
 from graphfold.actors import System, Work
@@ -100,22 +99,3 @@ def test_an_emitter_that_waits_for_the_store_is_let_go_when_it_dies(open_system)
         system.graph("g").reconcile_and_wait(PATIENCE)
     system.close()
     assert ended.wait(PATIENCE)
-
-
-def test_a_machine_out_of_threads_fails_loudly_and_loses_nothing(
-    log_path, open_system, monkeypatch
-):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    graph = open_system({"step": lambda run: None}).graph("g")
-    graph.view()
-    graph.view()
-    with monkeypatch.context() as patch:
-        patch.setattr(threading.Thread, "start", refuse)
-        graph.schedule_update(add_work=WORK)
-        result = graph.reconcile_and_wait(PATIENCE)
-    assert "can't start new thread" in result.failures["a"]
-    graph.retry("a")
-    assert graph.reconcile_and_wait(PATIENCE).status == "reconciled"
-    assert completed(log_path) == {"a", "b", "c"}

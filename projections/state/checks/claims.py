@@ -1,8 +1,6 @@
 """Provisions, claims and the transitions of a claim."""
 
-from ..graph import find_work
-from ....eventlog.storage.index import hold_key
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from ....eventlog import ids
 from ....eventlog.errors import GraphError
@@ -16,11 +14,11 @@ from ....eventlog.events import (
     ProvisionDeferred,
 )
 from ....eventlog.payloads import digest, digest_of
+from ....eventlog.storage.index import hold_key
 from ...content.handoff import HOST_PROMPT, PROMPT_VERSION
-from ..graph import GraphState
 from ..explain import describe
+from ..graph import GraphState, find_work
 from ..inputs import ResolvedInput, entries_of, input_edges, resolve_inputs
-from ..graph import GraphState
 from ..nodes import Claim, Node
 from ..phases import BEGINNABLE, CLAIMABLE, STARTABLE
 from .refusals import inconsistent, require_open
@@ -134,7 +132,9 @@ def holds_of(state: GraphState, event: object) -> list[bytes]:
     if type(event) is not IntentClaimed:
         return []
     session = event.session_id
-    if session.startswith(ids.SESSION_PREFIX) and not _first_claim(state, state.nodes[event.work_id]):
+    if session.startswith(ids.SESSION_PREFIX) and not _first_claim(
+        state, state.nodes[event.work_id]
+    ):
         return []
     return [hold_key(session, "turn", event.turn_id), hold_key(session, "run", event.run_id)]
 

@@ -34,7 +34,11 @@ def check_step_resolution(state: GraphState, event: ev.StepResolved) -> None:
         raise GraphError(
             "step_not_interrupted",
             f"work {event.work_id!r} has no step {event.name!r} that was cut short. "
-            + (f"Name one of {', '.join(map(repr, cut_short))}." if cut_short else "Leave out step."),
+            + (
+                f"Name one of {', '.join(map(repr, cut_short))}."
+                if cut_short
+                else "Leave out step."
+            ),
         )
 
 

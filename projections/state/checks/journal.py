@@ -29,7 +29,9 @@ def check_step_ended(state: GraphState, event: ev.StepEnded) -> None:
 
 def check_wait_opened(state: GraphState, event: ev.WaitOpened) -> None:
     _check_new_name(state, event, "report")
-    if (event.kind == "sleep" and event.deadline is None) or (event.children and event.kind != "call"):
+    if (event.kind == "sleep" and event.deadline is None) or (
+        event.children and event.kind != "call"
+    ):
         raise inconsistent(f"the wait {event.name!r} of {event.work_id!r} is not of its kind")
     for child_id in event.children:
         if find_work(state, child_id).spec.parent != event.work_id or child_id in state.call_of:
@@ -124,6 +126,6 @@ def _check_new_name(
     if len(journal.entries) + len(journal.open_waits) >= MAX_JOURNAL_NAMES:
         raise GraphError(
             "too_many_steps",
-            f"work {event.work_id!r} has {MAX_JOURNAL_NAMES:,} steps and waits, which is the limit. "
+            f"work {event.work_id!r} has {MAX_JOURNAL_NAMES:,} steps and waits, the limit. "
             "Move some into children with run.call.",
         )

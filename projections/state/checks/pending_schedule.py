@@ -3,17 +3,15 @@
 It never touches the graph's state, so several updates can be judged before any is applied.
 """
 
-from ..graph import prefixes_of, source_key
-from ..links import named_inputs, dependents_of
-from ..phases import SKIPPED
-from ....eventlog.events import ScheduleUpdated
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from ....eventlog.errors import GraphError
-from ....eventlog.events import Finished, WorkAdded, WorkStopped
+from ....eventlog.events import Finished, ScheduleUpdated, WorkAdded, WorkStopped
 from ...topology import refuse_cycles
-from ..graph import GraphState
+from ..graph import GraphState, prefixes_of, source_key
+from ..links import dependents_of, named_inputs
+from ..phases import SKIPPED
 from .refusals import inconsistent, schedule_closed
 
 

@@ -1,18 +1,19 @@
 """Whether an event may come next. The store asks before it commits, and `verify` asks again."""
 
-from ..graph import Owed
 from collections.abc import Callable
 from typing import Any, get_args
 
 from ....eventlog import events as ev
-from ..graph import GraphState
+from ..graph import GraphState, Owed
 from . import claims, decisions, journal, pending_schedule, runtime, wakes
 from .refusals import inconsistent
 
 _UPDATE_PARTS = (ev.WorkAdded, ev.WorkAdded2, ev.WorkStopped, ev.ScheduleUpdated)
 
 
-def check(state: GraphState, event: ev.Event, time: float, is_held: Callable[[bytes], bool]) -> None:
+def check(
+    state: GraphState, event: ev.Event, time: float, is_held: Callable[[bytes], bool]
+) -> None:
     """Raise a GraphError unless the event is admissible. `is_held` asks the log-wide holds."""
     if state.owed:
         if event != state.owed[0]:

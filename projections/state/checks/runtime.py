@@ -1,22 +1,19 @@
 """What runs report: emitted values, notes, spending, and the one terminal."""
 
-from ..lifecycle import Trigger, CANCELLED_STAGES
 from ....eventlog import ids
 from ....eventlog.events import (
     RECORD_FACETS,
-    TERMINALS,
-    ClaimCancelled,
     Facet,
     IntentClaimed,
     RuntimeEvent,
     Spent,
 )
-from ...content.reports import TERMINAL_EVENT_ID, Report, encode_report
+from ...content.reports import Report
 from ..graph import GraphState
+from ..lifecycle import CANCELLED_STAGES, Trigger
 from ..nodes import Claim
 from .claims import find_claim, run_ended, stale_attempt
 from .refusals import inconsistent
-
 
 TRIGGERS: dict[Facet, Trigger] = {
     "emitted": "report",
@@ -77,7 +74,11 @@ def check_reportable(claim: Claim, attempt: int, trigger: Trigger) -> None:
     if not 0 < attempt == claim.attempt:
         raise stale_attempt(work_id, attempt)
     if not claim.allows(trigger):
-        raise run_ended(work_id) if claim.stage in CANCELLED_STAGES else stale_attempt(work_id, attempt)
+        raise (
+            run_ended(work_id)
+            if claim.stage in CANCELLED_STAGES
+            else stale_attempt(work_id, attempt)
+        )
 
 
 def _record_id(graph_id: str, claimed: IntentClaimed, event_id: str, facet: Facet) -> str | None:

@@ -1,7 +1,5 @@
 """Supervisor wakes: which transitions they allow."""
 
-from collections.abc import Collection
-
 from ....eventlog.errors import GraphError
 from ....eventlog.events import (
     WakeAttemptBegun,

@@ -12,7 +12,7 @@ from graphfold.actors.store import cache as residents
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.storage import reader as log
 from graphfold.projections import replay
-from graphfold.projections.state.apply import Progress
+from graphfold.projections.state.graph import GraphState
 
 AGENTS = {"step": lambda run: run.graph_id}
 
@@ -25,7 +25,7 @@ def run_graphs(system, names):
 
 def in_memory(prefix):
     gc.collect()
-    folds = [each for each in gc.get_objects() if issubclass(type(each), Progress)]
+    folds = [each for each in gc.get_objects() if type(each) is GraphState]
     return {fold.graph_id for fold in folds if fold.graph_id.startswith(prefix)}
 
 
