@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import Segment
-from ..replay import impossible_history
+from ..state.apply import apply_event
+from ..state.checks.claims import holds_of
 from ..state.explain import summarize
-from ..state.ledger import Ledger
+from ..state.graph import GraphState
+from ..state.load import folding
 
 
 def index_segments(log: EventLog) -> Iterator[Segment]:
@@ -16,16 +18,14 @@ def index_segments(log: EventLog) -> Iterator[Segment]:
     for frame in log.frames():
         positions.setdefault(frame.graph_id, array("q")).append(frame.position)
     for graph_id, starts in positions.items():
-        ledger = Ledger(graph_id)
+        ledger = GraphState(graph_id)
         for start in starts:
             frame = log.frame_at(start)
             holds: list[bytes] = []
-            try:
+            with folding(start):
                 for position, event in enumerate(frame.events, start):
-                    holds += ledger.holds_of(event)
-                    ledger.apply_event(event, position, frame.time)
-            except LookupError as error:
-                raise impossible_history([frame], error) from None
+                    holds += holds_of(ledger, event)
+                    apply_event(ledger, event, position, frame.time)
             yield Segment(
                 graph_id, start, frame.prior, frame.time, [], [], holds, summarize(ledger)
             )

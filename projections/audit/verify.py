@@ -22,10 +22,12 @@ from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.tables import Table, stored_rows, stored_value, take_census
 from ...eventlog.transfer.copying import OnProgress, check_link, no_progress
 from ..content.values import prompt_of
+from ..state.apply import apply_event
 from ..state.checks import rules
+from ..state.checks.claims import holds_of
 from ..state.explain import summarize
+from ..state.graph import GraphState
 from ..state.inputs import claimed_inputs
-from ..state.ledger import Ledger
 from .payloads import payload_problem
 
 _NOWHERE = sys.maxsize
@@ -181,7 +183,7 @@ class _Audit:
         self._fault(position, "a payload belongs to no event, as if frames were removed")
 
     def _check_history(self, graph_id: str, trail: _Trail, is_whole: bool) -> None:
-        ledger = Ledger(graph_id)
+        ledger = GraphState(graph_id)
         for start in trail.starts:
             if start >= self._limit:
                 return
@@ -206,18 +208,18 @@ class _Audit:
             except GraphError as error:
                 self._failed(ledger.position, error, f"graph {graph_id!r} ends too early")
 
-    def _admit(self, ledger: Ledger, event: Event, position: int, time: float) -> None:
-        rules.check(ledger, event, lambda hold: self._holds.get(hold, _NOWHERE) < position)
+    def _admit(self, ledger: GraphState, event: Event, position: int, time: float) -> None:
+        rules.check(ledger, event, time, lambda hold: self._holds.get(hold, _NOWHERE) < position)
         if type(event) is not IntentClaimed:
-            return ledger.apply_event(event, position, time)
-        for hold in ledger.holds_of(event):
+            return apply_event(ledger, event, position, time)
+        for hold in holds_of(ledger, event):
             if hold in self._holds:  # By a later claim, in a graph that was judged earlier.
                 problem = f"the claim reuses a turn or run id of the claim at position {position}"
                 self._fault(self._holds[hold], problem)
             self._holds[hold] = position
             if self.with_index and stored_value(self._log, "holds", hold) != b"":
                 self._index_fault(position, "lacks the claim's turn or run id")
-        ledger.apply_event(event, position, time)
+        apply_event(ledger, event, position, time)
         node = ledger.nodes[event.work_id]
         assert node.claim is not None
         prompt_of(node, node.claim, claimed_inputs(ledger, event.inputs), self._log.payload)
