@@ -10,6 +10,7 @@ from typer import Option
 from ..eventlog.jsonlines import json_text
 from ..projections import GraphEvent
 from ..projections.audit.wording import utc
+from ..projections.content.erased import erased_note
 from ..projections.content.timeline import graph_events
 from . import terminal
 from .exits import reading
@@ -18,11 +19,13 @@ from .options import AsJson, Everything, Log, OnlyGraph
 SUMMARY_CHARS = 160
 POLL_SECONDS = 0.2
 
-_REPORTS = ("emitted", "partial", "noted", "completed", "failed", "cancelled")
+_REPORTS = ("emitted", "partial", "noted", "completed", "failed", "cancelled", "skipped")
 # Derived ids and digests, which say nothing to a reader. --json has them.
 _MACHINERY = {
     "attempt_id",
+    "digest",
     "edges",
+    "event_id",
     "fingerprint",
     "intent_id",
     "operator_id",
@@ -35,6 +38,8 @@ _MACHINERY = {
     "update_id",
     "wake_id",
 }
+# Content, which is news even when it is empty, false or 0.
+_VALUES = ("result", "answer")
 _DEFAULTS = {"join": "all_completed", "replay": "safe"}
 
 Follow = Annotated[bool, Option("--follow", "-f", help="Go on as events are committed.")]
@@ -72,6 +77,7 @@ def print_event(event: GraphEvent, everything: bool, *, with_graph: bool = False
         (f"{event.kind:<22}  ", terminal.STATE_STYLES.get(event.kind, "")),
         ("" if event.work_id is None else f"{event.work_id}  ", "bold"),
         terminal.clip(_summary(event), None if everything else SUMMARY_CHARS),
+        ("" if event.erased is None else f" [content {erased_note(event.erased)}]", "dim"),
     )
 
 
@@ -84,7 +90,8 @@ def _summary(event: GraphEvent) -> str:
     return " ".join(
         f"{name}={json_text(_short(name, value))}"
         for name, value in event.value.items()
-        if name not in _MACHINERY and value and value != _DEFAULTS.get(name)
+        if (name in _VALUES and event.erased is None)
+        or (name not in _MACHINERY and value and value != _DEFAULTS.get(name))
     )
 
 
@@ -93,7 +100,11 @@ def _short(name: str, value: Any) -> Any:
         return [entry["name"] for entry in value if entry["role"] != "member"]
     if name == "finish":
         return {"result_ids": value["result_ids"], "reason": value["reason"]}
-    if name == "due":
+    if name == "positions":
+        return len(value)
+    if name == "spans":
+        return f"{sum(span['count'] for span in value)} events"
+    if name in ("due", "deadline", "not_before"):
         return utc(value)
     return _error(value) if name == "error" else value
 

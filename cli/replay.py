@@ -13,7 +13,7 @@ from ..projections.audit.wording import utc
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, GraphId, Log
-from .status import label, print_work, tally
+from .status import label, print_facts, print_work, tally
 
 ROWS_SHOWN = 15
 
@@ -48,6 +48,7 @@ def replay(
             terminal.line("  It had no events yet.")
             return
         terminal.line(f"  {label(readiness)}, last event {view.position} at {utc(readiness.time)}")
+        print_facts(readiness, everything)
         _print_views(view, limit)
         terminal.heading("Readiness", f": {tally(readiness)}")
         print_work(readiness, everything)

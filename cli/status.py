@@ -1,10 +1,16 @@
 """`graphfold status`."""
 
+from itertools import islice
+
 import msgspec
 
 from ..eventlog import EventLog
+from ..eventlog.jsonlines import json_text
+from ..projections.audit.entries import Entry
 from ..projections.audit.status import GraphStatus, graph_label, graph_status, graphs_by_urgency
-from ..projections.audit.wording import utc
+from ..projections.audit.wording import amounts, joined, utc
+from ..projections.audit.work_status import WorkStatus
+from ..projections.content.erased import erased_note
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, Log, OnlyGraph
@@ -25,17 +31,49 @@ def status(
         if as_json:
             # Encoded one by one, so that one graph's rows are in memory at a time.
             encoded = [msgspec.Raw(msgspec.json.encode(graph_status(log, g))) for g, _ in graphs]
-            terminal.json_line({"position": position, "head": head.hex(), "graphs": encoded})
+            facts = {"position": position, "head": head.hex(), "graphs": encoded}
+            terminal.json_line(facts | {"pruned": [] if graph else _pruned(log)})
             return
         terminal.line(("Log ", "bold"), f"{log.path} at position {position}")
+        pruned = 0 if graph else log.pruned_count()
         if not graphs:
-            terminal.line("It has no graphs yet.")
+            terminal.line("It has no graphs left." if pruned else "It has no graphs yet.")
         elif everything or len(graphs) == 1:
             for graph_id, _ in graphs:
                 found = graph_status(log, graph_id, None if everything else WORK_SHOWN)
                 _print_graph(found, everything)
         else:
             _print_overview(log, graphs)
+        if pruned:
+            _print_pruned(log, pruned, everything)
+
+
+def print_facts(graph: GraphStatus, everything: bool) -> None:
+    """What holds for the whole graph: who paused or finished it, its spending, its erasures."""
+    chars = None if everything else DETAIL_CHARS
+    if graph.decision is not None:
+        _print_entry(graph.decision, chars)
+    if graph.usage or graph.budget:
+        terminal.line(f"  usage: {amounts(graph.usage, graph.budget)}")
+    if graph.supervisor is not None:
+        terminal.line(f"  supervisor: {terminal.clip(graph.supervisor, chars)}")
+    shown = graph.erasures if everything else graph.erasures[:WORK_SHOWN_PER_GRAPH]
+    for erasure in shown:
+        _print_entry(erasure, chars)
+    if more := len(graph.erasures) - len(shown):
+        terminal.left_out(f"{terminal.plural(more, 'more erasure')} (--all lists them)")
+
+
+def print_questions_and_commands(work: WorkStatus, chars: int | None, indent: str = "  ") -> None:
+    for question in work.questions:
+        until = "" if question.deadline is None else f", open until {utc(question.deadline)}"
+        erased = "" if question.erased is None else f", {erased_note(question.erased)}"
+        terminal.line(f"{indent}{question.name}, asked {utc(question.since)}{until}{erased}")
+        if question.ask is not None:
+            ask = question.ask if isinstance(question.ask, str) else json_text(question.ask)
+            terminal.quote(terminal.clip(ask, chars), indent)
+    for command in work.commands:
+        terminal.line(f"{indent}{command}")
 
 
 def print_work(graph: GraphStatus, everything: bool, more: str = "--all lists them") -> None:
@@ -47,7 +85,10 @@ def print_work(graph: GraphStatus, everything: bool, more: str = "--all lists th
                 work.work_id,
                 work.agent,
                 terminal.state(work.state),
-                terminal.clip(work.detail, chars),
+                joined(
+                    terminal.clip(work.detail, chars),
+                    bool(work.usage) and f"spent {amounts(work.usage)}",
+                ),
             )
             for work in graph.work
         ],
@@ -76,13 +117,34 @@ def _print_graph(graph: GraphStatus, everything: bool, more: str = "--all lists 
         f": {label(graph)}, revision {graph.revision}, last event {utc(graph.time)}",
     )
     terminal.line("  ", tally(graph))
-    if (decision := graph.decision) is not None:
-        note = terminal.clip(decision.note, None if everything else DETAIL_CHARS)
-        terminal.line(f"  {decision.title.lower()} at {utc(decision.time)} {note}")
-    if graph.supervisor is not None:
-        supervisor = terminal.clip(graph.supervisor, None if everything else DETAIL_CHARS)
-        terminal.line(f"  supervisor: {supervisor}")
+    print_facts(graph, everything)
     print_work(graph, everything, more)
+    # All work that is over the budget has the same command.
+    waiting = {tuple(work.commands): work for work in reversed(graph.work) if work.commands}
+    shown = list(reversed(waiting.values()))[: None if everything else WORK_SHOWN_PER_GRAPH]
+    for work in shown:
+        terminal.line(("  To answer ", "dim"), (work.work_id, "bold"))
+        print_questions_and_commands(work, None if everything else DETAIL_CHARS, "    ")
+    if len(shown) < len(waiting):
+        terminal.left_out("more that waits for a person (graphfold inbox lists it)")
+
+
+def _print_entry(entry: Entry, chars: int | None) -> None:
+    subject = "" if entry.work_id is None else f"{entry.work_id}: "
+    note = terminal.clip(entry.note, chars)
+    terminal.line(f"  {subject}{entry.title.lower()} at {utc(entry.time)} {note}")
+
+
+def _pruned(log: EventLog) -> list[dict[str, object]]:
+    return [{"graph_id": each} | msgspec.structs.asdict(by) for each, by in log.pruned_graphs()]
+
+
+def _print_pruned(log: EventLog, count: int, everything: bool) -> None:
+    terminal.heading(terminal.plural(count, "pruned graph"))
+    shown = list(islice(log.pruned_graphs(), None if everything else WORK_SHOWN_PER_GRAPH))
+    terminal.table(("graph", "pruned"), [(each, by.describe()) for each, by in shown])
+    if count > len(shown):
+        terminal.left_out(f"{count - len(shown):,} more (--all lists them)")
 
 
 def _print_overview(log: EventLog, graphs: list[tuple[str, bool]]) -> None:
@@ -99,5 +161,9 @@ def _print_overview(log: EventLog, graphs: list[tuple[str, bool]]) -> None:
             "(--all lists them, and any failures in them)"
         )
     for graph in shown:
-        if graph.supervisor or graph.counts.keys() & {"failed", "running", "pending"}:
+        if (
+            graph.supervisor
+            or graph.erasures
+            or graph.counts.keys() & {"failed", "running", "pending"}
+        ):
             _print_graph(graph, False, "--graph lists more")

@@ -6,15 +6,20 @@ from typing import Annotated
 from typer import Argument
 
 from ..eventlog.jsonlines import json_text
+from ..projections.audit.redos import Redo
+from ..projections.audit.steps import Step
 from ..projections.audit.why import Attempt, Explanation, Run, explain_work, input_name
-from ..projections.audit.wording import kind_of_value, utc
+from ..projections.audit.wording import amounts, joined, kind_of_value, utc
+from ..projections.content.erased import erased_note
 from . import terminal
 from .events import print_event
 from .exits import reading
 from .options import AsJson, Everything, GraphId, Log
+from .status import print_questions_and_commands
 
 ROWS_SHOWN = 30
 TEXT_CHARS = 2000
+STEP_CHARS = 200
 
 WorkId = Annotated[str, Argument(metavar="WORK", help="The work's id.")]
 
@@ -46,11 +51,18 @@ class _Printer:
         )
         if status.detail:
             terminal.line("  ", terminal.clip(status.detail, self._chars))
+        print_questions_and_commands(status, self._chars)
+        if status.usage:
+            terminal.line(f"  usage: {amounts(status.usage)}")
         terminal.heading("Asked for", f" by {request.asker}")
         terminal.line(
             f"  in revision {request.revision}, at position {request.position}, {utc(request.time)}"
         )
+        if found.terms:
+            terminal.line(f"  terms: {found.terms}")
         self._text("reason", request.reason)
+        if "instruction" in found.erased:
+            terminal.line(f"  instruction and args: {erased_note(found.erased['instruction'])}")
         self._text("instruction", found.instruction)
         self._text("args", "" if found.args is None else json_text(found.args))
         if found.causes:
@@ -80,9 +92,15 @@ class _Printer:
                     for e in found.decisions
                 ],
             )
+        for redo in found.redos:
+            self._redo(redo)
         for run in found.runs:
             self._run(run)
-        if status.state == "completed" or found.output is not None:
+        if found.steps:
+            self._steps(found.steps)
+        if "output" in found.erased:
+            terminal.heading("Output", f": {erased_note(found.erased['output'])}")
+        elif status.state == "completed" or found.output is not None:
             terminal.heading("Output", f": {kind_of_value(found.output)}")
             output = found.output if isinstance(found.output, str) else json_text(found.output)
             terminal.quote(terminal.clip(output, self._chars))
@@ -104,8 +122,11 @@ class _Printer:
             ],
         )
         source = "as the host rendered it" if run.prompt_is_hosts else "rendered again"
-        terminal.line(f"  prompt ({source}; it matches the claim's digest):")
-        terminal.quote(run.prompt)
+        if run.erased is None:
+            terminal.line(f"  prompt ({source}; it matches the claim's digest):")
+            terminal.quote(run.prompt)
+        else:
+            terminal.line(f"  prompt: it, or what it quotes, was {erased_note(run.erased)}")
         self._table(
             ("attempt", "began", "took", "version", "outcome"),
             [self._attempt(attempt) for attempt in run.attempts],
@@ -113,6 +134,50 @@ class _Printer:
         for attempt in run.attempts if self._everything else run.attempts[-1:]:
             traceback = (attempt.traceback or "").rstrip("\n")
             self._text(f"traceback of attempt {attempt.attempt}", traceback)
+
+    def _redo(self, redo: Redo) -> None:
+        by = "" if redo.by is None else f" by {redo.by}"
+        terminal.heading("Redone", f"{by} at position {redo.position}: {redo.summary}")
+        for change in redo.changes:
+            for label, value in (("was", change.old), ("became", change.new)):
+                self._text(f"{change.field} {label}", json_text(value))
+
+    def _steps(self, steps: list[Step]) -> None:
+        """The latest are those that tell where the run stands."""
+        shown = steps if self._everything else steps[-ROWS_SHOWN:]
+        earlier = len(steps) - len(shown)
+        terminal.heading("Steps", f", after {earlier:,} more (--all lists them)" if earlier else "")
+        terminal.table(
+            ("name", "kind", "outcome", "position", "time", "detail"),
+            [
+                (
+                    step.name,
+                    step.kind,
+                    step.outcome if step.kept else f"{step.outcome}, since dropped",
+                    str(step.position),
+                    utc(step.time),
+                    self._step_detail(step),
+                )
+                for step in shown
+            ],
+        )
+
+    def _step_detail(self, step: Step) -> str:
+        def clipped(text: str) -> str:
+            return terminal.clip(text, None if self._everything else STEP_CHARS)
+
+        has_value = step.outcome == "done" and step.kind in ("step", "answer") and not step.erased
+        return joined(
+            step.ask is not None and f"asked {clipped(json_text(step.ask))}",
+            has_value and clipped(json_text(step.value)),
+            step.error and clipped(step.error),
+            step.erased and erased_note(step.erased),
+            step.by and f"by {step.by}",
+            clipped(step.reason),
+            step.deadline is not None and f"due {utc(step.deadline)}",
+            clipped(", ".join(step.children)),
+            bool(step.spent) and f"spent {amounts(step.spent)}",
+        )
 
     def _attempt(self, attempt: Attempt) -> Sequence[terminal.Part]:
         took = "" if attempt.ended is None else f"{attempt.ended - attempt.began:.3f} s"

@@ -3,18 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from copy import copy
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from ...eventlog import events as ev
 from ...eventlog.payloads import decode_value, digest
 from ...projections.audit.commands import shell_command
-from ...projections.audit.history import Entry, GraphHistory
-from ...projections.audit.status import work_status
-from ...projections.audit.why import input_name, result_of
-from ...projections.audit.wording import joined
+from ...projections.audit.entries import Entry
+from ...projections.audit.history import GraphHistory
+from ...projections.audit.why import input_name, result_of, terms_of, with_members
+from ...projections.audit.wording import amounts, utc
+from ...projections.audit.work_status import OpenQuestion, needs_a_person, work_status
+from ...projections.content.erased import unless_erased
 from ...projections.content.failures import ReadPayload, decode_failure, encode_failure
 from ...projections.content.handoff import HOST_PROMPT
-from ...projections.content.timeline import holds_error
+from ...projections.content.timeline import holds_error, kind_of
 from ...projections.content.values import instruction_and_args, prompt_of
 from ...projections.content.work import look_up_error
 from ...projections.state.explain import WorkProgress
@@ -35,8 +37,15 @@ MAX_REMARK = 2_000
 # An entry, and the event whose content belongs to it.
 _EntryWithEvent = tuple[Entry, ev.Event | None]
 
+_JOINS = ("join", "group")
 _PROGRESS_KINDS = ("emitted", "partial", "noted")
-_NEEDS_A_PERSON = ("approval_required", "replay_confirm_required")
+_STEP_KINDS = ("step_begun", "step_ended", "step_resolved", "wait_opened", "answered", "became_due")
+# The events whose content is a value.
+_VALUE_KINDS = {
+    **dict.fromkeys(("completed", "skipped", "wait_opened", "answered"), Priority.RESULT),
+    **dict.fromkeys(("step_ended", "step_resolved"), Priority.PROMPT),
+    **dict.fromkeys(_PROGRESS_KINDS, Priority.PROGRESS),
+}
 
 
 class Question(NamedTuple):
@@ -67,6 +76,7 @@ class Version(NamedTuple):
     terms: str
     instruction: int | None
     args: int | None
+    item: int | None
 
 
 class Input(NamedTuple):
@@ -96,7 +106,7 @@ class Line(NamedTuple):
 
 def look_of(row: WorkProgress) -> str:
     """The state, with pending work that waits for a person set apart."""
-    return "decision" if row.deferred and row.deferred.reason in _NEEDS_A_PERSON else row.state
+    return "decision" if needs_a_person(row) else row.state
 
 
 class Details:
@@ -109,34 +119,35 @@ class Details:
         self._state = history.state
         self._read = read
         self._versions: dict[str, list[Version]] = defaultdict(list)
-        self._specs: dict[str, ev.WorkAdded] = {}
+        self._latest_versions: dict[str, Node] = {}
         self._runs: dict[str, list[Run]] = defaultdict(list)
         self._lines: dict[str, dict[tuple[str, int], _EntryWithEvent]] = defaultdict(dict)
         self._line_counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._max_lines = min(MAX_LINES, max(MIN_LINES, LINE_BUDGET // max(1, len(shown))))
 
     def note_version(self, node: Node) -> None:
-        if self._specs.get(node.work_id) is node.spec:
+        """Keeps what the item is asked to do, if that is new."""
+        known = self._latest_versions.get(node.work_id)
+        if known is not None and known.spec is node.spec and known.item is node.item:
             return
-        self._specs[node.work_id] = node.spec
-        then, read = copy(node), self._read
-        instruction, args = instruction_and_args(then, read)
+        then = self._latest_versions[node.work_id] = copy(node)
+        read, spec = self._read, node.spec
+        parts, erased = unless_erased(lambda: instruction_and_args(then, read))
 
-        def text(part: str, load: Callable[[], Content]) -> int:
-            return self._text((part, then.spec_position), Priority.RESULT, load, node.work_id)
+        def text(index: int, content: Callable[[Any], Content]) -> int:
+            shared = (spec.shared_instruction, spec.shared_args)[index]
+            key = index, shared.position if shared else then.spec_position
 
-        self._versions[node.work_id].append(
-            Version(
-                self._state.position,
-                _terms(node.spec),
-                text("instruction", lambda: Content(instruction_and_args(then, read)[0]))
-                if instruction
-                else None,
-                text("args", lambda: value_content(instruction_and_args(then, read)[1]))
-                if args is not None
-                else None,
-            )
-        )
+            def load() -> Content:
+                return content(instruction_and_args(then, read)[index])
+
+            return self._text(key, Priority.RESULT, load, node.work_id)
+
+        instruction = text(0, Content) if erased or (parts and parts[0]) else None
+        args = text(1, value_content) if parts and parts[1] is not None else None
+        item = node.item and self._record(node.item.source)
+        version = Version(self._state.position, terms_of(spec), instruction, args, item)
+        self._versions[node.work_id].append(version)
 
     def note_run(self, node: Node) -> None:
         then, claim, read = copy(node), cast("Claim", node.claim), self._read
@@ -149,7 +160,7 @@ class Details:
             return Content(prompt_of(then, claim, inputs, read), about)
 
         prompt = self._text(("prompt", claim.position), Priority.PROMPT, load, node.work_id)
-        given = [(entry, ref) for entry, ref in inputs if entry.role != "join"]
+        given = [(entry, ref) for entry, ref in with_members(inputs) if entry.role not in _JOINS]
         listed = [
             Input(input_name(entry.name, entry.key), ref and self._record(ref))
             for entry, ref in given[:MAX_INPUTS]
@@ -168,10 +179,11 @@ class Details:
         text = None if event is None else self._content(event, entry.position)
         remark = clip(entry.note, MAX_REMARK)
         position, time, kind, work_id = entry.position, entry.time, entry.kind, entry.work_id
-        return Line(position, time, kind, work_id, entry.title, remark, entry.category, text, False)
+        title, category, is_step = entry.title, entry.category, kind in _STEP_KINDS
+        return Line(position, time, kind, work_id, title, remark, category, text, is_step)
 
     def row(self, node: Node, progress: WorkProgress) -> Row:
-        status = work_status(self._state, progress, self._read)
+        status = work_status(self._state, progress, self._read, LOG)
         detail = "" if status.state == "failed" else clip(status.detail, MAX_REMARK)
         result = result_of(node)
         return Row(
@@ -183,9 +195,9 @@ class Details:
             self._error(node) if status.error else None,
             result and self._record(result),
             len(self._runs[node.work_id]) - 1 if node.claim else None,
-            "",
-            (),
-            (),
+            amounts(status.usage),
+            tuple(self._question(node.work_id, question) for question in status.questions),
+            tuple(status.commands),
         )
 
     def of_work(self, node: Node) -> dict[str, object]:
@@ -200,11 +212,10 @@ class Details:
             "isGroup": node.is_group,
             "each": spec.each if node.is_group else None,
             "group": item and spec.work_id,
-            "parent": None,
+            "parent": None if item else self._history.adder_of(node),
             "askedBy": request.asker,
             "revision": request.revision,
             "reason": clip(request.reason, MAX_REMARK),
-            "item": item and self._record(item.source),
             "versions": self._versions[work_id],
             "runs": self._runs[work_id],
             "lines": [self.line(*pair) for pair in kept],
@@ -213,11 +224,11 @@ class Details:
         }
 
     def why_command(self, work_id: str) -> str:
-        return shell_command("why", LOG, self._state.graph_id, work_id, flags="--all")
+        return shell_command("why", LOG, self._state.graph_id, work_id, options={"--all": None})
 
     def events_command(self, after: int = 0) -> str:
-        flags = f"--after {after} --json" if after else "--all"
-        return shell_command("events", LOG, self._state.graph_id, flags=flags)
+        options = {"--after": str(after), "--json": None} if after else {"--all": None}
+        return shell_command("events", LOG, self._state.graph_id, options=options)
 
     def _text(
         self, key: Hashable, priority: Priority, load: Callable[[], Content], work_id: str
@@ -226,8 +237,8 @@ class Details:
 
     def _error(self, node: Node) -> int | None:
         load = look_up_error(self._state, node, self._read)
-        failure = load()
-        key = node.work_id, failure and digest(encode_failure(failure))
+        failure, erased = unless_erased(load)
+        key = node.work_id, erased or (failure and digest(encode_failure(failure)))
         return self._text(key, Priority.ERROR, lambda: error_content(load()), node.work_id)
 
     def _record(self, ref: Ref) -> int | None:
@@ -248,23 +259,24 @@ class Details:
                 return self.why_command(work_id) if work_id else self.events_command(position - 1)
 
             return self.texts.add((work_id, payload), Priority.ERROR, load, command)
-        if not isinstance(event, ev.RuntimeEvent) or event.facet == "cancelled":
+        kind = kind_of(event)
+        if work_id is None or kind not in _VALUE_KINDS or (kind == "wait_opened" and not payload):
             return None
-        return self._text(
+        return self._value(position, payload, kind, work_id)
+
+    def _value(self, position: int, payload: bytes | None, kind: str, work_id: str) -> int:
+        read = self._read
+        return self.texts.add(
             position,
-            Priority.PROGRESS if event.facet in _PROGRESS_KINDS else Priority.RESULT,
+            _VALUE_KINDS[kind],
             lambda: value_content(decode_value(read(position, payload))),
-            event.work_id,
+            lambda: self.why_command(work_id),
+            searched=kind in ("wait_opened", "answered", "skipped"),
         )
 
-
-def _terms(spec: ev.WorkAdded) -> str:
-    return joined(
-        spec.replaces and f"replaces {spec.replaces}",
-        spec.operator and f"follow-up on the operator of {spec.operator}",
-        spec.join == "all_settled" and "runs even if inputs fail",
-        spec.approval and "needs approval",
-        spec.retry and f"up to {spec.retry.attempts} attempts",
-        spec.timeout is not None and f"timeout {spec.timeout:g} s",
-        spec.replay == "confirm" and "a replay must be confirmed",
-    )
+    def _question(self, work_id: str, question: OpenQuestion) -> Question:
+        wait = self._state.journals[work_id].open_waits[question.name]
+        text = (
+            self._value(wait.position, wait.digest, "wait_opened", work_id) if wait.digest else None
+        )
+        return Question(f"{question.name}, asked {utc(question.since)}", text)

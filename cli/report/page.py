@@ -54,10 +54,10 @@ def render_report(log: EventLog, graph_id: str) -> str:
     """The page, for the log as it is at the call. Write it out as UTF-8."""
     require_graph(log, graph_id)
     position, head = log.tip()
-    final = GraphHistory(graph_id)
+    final = GraphHistory(log, graph_id)
     troubled = {
         entry.work_id or ""
-        for event in final.replay(log, position)
+        for event in final.replay(position)
         for entry in final.entries(event)
         if entry.category
     }
@@ -73,7 +73,7 @@ def render_report(log: EventLog, graph_id: str) -> str:
         "unsafeCharacters": UNSAFE_CHARACTERS.pattern,
         "statesFromItems": STATES_FROM_ITEMS,
         "work": work,
-        "drawing": draw(final.state, shown, final.added_at, [s.position for s in slider.stops]),
+        "drawing": draw(final, shown, [s.position for s in slider.stops]),
         "stops": slider.stops,
         "graphRows": slider.graph_rows,
         "attempts": slider.bars,

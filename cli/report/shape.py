@@ -7,10 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ...projections.state.apply import Progress
+from ...projections.audit.history import GraphHistory
+from ...projections.state.graph import GraphState
+from ...projections.state.links import record_owners
 from ...projections.state.nodes import Node
 from ...projections.state.phases import (
     APPROVAL,
+    ASKING,
     CLAIMED_UNAVAILABLE,
     CONFIRM,
     FAILED,
@@ -28,9 +31,18 @@ MIN_BLOCK = 5
 
 _HEIGHT, _CELL_HEIGHT, _HEADER, _PADDING, _GAP = 44, 26, 28, 8, 6
 _CHAR_WIDTH, _MAX_CHARS = 7.3, 30
-_NEEDS_A_LOOK = (FAILED, APPROVAL, CONFIRM, RUNNING, STOPPING, UNAVAILABLE, CLAIMED_UNAVAILABLE)
+_NEEDS_A_LOOK = (
+    FAILED,
+    APPROVAL,
+    ASKING,
+    CONFIRM,
+    RUNNING,
+    STOPPING,
+    UNAVAILABLE,
+    CLAIMED_UNAVAILABLE,
+)
 
-LinkKind = Literal["after", "each", "record", "operator", "replaces"]
+LinkKind = Literal["after", "each", "record", "operator", "replaces", "child"]
 
 
 class Link(NamedTuple):
@@ -93,7 +105,7 @@ class Edge(NamedTuple):
     path: str
 
 
-def choose_work(state: Progress, troubled: Container[str], limit: int) -> dict[str, int]:
+def choose_work(state: GraphState, troubled: Container[str], limit: int) -> dict[str, int]:
     """Ids → numbers on the page.
 
     First comes what needs a look now, then what had a failure or a decision, and then each sort of
@@ -117,11 +129,10 @@ def choose_work(state: Progress, troubled: Container[str], limit: int) -> dict[s
     return {work_id: number for number, work_id in enumerate(in_order)}
 
 
-def draw(
-    state: Progress, shown: dict[str, int], added_at: dict[str, int], stops: Sequence[int]
-) -> dict[str, object]:
+def draw(history: GraphHistory, shown: dict[str, int], stops: Sequence[int]) -> dict[str, object]:
     """`stops` are the positions that the slider can reach."""
-    all_links = {each: list(_links(state, node, added_at)) for each, node in state.nodes.items()}
+    state, added_at = history.state, history.added_at
+    all_links = {each: list(_links(history, node)) for each, node in state.nodes.items()}
     links = _kept_links(all_links, shown)
     units = [unit for whole in _units(state, all_links) if (unit := whole.within(shown))]
     unit_of = {
@@ -178,20 +189,22 @@ def _kept_links(links: dict[str, list[Link]], shown: dict[str, int]) -> dict[str
     return kept
 
 
-def _links(progress: Progress, node: Node, added_at: dict[str, int]) -> Iterator[Link]:
+def _links(history: GraphHistory, node: Node) -> Iterator[Link]:
+    """What the work depends on, and for how long: a link moves on to each replacement."""
+    state, added_at = history.state, history.added_at
     spec, since = node.spec, added_at[node.work_id]
     fixed_at = node.claim.position if node.claim else math.inf
 
     def through_replacements(name: str, kind: LinkKind) -> Iterator[Link]:
         start = since
-        while (successor := progress.replaced_by.get(name)) and added_at[successor] < fixed_at:
+        while (successor := state.replaced_by.get(name)) and added_at[successor] < fixed_at:
             if added_at[successor] > start:
                 yield Link(name, kind, start, added_at[successor])
             name, start = successor, max(start, added_at[successor])
         yield Link(name, kind, start)
-        if kind == "after" and name in progress.groups:  # Its replaced items lie outside it.
-            for old in progress.replaced_by:
-                if old != name and progress.nodes[old].spec.work_id == name:
+        if kind == "after" and name in state.groups:  # Its replaced items lie outside it.
+            for old in state.replaced_by:
+                if old != name and state.nodes[old].spec.work_id == name:
                     yield from (
                         link for link in through_replacements(old, kind) if link.source != old
                     )
@@ -205,9 +218,9 @@ def _links(progress: Progress, node: Node, added_at: dict[str, int]) -> Iterator
             yield Link(spec.replaces, "replaces", since)
     for name in spec.after:
         yield from through_replacements(name, "after")
-    for record_id in spec.input_ids:
-        if record_id in progress.records:
-            yield Link(progress.records[record_id].event.work_id, "record", since)
+    yield from (Link(owner, "record", since) for owner in record_owners(state, spec))
+    if node.item is None and (adder := history.adder_of(node)) is not None:
+        yield Link(adder, "child", since)
     if spec.operator is not None:
         yield Link(spec.operator, "operator", since)
 
@@ -217,19 +230,19 @@ def _lifetime(links: list[Link]) -> tuple[int, int | None]:
     return min(link.since for link in links), max(ends) if len(ends) == len(links) else None
 
 
-def _units(progress: Progress, links: dict[str, list[Link]]) -> list[Unit]:
+def _units(state: GraphState, links: dict[str, list[Link]]) -> list[Unit]:
     items: dict[str, list[str]] = {}
     for work_id in links:
-        members = items.setdefault(progress.nodes[work_id].spec.work_id, [])
-        if progress.nodes[work_id].item is not None:
+        members = items.setdefault(state.nodes[work_id].spec.work_id, [])
+        if state.nodes[work_id].item is not None:
             members.append(work_id)
     owners = list(items)
     numbers = {owner: number for number, owner in enumerate(owners)}
     feeds: list[set[int]] = [set() for _ in owners]
     for work_id, incoming in links.items():
-        target = numbers[progress.nodes[work_id].spec.work_id]
+        target = numbers[state.nodes[work_id].spec.work_id]
         for link in incoming:
-            feeds[numbers[progress.nodes[link.source].spec.work_id]].add(target)
+            feeds[numbers[state.nodes[link.source].spec.work_id]].add(target)
     pairs = [(source, target) for source, targets in enumerate(feeds) for target in targets]
     layers: dict[int, list[int]] = defaultdict(list)
     for number, layer in enumerate(layers_of(len(owners), pairs)):
@@ -240,7 +253,7 @@ def _units(progress: Progress, links: dict[str, list[Link]]) -> list[Unit]:
     for layer in sorted(layers, reverse=True):
         alike: dict[tuple[str, frozenset[int]], list[int]] = defaultdict(list)
         for number in layers[layer]:
-            node = progress.nodes[owners[number]]
+            node = state.nodes[owners[number]]
             if not node.is_group:
                 fed = frozenset(leaders[target] for target in feeds[number])
                 alike[node.spec.agent, fed].append(number)
@@ -257,11 +270,12 @@ def _units(progress: Progress, links: dict[str, list[Link]]) -> list[Unit]:
     ]
 
 
-def _labels(progress: Progress, shown: dict[str, int]) -> dict[str, str]:
+def _labels(state: GraphState, shown: dict[str, int]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for work_id in shown:
-        item = progress.nodes[work_id].item
-        label = visible(work_id if item is None else item.key)
+        item, parent = state.nodes[work_id].item, state.nodes[work_id].spec.parent
+        prefix = "" if parent is None else f"{parent}/"
+        label = visible(work_id.removeprefix(prefix) if item is None else item.key)
         # Long ids tend to differ at the end.
         fits = _columns(label) <= _MAX_CHARS
         keep = _MAX_CHARS - 1
@@ -282,9 +296,9 @@ def _width(text: str) -> int:
 class _Grid:
     """A unit's size, and the places of its cells: a little wider than high, filled by column."""
 
-    def __init__(self, progress: Progress, unit: Unit, labels: dict[str, str]) -> None:
+    def __init__(self, state: GraphState, unit: Unit, labels: dict[str, str]) -> None:
         self._count = len(unit.cells)
-        spec = progress.nodes[unit.owner or unit.cells[0]].spec
+        spec = state.nodes[unit.owner or unit.cells[0]].spec
         name, agent = labels.get(unit.owner or "", ""), visible(spec.agent)[:_MAX_CHARS]
         if not unit.cells and spec.each is None:
             self.size: Size = max(_width(name), _width(agent), 84), _HEIGHT

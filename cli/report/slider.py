@@ -7,9 +7,13 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.storage.reader import EventLog
-from ...projections.audit.history import Entry, GraphHistory, attempt_outcome
+from ...projections.audit.entries import Entry, attempt_outcome
+from ...projections.audit.history import GraphHistory
 from ...projections.audit.status import graph_label, repeats_items, supervisor_status
+from ...projections.audit.wording import amounts
+from ...projections.audit.work_status import exhausted_limits
 from ...projections.content.timeline import kind_of
+from ...projections.content.work import as_numbers, usage_of
 from ..terminal import clip
 from .details import MAX_REMARK, Details, Line, Row, look_of
 from .statuses import Statuses
@@ -31,8 +35,8 @@ class GraphRow(NamedTuple):
     """The whole graph from `position` on.
 
     `counts` has the notable entries so far, by category, and `left_out` the work that is not drawn,
-    by look. A pause or a finish changes every item's status at once, so an item has one list of
-    rows for each `mode` that the graph is ever in.
+    by look. A pause, a finish or a spent budget changes every item's status at once, so an item
+    has one list of rows for each `mode` that the graph is ever in.
     """
 
     position: int
@@ -59,7 +63,7 @@ class Slider:
     """Replays a graph to position `end`. `shown` maps the drawn work to its numbers on the page."""
 
     def __init__(self, log: EventLog, graph_id: str, end: int, shown: dict[str, int]) -> None:
-        self.history = GraphHistory(graph_id)
+        self.history = GraphHistory(log, graph_id)
         self.details = Details(self.history, shown, log.payload)
         self.stops: list[SliderStop] = []
         self.skipped_events = 0
@@ -72,7 +76,7 @@ class Slider:
         self._end = end
         self._statuses = Statuses(self._state)
         self._phases: dict[str, int] = {}
-        self._modes: dict[tuple[bool, ...], int] = {}
+        self._modes: dict[tuple[object, ...], int] = {}
         self._mode = 0
         # By mode: each item's rows, and the shown work whose latest row may be outdated.
         self._rows: list[dict[str, list[Row]]] = []
@@ -84,8 +88,8 @@ class Slider:
         self._open_bars: dict[str | tuple[str, str], Bar] = {}
         self._sharing_operator: dict[str, set[str]] = defaultdict(set)
         self._pause_and_finish: dict[str, Entry] = {}
-        self._was_closed = False
-        for event in self.history.replay(log, end):
+        self._closed_and_over_budget = False, False
+        for event in self.history.replay(end):
             self._apply(event)
 
     def rows_of(self, work_id: str) -> list[list[Row]]:
@@ -112,13 +116,14 @@ class Slider:
 
     def _note_mode(self) -> bool:
         state, before = self._state, self._mode
-        flags = state.closed, state.limited, state.paused
+        flags = state.closed, state.limited, state.paused, exhausted_limits(state)
         self._mode = self._modes.setdefault(flags, len(self._modes))
         if self._mode == len(self._rows):
             self._rows.append(defaultdict(list))
             self._outdated.append(set(self._phases))
-        if state.closed != self._was_closed:
-            self._was_closed = state.closed
+        # Only these change whether work waits for a person.
+        if (state.closed, state.over_budget) != self._closed_and_over_budget:
+            self._closed_and_over_budget = state.closed, state.over_budget
             self._left_out_outdated.update(self._left_out_looks)
         return self._mode != before
 
@@ -214,7 +219,7 @@ class Slider:
             graph_label(state.closed, state.paused),
             clip(f"{decision.title} {decision.note}", MAX_REMARK) if decision else "",
             clip(supervisor_status(state, self._read) or "", MAX_REMARK),
-            "",
+            amounts(usage_of(state), as_numbers(state.budget)),
             dict(self._counts),
             {look: count for look, count in sorted(self._left_out.items()) if look and count},
         )

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import msgspec
 
-from ...projections.state.apply import Progress
 from ...projections.state.explain import Deferred, WorkProgress, describe
+from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node
-from ...projections.state.phases import RUNNING
+from ...projections.state.phases import BLOCKED, CALLING, CUT_SHORT, RUNNING, WAITING
 
 # Naming what a wide join waits for, after each of its inputs, costs their number squared. Once the
 # page has looked at this many inputs, a wide join names them only when its state changes.
@@ -16,7 +16,7 @@ WIDE = 16
 
 
 class Statuses:
-    def __init__(self, state: Progress) -> None:
+    def __init__(self, state: GraphState) -> None:
         self._state = state
         self._spare = INPUT_BUDGET
         self._running_items: dict[str, set[str]] = defaultdict(set)
@@ -32,7 +32,9 @@ class Statuses:
     def of(self, node: Node, mode: int, exact: bool) -> WorkProgress:
         state = self._state
         width = len(state.groups[node.work_id] if node.is_group else node.spec.after)
-        if width <= WIDE or node.claim is not None:
+        if node.phase == CALLING:
+            width = sum(len(call.children) for call in state.journals[node.work_id].calls.values())
+        if width <= WIDE or node.phase not in (WAITING, BLOCKED, CUT_SHORT, CALLING):
             return describe(state, node)
         self._spare -= width
         if exact or self._spare > 0:
@@ -41,7 +43,8 @@ class Statuses:
         if self._known.get(node.work_id, (None,))[0] != bad:
             self._known[node.work_id] = bad, {}
         known = self._known[node.work_id][1]
-        case = node.phase, node.status, mode, bool(self._running_items[node.work_id])
+        run = node.claim and (node.claim.position, node.claim.attempt)
+        case = node.phase, run, mode, bool(self._running_items[node.work_id])
         if case not in known:
             known[case] = describe(state, node)
             return known[case]

@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable
 from enum import IntEnum
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import msgspec
 
 from ...projections.audit.wording import kind_of_value
+from ...projections.content.erased import erased_note, unless_erased
 from ...projections.content.failures import Failure
 
 # The page's texts share about this many characters, and each gets a part within the bounds.
@@ -51,6 +52,10 @@ class _Source(NamedTuple):
     searched: bool
     command: Callable[[], str]
 
+    def content(self) -> Content:
+        content, erased = unless_erased(self.load)
+        return Content("", erased_note(erased)) if erased else cast("Content", content)
+
 
 class Numbered(dict[str, int]):
     """Gives each distinct string a number, so that the page holds it once."""
@@ -86,12 +91,12 @@ class Texts:
         """Reads each text twice, so that only one is ever in memory uncut."""
         lengths: dict[Priority, list[int]] = {priority: [] for priority in Priority}
         for source in self._sources:
-            lengths[source.priority].append(len(source.load().text))
+            lengths[source.priority].append(len(source.content().text))
         limits = _limits(lengths)
         return [self._cut(source, limits[source.priority]) for source in self._sources]
 
     def _cut(self, source: _Source, limit: int) -> Text:
-        text, about, quoted = source.load()
+        text, about, quoted = source.content()
         if len(text) <= limit:
             return Text(text, 0, "", about, quoted, source.searched, None)
         # The end of a traceback or of an answer often matters most.

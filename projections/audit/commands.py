@@ -2,18 +2,30 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 
 from ...eventlog.jsonlines import UNSAFE_CHARACTERS
 
 
-def shell_command(verb: str, log: str, graph_id: str, *arguments: str, flags: str = "") -> str:
-    """`graphfold VERB LOG --graph G ARGUMENTS`. `flags` is our own text, and is not quoted."""
-    graph = [f"--graph={graph_id}"] if graph_id.startswith("-") else ["--graph", graph_id]
+def shell_command(
+    verb: str,
+    log: str,
+    graph_id: str,
+    *arguments: str,
+    options: Mapping[str, str | None] | None = None,
+) -> str:
+    """`graphfold VERB LOG --graph G ARGUMENTS OPTIONS`. An option with None takes no value."""
+    start = ["graphfold", verb, log, *_option("--graph", graph_id)]
+    rest = [word for pair in (options or {}).items() for word in _option(*pair)]
     if any(argument.startswith("-") for argument in arguments):
-        words = [verb, *map(_quote, [log, *graph]), flags, "--", *map(_quote, arguments)]
-    else:
-        words = [verb, *map(_quote, [log, *graph, *arguments]), flags]
-    return " ".join(["graphfold", *filter(None, words)])
+        return " ".join(map(_quote, [*start, *rest, "--", *arguments]))
+    return " ".join(map(_quote, [*start, *arguments, *rest]))
+
+
+def _option(name: str, value: str | None) -> list[str]:
+    if value is None:
+        return [name]
+    return [f"{name}={value}"] if value.startswith("-") else [name, value]
 
 
 def _quote(word: str) -> str:

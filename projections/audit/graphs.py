@@ -1,11 +1,10 @@
-"""Finding a graph that an auditor names, and folding its progress."""
+"""Finding a graph that an auditor names, and work in it."""
 
 from itertools import islice
 
 from ...eventlog.errors import GraphError
 from ...eventlog.storage.reader import EventLog
-from ..replay import impossible_history, pages_until
-from ..state.apply import Progress
+from ..state.graph import GraphState
 from ..state.nodes import Node
 
 _IDS_SUGGESTED = 5
@@ -21,7 +20,7 @@ def require_graph(log: EventLog, graph_id: str) -> None:
         )
 
 
-def require_work(state: Progress, work_id: str) -> Node:
+def require_work(state: GraphState, work_id: str) -> Node:
     node = state.nodes.get(work_id)
     if node is None:
         known = f"It has {some_of(list(state.nodes))}." if state.nodes else "It has none."
@@ -34,13 +33,3 @@ def require_work(state: Progress, work_id: str) -> Node:
 def some_of(ids: list[str]) -> str:
     listed = ", ".join(map(repr, ids[:_IDS_SUGGESTED]))
     return f"{listed} and more" if len(ids) > _IDS_SUGGESTED else listed
-
-
-def load_progress(log: EventLog, graph_id: str, at: int | None = None) -> Progress:
-    progress = Progress(graph_id)
-    for page in pages_until(log, graph_id, at):
-        try:
-            progress.apply(page)
-        except LookupError as error:
-            raise impossible_history(page, error) from None
-    return progress

@@ -4,7 +4,17 @@ import msgspec
 
 from ...eventlog import events as ev
 from ..content.timeline import named_fields
-from ..state.apply import Progress
+from ..state.graph import GraphState
+from ..state.links import calling_run
+
+
+class Caller(msgspec.Struct, frozen=True):
+    """The run that made an update. `call` is the name that it gave, if it used `run.call`."""
+
+    graph_id: str
+    work_id: str
+    run_id: str
+    call: str | None = None
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -17,6 +27,7 @@ class Request(msgspec.Struct, frozen=True):
     by: str | None
     reason: str
     source: dict[str, str]
+    caller: Caller | None
 
     @property
     def asker(self) -> str:
@@ -25,12 +36,33 @@ class Request(msgspec.Struct, frozen=True):
         return f"{self.by}, through {self.origin}"
 
 
-def request_of(state: Progress, update: ev.ScheduleUpdated, position: int, time: float) -> Request:
-    origin, source = _origin(state, update.source), named_fields(update.source)
-    return Request(update.revision, position, time, origin, update.by, update.reason, source)
+def request_of(
+    state: GraphState,
+    update: ev.ScheduleUpdated,
+    position: int,
+    time: float,
+    added: ev.WorkAdded | None = None,
+) -> Request:
+    """`added` is work that the update has just added, if any."""
+    caller = _caller(state, update.source, added)
+    origin, source = _origin(state, update.source, caller), named_fields(update.source)
+    by, reason = update.by, update.reason
+    return Request(update.revision, position, time, origin, by, reason, source, caller)
 
 
-def _origin(state: Progress, source: ev.Source) -> str:
+def _caller(state: GraphState, source: ev.Source, added: ev.WorkAdded | None) -> Caller | None:
+    if added is not None and added.parent is not None:
+        claim = state.claimed(added.parent)[1]
+        return Caller(state.graph_id, added.parent, claim.event.run_id, added.call)
+    run = calling_run(source)
+    return run and Caller(run.graph_id, run.work_id, run.run_id)
+
+
+def _origin(state: GraphState, source: ev.Source, caller: Caller | None) -> str:
+    if caller is not None:
+        graph = "" if caller.graph_id == state.graph_id else f" of graph {caller.graph_id}"
+        call = "" if caller.call is None else f", call {caller.call}"
+        return f"work {caller.work_id}{graph} (run {caller.run_id}{call})"
     if (wake := state.wakes.by_id.get(source.run_id)) is not None:
         return f"the supervisor (woken: {wake.claimed.reason})"
     if source.session_id != "host":

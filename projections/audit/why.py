@@ -1,26 +1,47 @@
 """All about one work item: who asked for it, what it read, its prompt, its attempts, its end."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from ...eventlog import events as ev
+from ...eventlog.errors import Removal
 from ...eventlog.storage.reader import EventLog
+from ..content.erased import erased_note, unless_erased
 from ..content.failures import ReadPayload, decode_failure
 from ..content.handoff import HOST_PROMPT
 from ..content.timeline import GraphEvent, graph_event, holds_error
-from ..content.values import Outputs, instruction_and_args, prompt_of
+from ..content.values import instruction_and_args, prompt_of
 from ..content.work import look_up_output
-from ..state.apply import Progress
 from ..state.explain import describe
-from ..state.inputs import claimed_inputs
-from ..state.nodes import Claim, Node, Ref
+from ..state.graph import GraphState
+from ..state.inputs import GroupInput, ResolvedInput, claimed_inputs
+from ..state.links import Relation, causes_of
+from ..state.nodes import Journal, Node, Ref
 from ..state.phases import State
+from .entries import Entry, attempt_outcome
 from .graphs import require_work
-from .history import Entry, GraphHistory, attempt_outcome
+from .history import GraphHistory
+from .redos import Redo
 from .requests import Request
-from .status import WorkStatus, work_status
+from .steps import Step, Steps
+from .wording import joined, utc
+from .work_status import WorkStatus, work_status
+
+_RELATIONS: dict[Relation, str] = {
+    "item": "gave the item",
+    "source": "gives the items of",
+    "member": "is an item of",
+    "read": "was read by",
+    "after": "comes before",
+    "operator": "lends its operator to",
+    "replaces": "was replaced by",
+    "parent": "called",
+    "child": "is a child of",
+}
+_ADDED = "added"
+_FROM_OUTSIDE = ("redone", "content_erased")
 
 
 class Cause(msgspec.Struct, frozen=True):
@@ -46,7 +67,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 class Attempt(msgspec.Struct):
-    """`outcome` is a terminal, the cause of a setback, or "open"."""
+    """`outcome` is a terminal, the cause of a setback, "waiting" or "open"."""
 
     attempt: int
     position: int
@@ -59,7 +80,7 @@ class Attempt(msgspec.Struct):
 
 
 class Run(msgspec.Struct, frozen=True):
-    """One claim. `graph.retry` adds another."""
+    """One claim. A retry or a redo adds another. With `erased`, the prompt cannot be had."""
 
     run_id: str
     position: int
@@ -67,10 +88,14 @@ class Run(msgspec.Struct, frozen=True):
     prompt: str
     prompt_is_hosts: bool
     attempts: list[Attempt]
+    erased: Removal | None
 
 
 class Explanation(msgspec.Struct, frozen=True):
-    """`decisions` are those about the item, and the approvals of it that were voided."""
+    """`decisions` are those about the item, and the approvals of it that were voided.
+
+    `erased` names those of `instruction`, `args` and `output` that are empty for that reason.
+    """
 
     graph_id: str
     work_id: str
@@ -83,36 +108,72 @@ class Explanation(msgspec.Struct, frozen=True):
     output: Any
     events: list[GraphEvent]
     decisions: list[Entry]
+    terms: str
+    steps: list[Step]
+    redos: list[Redo]
+    erased: dict[str, Removal]
 
 
 def explain_work(log: EventLog, graph_id: str, work_id: str) -> Explanation:
-    history, read = GraphHistory(graph_id), log.payload
+    history, read = GraphHistory(log, graph_id), log.payload
     collected = _Collector(history, work_id, read)
-    for event in history.replay(log):
+    for event in history.replay():
         collected.add(event)
     state = history.state
     node = require_work(state, work_id)
-    status = work_status(state, describe(state, node), read)
-    has_output = status.state == "completed" or result_of(node) is not None
-    output = look_up_output(state, work_id, read)() if has_output else None
+    status = work_status(state, describe(state, node), read, str(log.path))
+    content, content_erased = unless_erased(lambda: instruction_and_args(node, read))
+    output, output_erased = None, None
+    if status.state == "completed" or result_of(node) is not None:
+        output, output_erased = unless_erased(look_up_output(state, work_id, read))
+    erased = {"instruction": content_erased, "args": content_erased, "output": output_erased}
     return Explanation(
         graph_id,
         work_id,
         status,
         history.request_for(node),
-        *instruction_and_args(node, read),
+        *(content or ("", None)),
         _causes(history, node),
         collected.runs,
-        dict(output) if isinstance(output, Outputs) else output,
+        output,
         collected.events,
         collected.decisions,
+        terms_of(node.spec),
+        collected.steps.finish(state.journals.get(work_id) or Journal()),
+        collected.redos,
+        {name: removal for name, removal in erased.items() if removal is not None},
     )
 
 
 def result_of(node: Node) -> Ref | None:
-    """The output of its run, also if the work was replaced since."""
-    terminal = node.claim.terminal if node.claim else None
+    """The output of its run, also if the work was replaced since, but not while it is in doubt."""
+    terminal = node.terminal if node.staleness is None else None
     return terminal if terminal and terminal.event.facet == "completed" else None
+
+
+def terms_of(spec: ev.WorkAdded) -> str:
+    """The options that the work was given."""
+    return joined(
+        spec.replaces and f"replaces {spec.replaces}",
+        spec.operator and f"follow-up on the operator of {spec.operator}",
+        spec.join == "all_settled" and "runs even if inputs fail",
+        spec.approval and "needs approval",
+        spec.retry and f"up to {spec.retry.attempts} attempts",
+        spec.timeout is not None and f"timeout {spec.timeout:g} s",
+        spec.replay == "confirm" and "a replay must be confirmed",
+        spec.not_before is not None and f"not before {utc(spec.not_before)}",
+        spec.priority != 0 and f"priority {spec.priority}",
+        spec.flatten and "made from the emits of its source's items",
+    )
+
+
+def with_members(inputs: list[ResolvedInput]) -> Iterator[ResolvedInput]:
+    """The inputs, with the members of each join that the claim did not list."""
+    for entry, ref in inputs:
+        yield entry, ref
+        if isinstance(entry, GroupInput):
+            for key, member in entry.members.items():
+                yield ev.Input(entry.name, member.event.record_id, "member", key), member
 
 
 def input_name(name: str, key: str | None) -> str:
@@ -123,38 +184,24 @@ def _causes(history: GraphHistory, node: Node) -> list[Cause]:
     """All that lies upstream, each once, nearest first."""
     state = history.state
     causes: list[Cause] = []
-    reached, seen = [(node, 1)], {node.work_id}
-    for effect, depth in reached:
-        for work_id, relation in _direct_causes(state, effect):
+    reached, seen = [(node, 1, False)], {node.work_id}
+    for effect, depth, is_caller in reached:
+        direct = [
+            (work_id, _RELATIONS[relation])
+            for work_id, relation in causes_of(state, effect)
+            # The other children of a parent are no cause of this one.
+            if not (is_caller and relation == "child")
+        ]
+        if effect.item is None and (adder := history.adder_of(effect)) is not None:
+            direct.append((adder, _ADDED))
+        for work_id, relation in direct:
             if work_id not in seen:
                 seen.add(work_id)
                 cause = state.nodes[work_id]
                 now, request = describe(state, cause).state, history.request_for(cause)
                 causes.append(Cause(work_id, relation, effect.work_id, depth, now, request))
-                reached.append((cause, depth + 1))
+                reached.append((cause, depth + 1, relation in (_RELATIONS["parent"], _ADDED)))
     return causes
-
-
-def _direct_causes(progress: Progress, node: Node) -> Iterator[tuple[str, str]]:
-    spec = node.spec
-    if node.item is not None:
-        yield node.item.source.event.work_id, "gave the item"
-    elif spec.each is not None:
-        yield progress.latest(spec.each).work_id, "gives the items of"
-        for item in progress.items_in_order(node.work_id):
-            yield progress.latest(item.work_id).work_id, "is an item of"
-    if node.claim is not None:  # What it really read, whatever was replaced since.
-        for entry, ref in claimed_inputs(progress, node.claim.event.inputs):
-            yield ref.event.work_id if ref else entry.name, "was read by"
-    else:
-        for name in spec.after:
-            yield progress.latest(name).work_id, "comes before"
-        for record_id in spec.input_ids:
-            yield progress.records[record_id].event.work_id, "comes before"
-    if spec.operator is not None:
-        yield spec.operator, "lends its operator to"
-    if spec.replaces is not None and node.item is None:
-        yield spec.replaces, "was replaced by"
 
 
 class _Collector:
@@ -164,6 +211,8 @@ class _Collector:
         self.events: list[GraphEvent] = []
         self.runs: list[Run] = []
         self.decisions: list[Entry] = []
+        self.steps = Steps()
+        self.redos: list[Redo] = []
         self._history = history
         self._work_id = work_id
         self._read = read
@@ -179,11 +228,12 @@ class _Collector:
             )
             if concerns_it and isinstance(event, ev.WorkAdded | ev.WorkStopped):
                 self._update_concerns_it = True
+            concerns_it |= self._is_from_outside(event)
         if concerns_it or self._work_id in self._history.touched:
             self.decisions += (
                 entry
                 for entry in self._history.entries(event)
-                if entry.work_id == self._work_id
+                if (entry.work_id == self._work_id or (concerns_it and entry.kind in _FROM_OUTSIDE))
                 and (entry.category == "decisions" or entry.by is not None)
             )
         if concerns_it:
@@ -191,10 +241,23 @@ class _Collector:
             shown = graph_event(state.graph_id, state.position, state.time, event, self._read)
             self.events.append(shown)
             self._add_to_runs(state, event)
+            if self._work_id in state.journals:
+                self.steps.add(event, shown, state.journals[self._work_id])
+            if isinstance(event, ev.Redone):
+                self.redos.append(self._history.redo(event))
 
-    def _add_to_runs(self, state: Progress, event: ev.Event) -> None:
+    def _is_from_outside(self, event: ev.Event) -> bool:
+        """Whether it is a redo of the item's group, or an erasure of more than the item."""
+        if not isinstance(event, ev.Redone | ev.ContentErased):
+            return False
+        node = self._history.state.nodes.get(self._work_id)
+        if node is None or isinstance(event, ev.Redone):
+            return node is not None and node.spec.work_id == event.work_id
+        return not {each.position for each in self.events}.isdisjoint(event.positions)
+
+    def _add_to_runs(self, state: GraphState, event: ev.Event) -> None:
         if isinstance(event, ev.IntentClaimed):
-            self.runs.append(self._run(state, state.nodes[event.work_id]))
+            self.runs.append(self._run(state, event.work_id))
         elif isinstance(event, ev.AttemptBegun):
             attempt = Attempt(event.attempt, state.position, state.time, event.version)
             self.runs[-1].attempts.append(attempt)
@@ -206,11 +269,15 @@ class _Collector:
                 attempt.outcome, attempt.ended = outcome, state.time
             payload = ev.payload_digest(event)
             if payload is not None and holds_error(event):
-                failure = decode_failure(self._read(state.position, payload))
-                attempt.error, attempt.traceback = str(failure), failure.traceback
+                error, erased = unless_erased(lambda: self._read(state.position, payload))
+                if erased is None:
+                    failure = decode_failure(error)
+                    attempt.error, attempt.traceback = str(failure), failure.traceback
+                else:
+                    attempt.error = f"its error was {erased_note(erased)}"
 
-    def _run(self, state: Progress, node: Node) -> Run:
-        claim = cast("Claim", node.claim)
+    def _run(self, state: GraphState, work_id: str) -> Run:
+        node, claim = state.claimed(work_id)
         inputs = claimed_inputs(state, claim.event.inputs)
         readings = [
             Reading(
@@ -221,8 +288,8 @@ class _Collector:
                 ref.event.work_id if ref else None,
                 ref.position if ref else None,
             )
-            for entry, ref in inputs
+            for entry, ref in with_members(inputs)
         ]
-        prompt = prompt_of(node, claim, inputs, self._read)
+        prompt, erased = unless_erased(lambda: prompt_of(node, claim, inputs, self._read))
         is_hosts = claim.event.prompt_version == HOST_PROMPT
-        return Run(claim.event.run_id, claim.position, readings, prompt, is_hosts, [])
+        return Run(claim.event.run_id, claim.position, readings, prompt or "", is_hosts, [], erased)

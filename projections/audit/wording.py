@@ -1,9 +1,10 @@
 """Times, counts and values in the words that the commands and the report share."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sequence, Sized
 from datetime import UTC, datetime, timedelta
 from typing import Literal, cast
 
+_NAMES_LISTED = 3
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -22,6 +23,20 @@ def plural(count: int, noun: str) -> str:
 def joined(*parts: str | Literal[False] | None) -> str:
     """The parts that are not empty, on one line."""
     return " · ".join(part for part in parts if part)
+
+
+def amounts(named: Mapping[str, float], limits: Mapping[str, float] | None = None) -> str:
+    """Such as "usd 0.4 of 5, tokens 900"."""
+    limits = limits or {}
+    return ", ".join(
+        f"{name} {named.get(name, 0):,}" + (f" of {limits[name]:,}" if name in limits else "")
+        for name in {**named, **limits}
+    )
+
+
+def some_names(names: Sequence[str]) -> str:
+    listed, more = ", ".join(names[:_NAMES_LISTED]), len(names) - _NAMES_LISTED
+    return f"{listed} and {more:,} more" if more > 0 else listed
 
 
 def kind_of_value(value: object) -> str:

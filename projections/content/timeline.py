@@ -1,23 +1,36 @@
 """Events as subscribers and auditors see them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import msgspec
 
 from ...eventlog import events as ev
+from ...eventlog.errors import Removal
 from ...eventlog.frames import Frame
 from ...eventlog.payloads import decode_value
+from .erased import unless_erased
 from .failures import ReadPayload
 
-# Digests and the fields that an entry already shows.
-_HIDDEN = ("work_id", "payload", "sorted_payload")
+# Digests, how content is stored, and the fields that an entry already shows.
+_HIDDEN = ("work_id", "payload", "sorted_payload", "shared_instruction", "shared_args")
+_AMOUNTS = ("spent", "amounts", "limits")
 _ERROR_KINDS = ("failed", "attempt_rearmed", "dispatch_failed", "wake_attempt_completed")
-_PAYLOAD_NAMES = {"intent_claimed": "prompt"}
+# The fact that holds an event's content. Those that may be None are always there.
+_VALUE_NAMES = {
+    "step_ended": "result",
+    "step_resolved": "result",
+    "wait_opened": "ask",
+    "answered": "answer",
+    "content_added": "content",
+}
 
 
 class GraphEvent(msgspec.Struct, frozen=True):
-    """For what a run reported, `value` is the reported value. Else it is a dict of the facts."""
+    """For what a run reported, `value` is the reported value. Else it is a dict of the facts.
+
+    If the event's content was erased since, it reads as None, and `erased` says by whom and when.
+    """
 
     position: int
     time: float
@@ -26,6 +39,7 @@ class GraphEvent(msgspec.Struct, frozen=True):
     work_id: str | None
     value: Any
     key: str | None = None
+    erased: Removal | None = None
 
 
 def graph_events(frame: Frame, read: ReadPayload, after: int = 0) -> Iterator[GraphEvent]:
@@ -37,18 +51,23 @@ def graph_events(frame: Frame, read: ReadPayload, after: int = 0) -> Iterator[Gr
 def graph_event(
     graph_id: str, position: int, time: float, event: ev.Event, read: ReadPayload
 ) -> GraphEvent:
-    content = decode_value(read(position, ev.payload_digest(event)))
+    content, erased = unless_erased(lambda: _content(event, position, read))
     value = content if isinstance(event, ev.RuntimeEvent) else _facts(event, content)
     work_id, key = getattr(event, "work_id", None), getattr(event, "key", None)
-    return GraphEvent(position, time, graph_id, kind_of(event), work_id, value, key)
+    return GraphEvent(position, time, graph_id, kind_of(event), work_id, value, key, erased)
 
 
 def kind_of(event: ev.Event) -> str:
-    return event.facet if isinstance(event, ev.RuntimeEvent) else ev.tag_of(event)
+    """Work is `work_added` in whichever format it is stored."""
+    if isinstance(event, ev.RuntimeEvent):
+        return event.facet
+    return "work_added" if isinstance(event, ev.WorkAdded) else ev.tag_of(event)
 
 
 def holds_error(event: ev.Event) -> bool:
     """Whether the event's content, if it has any, is an error."""
+    if isinstance(event, ev.StepEnded | ev.StepResolved):
+        return event.failed
     return kind_of(event) in _ERROR_KINDS
 
 
@@ -61,10 +80,29 @@ def named_fields(value: object) -> Any:
     return value.hex() if isinstance(value, bytes) else value
 
 
+def by_name(amounts: Iterable[ev.Amount]) -> dict[str, float]:
+    """Whole amounts are integers, as in `graph.usage`."""
+    return {each.name: each.value if each.value % 1 else int(each.value) for each in amounts}
+
+
+def _content(event: ev.Event, position: int, read: ReadPayload) -> Any:
+    content = decode_value(read(position, ev.payload_digest(event)))
+    if not isinstance(event, ev.WorkAdded):
+        return content
+    parts = zip(content or ("", None), (event.shared_instruction, event.shared_args), strict=True)
+    return [decode_value(read(at.position, at.digest)) if at else own for own, at in parts]
+
+
 def _facts(event: ev.Event, content: Any) -> dict[str, Any]:
     facts = {name: value for name, value in named_fields(event).items() if name not in _HIDDEN}
-    if isinstance(event, ev.WorkAdded):
-        facts["instruction"], facts["args"] = content or ("", None)
-    elif content is not None:
-        facts[_PAYLOAD_NAMES.get(kind_of(event), "error")] = content
+    facts |= {name: by_name(getattr(event, name)) for name in _AMOUNTS if name in facts}
+    if isinstance(event, ev.WorkAdded) or (isinstance(event, ev.Redone) and event.payload):
+        facts["instruction"], facts["args"] = content or (None, None)
+    elif holds_error(event):
+        if ev.payload_digest(event) is not None:
+            facts["error"] = content
+    elif kind_of(event) in _VALUE_NAMES:
+        facts[_VALUE_NAMES[kind_of(event)]] = content
+    elif isinstance(event, ev.IntentClaimed) and event.payload is not None:
+        facts["prompt"] = content
     return facts

@@ -125,8 +125,8 @@ def test_status_says_what_it_leaves_out_and_loads_only_what_it_shows(log_path, m
             work = [Work(f"w{n}", agent="x") for n in range(50)]
             store.commit_schedule_update(f"g{number:02}", add_work=work)
     loaded = []
-    load = status.load_progress
-    monkeypatch.setattr(status, "load_progress", lambda *a: loaded.append(a[1]) or load(*a))
+    load = status.load_graph
+    monkeypatch.setattr(status, "load_graph", lambda *a: loaded.append(a[1]) or load(*a))
     assert "and 5 more, 5 of them with work that runs or waits" in cli("status", log_path).stdout
     assert len(loaded) == len(set(loaded)) == 20
     assert "and 10 pending (--all lists them)" in cli("status", log_path, "-g", "g24").stdout

@@ -6,7 +6,7 @@ function createGraph(select) {
     each: "each",
     operator: "follow-up",
     replaces: "replaced by",
-    child: "called",
+    child: "added by a run",
   };
   const READABLE = 0.55;
   const canvas = byId("graph");

@@ -1,0 +1,163 @@
+"""Single events in words."""
+
+from typing import Literal
+
+import msgspec
+
+from ...eventlog import events as ev
+from ..content.timeline import by_name, kind_of
+from ..state.graph import GraphState
+from .requests import Request
+from .wording import amounts, joined, plural, some_names, utc
+
+# The list that an auditor looks in for an entry, if it is in one.
+Category = Literal["", "decisions", "failures", "turns"]
+
+SETBACKS: dict[ev.RearmCause, str] = {
+    "failed": "failed",
+    "timeout": "timed out",
+    "lost": "was lost with its process",
+    "interrupted": "was interrupted",
+    "undispatched": "was never dispatched",
+}
+_DECISIONS: dict[type, str] = {
+    ev.Approved: "Approved",
+    ev.Rejected: "Rejected",
+    ev.ReplayConfirmed: "Replay confirmed",
+    ev.Retried: "Retried",
+    ev.Resolved: "Resolved",
+    ev.GraphPaused: "Graph paused",
+    ev.GraphWoken: "Graph woken",
+}
+_WAITS: dict[ev.WaitKind, str] = {"answer": "Question", "sleep": "Sleep", "call": "Call"}
+_TURN_ENDS: dict[ev.WakeOutcome, str] = {
+    "delivered": "ended",
+    "retryable_failed": "failed",
+    "superseded": "was superseded",
+    "waiting_permission": "waits for permission",
+}
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One thing that happened, to a work item or, with no `work_id`, to the graph."""
+
+    position: int
+    time: float
+    kind: str
+    work_id: str | None
+    title: str
+    by: str | None = None
+    remark: str = ""
+    category: Category = ""
+
+    @property
+    def note(self) -> str:
+        """All that follows the title."""
+        return joined(self.by and f"by {self.by}", self.remark)
+
+
+def attempt_outcome(event: ev.Event) -> str | None:
+    """How the event ends an attempt at its work, if it does."""
+    if isinstance(event, ev.AttemptRearmed):
+        return event.cause
+    if isinstance(event, ev.AttemptSuspended):
+        return "waiting"
+    is_terminal = isinstance(event, ev.RuntimeEvent) and event.facet in ev.TERMINALS
+    return kind_of(event) if is_terminal else None
+
+
+def describe_finish(request: Request, finish: ev.Finished) -> Entry:
+    results = finish.result_ids and plural(len(finish.result_ids), "result")
+    remark = joined(finish.reason or request.reason, results or None)
+    position, time, by = request.position, request.time, request.asker
+    return Entry(position, time, "finished", None, "Graph finished", by, remark, "decisions")
+
+
+def describe_decision(event: ev.Event, position: int, time: float) -> Entry | None:
+    """None unless the event is something that a person did."""
+    remark = ""
+    match event:
+        case ev.Decision() | ev.GraphPaused() | ev.GraphWoken():
+            title = _DECISIONS[type(event)]
+        case ev.Answered():
+            title = f"Answered {event.name}"
+        case ev.StepResolved():
+            title = f"Resolved step {event.name}" + " as failed" * event.failed
+        case ev.BudgetSet():
+            title, remark = "Budget set", amounts(by_name(event.limits)) or "no limits"
+        case ev.ContentErased():
+            title = "Content erased" if event.work_id else "Graph's content erased"
+            remark = f"of {plural(len(event.positions), 'event')}"
+        case _:
+            return None
+    kind, work_id = kind_of(event), getattr(event, "work_id", None)
+    remark = joined(remark, event.reason)
+    return Entry(position, time, kind, work_id, title, event.by, remark, "decisions")
+
+
+def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) -> Entry | None:
+    """None for an event that tells a reader nothing of its own."""
+
+    def entry(title: str, remark: str = "", category: Category = "") -> Entry:
+        work_id: str | None = getattr(event, "work_id", None)
+        kind = kind_of(event)
+        return Entry(state.position, state.time, kind, work_id, title, None, remark, category)
+
+    match event:
+        case ev.IntentClaimed():
+            return entry("Claimed", f"run {event.run_id}")
+        case ev.AttemptBegun():
+            version = joined(event.version and f"host version {event.version}")
+            return entry(f"Attempt {event.attempt} began", version)
+        case ev.AttemptRearmed():
+            delay = joined(event.delay > 0 and f"retry after {event.delay:.3g} s")
+            return entry(f"Attempt {event.attempt} {SETBACKS[event.cause]}", delay, "failures")
+        case ev.RuntimeEvent(facet="failed"):
+            return entry("Failed", f"in attempt {event.attempt}", "failures")
+        case ev.RuntimeEvent():
+            return entry(event.facet.capitalize(), joined(event.key and f"key {event.key}"))
+        case ev.ClaimCancelled():
+            return entry("Run cancelled", event.reason)
+        case ev.ProvisionDeferred():
+            return entry("The host had no operator")
+        case ev.DispatchFailed():
+            return entry("Could not be dispatched", "", "failures")
+        case ev.ApprovalRequested():
+            return entry("Approval requested")
+        case ev.AttemptSuspended():
+            return entry(f"Attempt {event.attempt} ended to wait", f"for {some_names(event.names)}")
+        case ev.Reopened():
+            return entry("Reopened", "what it read has changed, so it runs again")
+        case ev.StepBegun():
+            return entry(f"Step {event.name} began")
+        case ev.StepEnded():
+            spent = joined(bool(event.spent) and f"spent {amounts(by_name(event.spent))}")
+            if event.failed:
+                return entry(f"Step {event.name} failed", spent, "failures")
+            return entry(f"Step {event.name}", spent)
+        case ev.Spent():
+            return entry("Spent", amounts(by_name(event.amounts)))
+        case ev.WaitOpened():
+            until = event.deadline is not None and f"until {utc(event.deadline)}"
+            return entry(
+                f"{_WAITS[event.kind]} {event.name}", joined(until, some_names(event.children))
+            )
+        case ev.BecameDue(name=None):
+            return entry("Became due")
+        case ev.BecameDue(name=str(name)):
+            if state.journals[event.work_id].entries[name].outcome == "timed_out":
+                return entry(f"Question {name} timed out", "nobody answered", "failures")
+            return entry(f"Sleep {name} ended")
+        case ev.WakeAttemptBegun():
+            reason = state.wakes.by_id[event.wake_id].claimed.reason
+            title = f"Supervisor's turn {turns[event.attempt_id]} began"
+            return entry(title, f"woken: {reason}", "turns")
+        case ev.WakeAttemptCompleted():
+            title = f"Supervisor's turn {turns[event.attempt_id]} {_TURN_ENDS[event.outcome]}"
+            return entry(title, "", "failures" if event.outcome == "retryable_failed" else "turns")
+        case ev.WakeExhausted():
+            return entry("Supervisor gave up", event.reason, "failures")
+        case ev.WakeSuperseded():
+            return entry("Supervisor's wake-up dropped", event.reason, "turns")
+        case _:
+            return describe_decision(event, state.position, state.time)
