@@ -64,8 +64,8 @@ class Attempt:
         progress = self.progress
         if outcome is None:
             request = requests.Interrupted()
-        elif progress.must_wait:
-            request = requests.Suspended(tuple(progress.open_waits), self._took)
+        elif progress.waits_for:
+            request = requests.Suspended(tuple(progress.waits_for), self._took)
         elif self._took is None:
             request = outcome
         else:

@@ -39,11 +39,6 @@ class CoordinatorChannel(msgspec.Struct, frozen=True):
     replies: Replies
 
     def send(self, request: Request, on_durable: OnDurable = None) -> None:
-        if "report" in Reported.__struct_fields__ and not isinstance(request, Report):
-            # Until the coordinator takes every request.
-            if type(request).__name__ == "Interrupted":
-                self.tell(Reported(self.ticket, None, on_durable))
-            return
         self.tell(Reported(self.ticket, request, on_durable))
 
     def ask(self, request: Request) -> Reply:

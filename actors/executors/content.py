@@ -5,9 +5,8 @@ from typing import Any, Protocol, Self
 
 import msgspec
 
-from ...projections.content import journal
 from ...projections.content.failures import Failure, ReadPayload
-from ...projections.content.journal import Recorded
+from ...projections.content.journal import Recorded, read_journal
 from ...projections.content.values import (
     failures_of,
     instruction_and_args,
@@ -37,14 +36,14 @@ def identity_of(task: Task) -> Identity:
     return Identity(
         task.graph_id,
         claimed.work_id,
-        task.node.spec.agent,
+        task.spec.agent,
         claimed.operator_id,
         claimed.session_id,
         claimed.intent_id,
         claimed.turn_id,
         claimed.run_id,
         task.attempt,
-        getattr(task, "timeout", task.node.spec.timeout),
+        task.timeout,
     )
 
 
@@ -103,7 +102,7 @@ class LoggedContent(msgspec.Struct, frozen=True):
 
     @property
     def failures(self) -> dict[str, Failure]:
-        return failures_of(self.task.inputs, self.read)
+        return failures_of(self.task.inputs, self.read, self.task.stop_reasons)
 
     @property
     def prompt(self) -> str:
@@ -111,7 +110,7 @@ class LoggedContent(msgspec.Struct, frozen=True):
 
     def recorded(self, name: str) -> Recorded | None:
         entry = self.task.journal.get(name)
-        return None if entry is None else journal.read_journal(entry, self.read)
+        return None if entry is None else read_journal(entry, self.read)
 
     def recorded_names(self) -> list[str]:
         return list(self.task.journal)

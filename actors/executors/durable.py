@@ -17,8 +17,7 @@ from ..coordinator.run_requests import OpenCall, OpenWait
 from ..runtime.loop import is_async, is_on_a_loop
 from ..runtime.replies import Reply, awaited
 from ..runtime.workers import run_on_a_thread
-from ..store import requests
-from ..store.requests import Work
+from ..store.requests import Work, encode_work_list
 from .steps import Awaiter, Call, Misuse, Operation, Steps
 
 _Scope = Callable[[str], contextlib.AbstractContextManager[object]]
@@ -229,7 +228,7 @@ def _sleep(steps: Steps, name: str, seconds: float, awaiter: Awaiter) -> Operati
 
 def _call(steps: Steps, name: str, work: Work | Iterable[Work], awaiter: Awaiter) -> Operation:
     name = check_id(name, "the call's name")
-    added, payloads = requests.encode_work_list([work] if isinstance(work, Work) else work)
+    added, payloads = encode_work_list([work] if isinstance(work, Work) else work)
     recorded = yield from steps.wait(OpenCall(name, added, payloads), awaiter)
     if recorded.outcome != "done":
         failure = decode_failure(recorded.payload)

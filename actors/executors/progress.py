@@ -15,8 +15,8 @@ class AttemptProgress:
     """Shared by all threads and tasks of one attempt."""
 
     def __init__(self, work_id: str) -> None:
-        self.must_wait = False
-        self.open_waits: list[str] = []
+        # The open waits, and the steps that the budget refused.
+        self.waits_for: list[str] = []
         self.work_id = work_id
         self._lock = threading.Lock()
         self._names: set[str] = set()
@@ -109,12 +109,11 @@ class AttemptProgress:
         for ending in endings:
             ending()
 
-    def suspend(self, wait: str | None) -> None:
-        """The attempt will end by waiting: for that wait or, with None, for its budget."""
+    def suspend(self, name: str) -> None:
+        """Make the attempt end by waiting, whatever its agent returns."""
         with self._lock:
             if not self._has_ended:
-                self.must_wait = True
-                self.open_waits += [] if wait is None else [wait]
+                self.waits_for.append(name)
 
     def until_idle(self) -> Reply | None:
         """What to wait for, unless nothing is in flight or the run must stop."""

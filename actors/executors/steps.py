@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from ...eventlog.errors import GraphError
-from ...eventlog.limits import check_choice, check_id, check_number, invalid
+from ...eventlog.limits import check_amounts, check_choice, check_id, invalid
 from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.failures import decode_failure, encode_failure, failure_of
 from ...projections.content.journal import Kind, Recorded
@@ -136,10 +136,7 @@ class Steps:
         return self._of_kind(recorded, name, kind)
 
     def spend(self, amounts: Mapping[str, object]) -> None:
-        checked = {
-            check_id(name, "the name of an amount"): check_number(amount, f"the amount {name!r}")
-            for name, amount in amounts.items()
-        }
+        checked = check_amounts(amounts)
         with self._spending:
             if (step := self._enclosing()) is not None:
                 for name, amount in checked.items():
@@ -153,14 +150,14 @@ class Steps:
             self.stream.put(requests.Spend(next(self.event_ids), amounts))
 
     def _may_begin(self, step: _OpenStep, confirm: bool) -> Generator[Reply, Any, bool]:
-        if step.outer is None and self.progress.must_wait:
+        if step.outer is None and self.progress.waits_for:
             return False
         # The budget must not cut a confirm step short, as a person would then have to decide.
         if not confirm and (step.is_within_confirm or not self._content.may_have_budget()):
             return True
         if (yield self._channel.ask(requests.BeginStep(step.name, confirm))):
             return True
-        self.progress.suspend(None)
+        self.progress.suspend(step.name)
         return False
 
     def _run(
