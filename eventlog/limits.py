@@ -86,7 +86,7 @@ def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:
     return {
         check_id(name, "the name of an amount"): check_number(
             float(value)
-            if isinstance(value, Decimal | Real) and type(value) is not bool
+            if type(value) is not bool and isinstance(value, Decimal | Real)
             else value,
             f"the amount {name!r}",
         )

@@ -24,7 +24,7 @@ class PriorityQueue(Generic[T]):
 
     def discard(self, item: T) -> None:
         self.entries.pop(item, None)
-        if len(self._heap) > 2 * len(self.entries) + 16:
+        if len(self._heap) > 2 * len(self.entries):
             self._heap = sorted(self.entries.values())
 
     def first(self) -> tuple[int, int, T]:

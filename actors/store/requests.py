@@ -288,7 +288,8 @@ def _encode_named_work(work_id: str, work: Work, contents: _Contents) -> AnyWork
     )
     # Work that format 2 changes nothing for leaves a log in format 1.
     if any(new_fields) or added.each or added.replaces or added.join == "all_settled":
-        return WorkAdded2(*msgspec.structs.astuple(added), *new_fields)
+        fields: tuple[Any, ...] = (*msgspec.structs.astuple(added), *new_fields)
+        return WorkAdded2(*fields)
     return added
 
 

@@ -78,15 +78,18 @@ def causes_of(state: GraphState, node: Node) -> Iterator[tuple[str, Relation]]:
                 "read",
             )
     else:
-        yield from ((state.latest(name).work_id, "after") for name in spec.after)
-        yield from ((owner, "after") for owner in record_owners(state, spec))
+        for name in spec.after:
+            yield state.latest(name).work_id, "after"
+        for owner in record_owners(state, spec):
+            yield owner, "after"
     if spec.operator is not None:
         yield spec.operator, "operator"
     if node.item is None and spec.replaces is not None:
         yield spec.replaces, "replaces"
     if node.item is None and spec.parent is not None:
         yield spec.parent, "parent"
-    yield from ((child, "child") for child in children_of(state, node.work_id))
+    for child in children_of(state, node.work_id):
+        yield child, "child"
 
 
 def first_cause(state: GraphState, node: Node) -> Node:
