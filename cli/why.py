@@ -58,9 +58,11 @@ class _Printer:
         terminal.line(
             f"  in revision {request.revision}, at position {request.position}, {utc(request.time)}"
         )
+        self._text("reason", request.reason)
+        if found.redos:
+            terminal.heading("As last redone")
         if found.terms:
             terminal.line(f"  terms: {found.terms}")
-        self._text("reason", request.reason)
         if "instruction" in found.erased:
             terminal.line(f"  instruction and args: {erased_note(found.erased['instruction'])}")
         self._text("instruction", found.instruction)

@@ -67,8 +67,8 @@ def attempt_outcome(event: ev.Event) -> str | None:
 
 
 def describe_finish(request: Request, finish: ev.Finished) -> Entry:
-    results = finish.result_ids and plural(len(finish.result_ids), "result")
-    remark = joined(finish.reason or request.reason, results or None)
+    results = bool(finish.result_ids) and plural(len(finish.result_ids), "result")
+    remark = joined(finish.reason or request.reason, results)
     position, time, by = request.position, request.time, request.asker
     return Entry(position, time, "finished", None, "Graph finished", by, remark, "decisions")
 

@@ -74,6 +74,7 @@ function workDetails(work) {
     return [workHeading(work.id), absent];
   }
   const version = current(work.versions);
+  const asRedone = (part) => (version[part] === work.versions[0][part] ? "" : ", as redone");
   const run = work.runs[row.run];
   const linked = (links, end) =>
     links.filter(holds).map((link) => [works[link[end]], LINK_WORDS[link.kind]]);
@@ -99,14 +100,14 @@ function workDetails(work) {
     ]),
     whySection(row),
     textSection("error", row.state === "failed" ? "Error" : "Last error", row.error),
-    textSection("instruction", "Instruction", version.instruction),
+    textSection("instruction", `Instruction${asRedone("instruction")}`, version.instruction),
     textSection("output", "Output", row.output),
     listSection("inputs", "Inputs", linked(work.links.filter(isInput), "source"), work.moreLinks),
     listSection("items", "Items", items, work.isGroup ? notDrawnIn(work.unit) : 0),
     listSection("children", "Work that it added", linked(children, "target")),
     ...historySections(work, row),
     textSection("item", "Item", version.item),
-    textSection("args", "Args", version.args),
+    textSection("args", `Args${asRedone("args")}`, version.args),
     readSection(run),
     !work.isGroup && promptSection(run),
     listSection("users", "Read by", linked(users, "target")),

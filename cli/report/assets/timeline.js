@@ -6,7 +6,7 @@ function createTimeline(choose, goTo) {
     ["running", "running"],
     ["completed", "completed"],
     ["skipped", "skipped"],
-    ["waiting", "decision"],
+    ["waiting", "pending"],
     ["delivered", "superseded"],
     ["failed", "failed"],
     ["timeout", "failed"],

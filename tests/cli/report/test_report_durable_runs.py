@@ -1,6 +1,10 @@
 """Steps, questions, children, skips, redos and usage in the report."""
 
+import random
+from contextlib import suppress
+
 import pytest
+from support.audit import cli
 from support.browser import click_work, panel
 from support.durable_graph import AGENTS, run_durable_graph
 from support.report import (
@@ -12,8 +16,9 @@ from support.report import (
     rows_at,
 )
 
-from graphfold.actors import Work
+from graphfold.actors import Stop, Work
 from graphfold.cli.report import statuses
+from graphfold.eventlog import GraphError
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +63,44 @@ def test_a_parent_of_many_children_agrees_with_replay(open_system, log_path, mon
     graph.reconcile_and_wait()
     unnamed = "children_running: waits for its children"
     assert "children_running" in assert_agrees_with_replay(log_path, unnamed)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_redos_stops_and_answers_agree_with_replay(open_system, log_path, seed):
+    rng = random.Random(seed)
+    agents = AGENTS | {
+        "keys": lambda run: [
+            run.emit(run.instruction * n, key=key) for n, key in enumerate(run.args)
+        ],
+        "fail": lambda run: 1 / len(run.instruction),
+    }
+    graph = open_system(agents, max_concurrency=3).graph("g")
+    names = ["keys", "each", *(f"w{n}" for n in range(7))]
+    works = [Work("keys", "keys", args=list("abc")), Work("each", "quote", each="keys")]
+    for n, name in enumerate(names[2:], 2):
+        agent = rng.choice(["quote", "quote", "echo", "crawl", "support", "skip", "fail"])
+        join = rng.choice(["all_completed", "all_settled"])
+        after = rng.sample(names[:n], rng.randrange(3))
+        works.append(Work(name, agent, after=after, join=join, approval=rng.random() < 0.2))
+    graph.schedule_update(works)
+    moves = [
+        lambda name: graph.redo(name, instruction=rng.choice("xy"), downstream=rng.random() < 0.8),
+        lambda name: graph.redo(name),
+        lambda name: graph.redo("keys", args=rng.sample("abcd", 3)),
+        lambda name: [graph.send(each.work_id, each.name, 1) for each in graph.questions()],
+        lambda name: graph.approve(name),
+        lambda name: graph.retry(name),
+        lambda name: graph.schedule_update(stop=[Stop(name)]),
+        lambda name: graph.schedule_update([Work(f"new-{name}", "echo", replaces=name)]),
+    ]
+    for _ in range(12):
+        graph.reconcile_and_wait()
+        with suppress(GraphError):
+            rng.choice(moves)(rng.choice([row.work_id for row in graph.view().readiness.work]))
+    graph.reconcile_and_wait()
+    assert_agrees_with_replay(log_path)
+    for work_id, row in rows_at(data_of(page_of(log_path))).items():
+        assert cli("why", log_path, "-g", "g", work_id).stdout.split("\n")[0].endswith(row.state)
 
 
 def test_the_panel_shows_them(show, durable):
