@@ -12,13 +12,13 @@ from typer import Argument, Option
 
 from ..eventlog import EventLog, GraphError
 from ..eventlog.transfer.copying import OnProgress, Tip, back_up
-from ..eventlog.transfer.export import export_lines
+from ..eventlog.transfer.export import export_lines, graph_lines
 from ..eventlog.transfer.importing import import_log
 from ..projections.audit.reindex import index_segments
 from ..projections.audit.verify import find_fault
 from . import terminal
 from .exits import reading, reporting_errors
-from .options import AsJson, GraphId, Log
+from .options import AsJson, GraphId, Log, OnlyGraph
 from .report.page import render_report
 
 _NEW_LOG = "A new or empty directory."
@@ -33,14 +33,17 @@ ReportFile = Annotated[
 ]
 
 
-def export(path: Log, output: ExportFile = None, as_json: AlwaysJson = False) -> None:
-    """Write the whole log as JSON Lines, with its content and its head."""
+def export(
+    path: Log, output: ExportFile = None, graph: OnlyGraph = None, as_json: AlwaysJson = False
+) -> None:
+    """Write the whole log, or one graph, as JSON Lines, with its content and its head."""
     with (
-        reading(path) as log,
+        reading(path, graph) as log,
         _create(output, log) if output else nullcontext(sys.stdout.buffer) as file,
         terminal.progress_bar("Exporting", wanted=not file.isatty()) as on_progress,
     ):
-        file.writelines(export_lines(log, on_progress))
+        lines = export_lines(log, on_progress) if graph is None else graph_lines(log, [graph])
+        file.writelines(lines)
 
 
 def import_(

@@ -8,6 +8,7 @@ import msgspec
 from ...eventlog.errors import GraphError
 from ...eventlog.frames import Frame
 from ...eventlog.limits import check_number
+from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
 from ...projections.state.graph import GraphState
@@ -33,6 +34,13 @@ class ReadViews(msgspec.Struct, frozen=True):
     queries: list[Query | None]
 
 
+class WritePrune(msgspec.Struct, frozen=True):
+    """One batch of a prune. It has a commit of its own, and loads no graph."""
+
+    command: Prune
+    reply: Reply
+
+
 class Connect(msgspec.Struct, frozen=True):
     coordinator: Address
     views: list[Address]
@@ -52,7 +60,7 @@ class _Sweep:
     pass
 
 
-StoreMessage = Write | Read | ReadViews | Connect | End | _Sweep | m.Commit | m.Pin
+StoreMessage = Write | WritePrune | Read | ReadViews | Connect | End | _Sweep | m.Commit | m.Pin
 
 
 class StoreActor(BaseActor):
@@ -67,6 +75,7 @@ class StoreActor(BaseActor):
         super().__init__(replies)
         self._clock = clock
         self._notifier = notifier
+        self._writer = writer
         self._core = StoreCore(log, writer, self)
         self._coordinator: Address | None = None
         self._views = ViewFeeder([])
@@ -82,6 +91,8 @@ class StoreActor(BaseActor):
             self._read_views(message)
         elif isinstance(message, m.Pin):
             core.pin(message)
+        elif isinstance(message, WritePrune):
+            self.replies.settle(message.reply, self._prune(message.command))
         elif isinstance(message, Connect):
             self._connect(message)
         elif isinstance(message, End):
@@ -126,6 +137,19 @@ class StoreActor(BaseActor):
         self._core.facts.max_supervisor_turns = message.max_supervisor_turns
         if message.cache_events is not None:
             self._core.cache.max_events = message.cache_events
+
+    def _prune(self, command: Prune) -> object:
+        self.flush()
+        cache, now = self._core.cache, check_number(self._clock(), "the time from clock")
+        try:
+            frames, outcome = self._writer.prune(command, now, busy=cache.pinned)
+        except GraphError as error:
+            return error
+        for graph_id in outcome.pruned:
+            if graph_id in cache:
+                cache.drop(graph_id)
+        self._notifier.publish(frames)
+        return outcome
 
     def _read_views(self, message: ReadViews) -> None:
         unreadable = self._core.read(message.graph_id, lambda state: None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import commands as c
-from . import control, decisions, runs, turns, updates, wakes
+from . import control, decisions, erasure, runs, turns, updates, wakes
 from .transaction import Transaction
 
 DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
@@ -20,6 +20,7 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.SetBudget: decisions.set_budget,
     c.Pause: decisions.pause,
     c.Unpause: decisions.unpause,
+    c.Forget: erasure.forget,
     c.Provision: control.provision,
     c.ClaimIntent: control.claim,
     c.BeginIntent: control.begin,

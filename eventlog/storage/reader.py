@@ -1,17 +1,21 @@
 """Reading a log."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Self, cast
+from itertools import islice
+from typing import Self
 
-from ..errors import GraphError, corrupt
+from ..errors import Erased, GraphError, Removal, corrupt
+from ..events import ContentErased
 from ..frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ..identity import identity_key
 from ..limits import check_choice, check_id, invalid
 from ..payloads import digest
-from .connection import FORMAT_KEY, INDEX_KEY, RECEIPTS, Txn, create_data_file, make_directory
+from .connection import FORMAT_KEY, INDEX_KEY, PRUNED, RECEIPTS, Txn
 from .environment import Environment, closed
+from .erasure import NO_PRUNE_LOGGED, erased_at, pruned_at, pruned_error, removal_of, tombstone_of
+from .gaps import Gaps
 from .index import (
     CLOSED,
     DEFERRED_REASONS,
@@ -21,13 +25,15 @@ from .index import (
     graph_key,
     position_key,
 )
-from .locks import DATA_FILE, WriterLock
+from .locks import WriterLock
+from .opening import log_directory, open_as_writer, require_log
 
 # One read transaction takes at most this much. A small page also stays in the processor's cache
 # while all four folds go over it.
 _PAGE_ROWS = 256
 _PAGE_BYTES = 1 << 17
 _LAST_POSITION = b"\xff" * 8
+_KEPT_ERASURES = 16
 
 
 class EventLog:
@@ -37,6 +43,7 @@ class EventLog:
         self.path = environment.path
         self._environment: Environment | None = environment
         self._lock = lock
+        self._erasures: dict[int, tuple[ContentErased, Removal]] = {}
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], readonly: bool = False) -> Self:
@@ -51,7 +58,7 @@ class EventLog:
             if readonly:
                 require_log(directory)
                 return cls(Environment.acquire(directory, writable=False), None)
-            return cls(*_open_as_writer(directory))
+            return cls(*open_as_writer(directory))
         except OSError as error:
             raise GraphError(
                 "log_unavailable",
@@ -122,7 +129,10 @@ class EventLog:
         return unpack_frame(*row).last_position, row[1][:HASH_BYTES]
 
     def frames(self, graph_id: str | None = None, after: int = 0) -> Iterator[Frame]:
-        """Checked frames that hold events past `after`, up to the end as it is at the call."""
+        """Checked frames that hold events past `after`, up to the end as it is at the call.
+
+        A pruned graph raises. Among the frames of the whole log it is one tombstone.
+        """
         for page in self.frame_pages(graph_id, after):
             yield from page
 
@@ -132,19 +142,54 @@ class EventLog:
         else:
             pages = self._graph_pages(check_id(graph_id, "the graph id"), after)
             follows = None if after else 0
+        gaps = Gaps(())
         for page in pages:
             frames = [unpack_frame(position, stored) for position, stored in page]
             for frame in frames:
                 prior = frame.position - 1 if graph_id is None else frame.prior
                 if follows is not None and prior != follows:
-                    raise corrupt(frame.position, "the frame before it is missing")
+                    if graph_id is None and not gaps.cover(follows + 1, prior):
+                        gaps = Gaps(self.tombstones())
+                    if not gaps.cover(follows + 1, prior):
+                        raise corrupt(frame.position, "the frame before it is missing")
                 if graph_id is not None and frame.graph_id != graph_id:
                     raise corrupt(frame.position, "the index lists it under another graph")
                 follows = frame.position + len(frame.events) - 1
             if frames and frames[0].last_position <= after:
                 del frames[0]
+            if graph_id is None and self.pruned_count():
+                frames = [f for f in frames if self.pruned_at(f.graph_id) in (0, f.position)]
             if frames:
                 yield frames
+
+    def stored_frames(self, graph_id: str) -> Iterator[tuple[Frame, bytes]]:
+        """A graph's checked frames, each with its stored bytes."""
+        follows = 0
+        for page in self._graph_pages(graph_id, 0):
+            for position, stored in page:
+                frame = unpack_frame(position, stored)
+                if (frame.graph_id, frame.prior) != (graph_id, follows):
+                    raise corrupt(position, "the frame before it is missing")
+                follows = frame.last_position
+                yield frame, stored
+
+    def last_frame_position(self, graph_id: str) -> int:
+        """Where the graph's last frame starts, or 0 if it has none."""
+        self._require_index()
+        environment, prefix = self.environment, graph_key(graph_id)
+
+        def read(txn: Txn) -> bytes:
+            cursor = txn.cursor(environment.index)
+            _ = cursor.prev() if cursor.set_range(prefix + _LAST_POSITION) else cursor.last()
+            return cursor.key()
+
+        key = environment.read(read)
+        return int.from_bytes(key[GRAPH_KEY_BYTES:]) if key.startswith(prefix) else 0
+
+    def hash_before(self, position: int) -> bytes:
+        """The hash of the last frame that the log still has before `position`."""
+        row = self._row_before(position)
+        return GENESIS if row is None else row[1][:HASH_BYTES]
 
     def frame_at(self, position: int) -> Frame:
         """The frame that holds the event at `position`."""
@@ -189,10 +234,62 @@ class EventLog:
         environment, key = self.environment, position_key(position)
         data = environment.read(lambda txn: txn.get(key, None, environment.payloads))
         if data is None:
+            if gap := Gaps(self.tombstones()).at(position):
+                raise pruned_error(self.frame_at(gap.pruned_at))
             raise corrupt(position, "its payload is missing")
         if digest(data) != expected:
-            raise corrupt(position, "its payload does not match its digest")
+            raise Erased(position, self.erasure_of(position, data))
         return data
+
+    def erasure_of(self, position: int, stored: bytes) -> Removal:
+        """The logged erasure that explains what is stored in place of a payload, or else damage."""
+        at = erased_at(stored)
+        if at is None:
+            raise corrupt(position, "its payload does not match its digest")
+        found = self._erasures.get(at) or self._load_erasure(at)
+        listed = found[0].positions if found and position < at else ()
+        index = bisect_left(listed, position)
+        if found is None or listed[index : index + 1] != (position,):
+            raise corrupt(position, "its payload is gone, and no erasure of it is logged")
+        return found[1]
+
+    def pruned_at(self, graph_id: str) -> int:
+        """The position of the graph's tombstone, or 0."""
+        environment, key = self.environment, graph_key(graph_id)
+        return environment.read(lambda txn: pruned_at(environment, txn, key))
+
+    def pruned_count(self) -> int:
+        environment = self.environment
+
+        def read(txn: Txn) -> int:
+            table = environment.table(txn, PRUNED)
+            return 0 if table is None else txn.stat(table)["entries"]
+
+        return environment.read(read)
+
+    def pruned_graphs(self) -> Iterator[tuple[str, Removal]]:
+        """Each pruned graph's id, with who pruned it and when, in no order."""
+        return ((frame.graph_id, removal_of(frame)) for frame in self.tombstones())
+
+    def tombstones(self) -> Iterator[Frame]:
+        """The one frame that stays of each pruned graph, in no order."""
+        environment, start = self.environment, b""
+
+        def read_page(txn: Txn) -> list[tuple[bytes, bytes, bytes | None]]:
+            table = environment.table(txn, PRUNED)
+            if table is None or not (cursor := txn.cursor(table)).set_range(start):
+                return []
+            rows = islice(cursor, _PAGE_ROWS)
+            return [(key, at, txn.get(at, db=environment.frames)) for key, at in rows]
+
+        while page := environment.read(read_page):
+            for key, at, stored in page:
+                position = int.from_bytes(at)
+                frame = None if stored is None else unpack_frame(position, stored)
+                if frame is None or not tombstone_of(frame) or graph_key(frame.graph_id) != key:
+                    raise corrupt(position, NO_PRUNE_LOGGED)
+                yield frame
+            start = page[-1][0] + b"\0"
 
     def is_held(self, hold: bytes) -> bool:
         environment = self.environment
@@ -208,26 +305,31 @@ class EventLog:
 
         return environment.read(read)
 
-    def summaries(self) -> Iterator[tuple[str, int]]:
-        """Each graph's id and latest summary, at two seeks a graph."""
+    def summaries(self, *, pruned: bool = False) -> Iterator[tuple[str, int]]:
+        """Each graph's id and latest summary, at two seeks a graph.
+
+        With `pruned`, those of the pruned graphs whose rows are yet to be removed.
+        """
         self._require_index()
         start = b"\0"
 
-        def read_page(txn: Txn) -> list[tuple[bytes, bytes, bytes]]:
-            page: list[tuple[bytes, bytes, bytes]] = []
+        def read_page(txn: Txn) -> list[tuple[bytes, bytes, bytes, bool]]:
+            page: list[tuple[bytes, bytes, bytes, bool]] = []
             cursor = txn.cursor(self.environment.index)
             more = cursor.set_range(start)
             while more and len(page) < _PAGE_ROWS:
                 key, name = cursor.item()
                 end = key[:GRAPH_KEY_BYTES] + _LAST_POSITION
                 _ = cursor.prev() if cursor.set_range(end) else cursor.last()
-                page.append((end, name, cursor.value()))
+                is_pruned = bool(pruned_at(self.environment, txn, key[:GRAPH_KEY_BYTES]))
+                page.append((end, name, cursor.value(), is_pruned))
                 more = cursor.next()
             return page
 
         while page := self.environment.read(read_page):
-            for _, name, summary in page:
-                yield name.decode(errors="replace"), int.from_bytes(summary)
+            for _, name, summary, is_pruned in page:
+                if is_pruned == pruned:
+                    yield name.decode(errors="replace"), int.from_bytes(summary)
             start = page[-1][0]
 
     def index_is_current(self) -> bool:
@@ -241,9 +343,13 @@ class EventLog:
                 return txn.stat(environment.index)["entries"] == 0
             key, stored = cursor.item()
             graph_id = unpack_frame(int.from_bytes(key), stored).graph_id
-            return (
-                txn.get(graph_key(graph_id) + key, db=environment.index) is not None
-                and txn.stat(environment.index)["entries"] > txn.stat(environment.frames)["entries"]
+            prefix, pruned = graph_key(graph_id), environment.table(txn, PRUNED)
+            # Every frame but a tombstone has a row, and so does the name of its graph.
+            indexed = txn.stat(environment.frames)["entries"]
+            indexed -= 0 if pruned is None else txn.stat(pruned)["entries"]
+            return (not indexed or txn.stat(environment.index)["entries"] > indexed) and (
+                txn.get(prefix + key, db=environment.index) is not None
+                or pruned_at(environment, txn, prefix) == int.from_bytes(key)
             )
 
         return environment.has_index and environment.read(check)
@@ -258,6 +364,18 @@ class EventLog:
                     "Open the log with System or ControlStore, which rebuild it.",
                 )
             self.environment.index_checked = True
+
+    def _load_erasure(self, at: int) -> tuple[ContentErased, Removal] | None:
+        if not 0 < at <= self.position:
+            return None
+        frame = self.frame_at(at)
+        if len(self._erasures) >= _KEPT_ERASURES:
+            self._erasures = {}
+        erasures = self._erasures
+        for position, event in enumerate(frame.events, frame.position):
+            if type(event) is ContentErased:
+                erasures[position] = event, Removal(position, frame.time, event.by, event.reason)
+        return erasures.get(at)
 
     def _row_before(self, position: int | None) -> tuple[int, bytes] | None:
         """The last frame that starts before `position`, or the last of all."""
@@ -277,7 +395,13 @@ class EventLog:
         prefix = graph_key(graph_id)
         first, last = prefix + position_key(1), prefix + _LAST_POSITION
 
+        def refuse_if_pruned(txn: Txn) -> None:
+            if at := pruned_at(environment, txn, prefix):
+                stored = txn.get(position_key(at), b"", environment.frames)
+                raise pruned_error(unpack_frame(at, stored))
+
         def read_bounds(txn: Txn) -> tuple[bytes, bytes]:
+            refuse_if_pruned(txn)
             cursor = txn.cursor(environment.index)
 
             def row_before(key: bytes) -> bytes:
@@ -291,6 +415,7 @@ class EventLog:
         def read_page(txn: Txn) -> list[tuple[int, bytes]]:
             page: list[tuple[int, bytes]] = []
             size = 0
+            refuse_if_pruned(txn)
             cursor = txn.cursor(environment.index)
             frame_at = txn.cursor(environment.frames).get
             if cursor.set_range(start):
@@ -308,42 +433,3 @@ class EventLog:
         while start <= end and (page := environment.read(read_page)):
             yield page
             start = prefix + position_key(page[-1][0] + 1)
-
-
-def log_directory(path: object) -> Path:
-    """The absolute path that a user means, with `~` expanded."""
-    text = os.fspath(cast("os.PathLike[str]", path)) if isinstance(path, os.PathLike) else path
-    # An empty path is usually an unset variable, and not a wish for the current directory.
-    if not isinstance(text, str) or not text or "\0" in text:
-        raise invalid("the log's path", text, "the path of a directory")
-    # Release 1 took `~` for a folder's name, and a log that it made there must still be found.
-    if not os.path.exists(os.path.join(text, DATA_FILE)):
-        text = os.path.expanduser(text)
-    return Path(text).absolute()
-
-
-def require_log(directory: Path) -> None:
-    if not (directory / DATA_FILE).exists():
-        raise GraphError(
-            "log_not_found",
-            f"there is no log at {directory}. Give the directory that holds {DATA_FILE}.",
-        )
-
-
-def _open_as_writer(directory: Path) -> tuple[Environment, WriterLock]:
-    if not (directory / DATA_FILE).exists():
-        make_directory(directory)
-    lock = WriterLock.take(directory)
-    if lock is None:
-        raise GraphError(
-            "log_locked",
-            f"another writer has the log at {directory}. "
-            "Close that one first, or open the log with readonly=True.",
-        )
-    try:
-        if not (directory / DATA_FILE).exists():
-            create_data_file(directory)
-        return Environment.acquire(directory, writable=True), lock
-    except BaseException:
-        lock.release()
-        raise

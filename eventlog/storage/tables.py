@@ -1,12 +1,15 @@
 """The tables as they are stored, unchecked, for those who check them."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import msgspec
 
+from ..errors import CorruptLog, GraphError
 from .connection import INDEX_KEY, Txn
 from .index import INDEX_VERSION
+from .locks import DATA_FILE, file_id, removal_lock
 from .reader import EventLog
 
 Table = Literal["frames", "payloads", "index", "holds"]
@@ -16,13 +19,29 @@ _PAGE_BYTES = 1 << 20
 
 
 class Census(msgspec.Struct, frozen=True):
-    """The tables at one instant. Rows are only ever added, so this fixes the end of an audit.
+    """The tables at one instant. This fixes the end of an audit, during which no row is deleted.
 
     `rows` has no "index" or "holds" if those are missing or of another version.
     """
 
     last_frame_key: bytes | None
     rows: dict[Table, int]
+
+
+@contextmanager
+def scanning(log: EventLog) -> Generator[None]:
+    """For a read of the whole log, in many transactions: no prune deletes rows meanwhile."""
+    data_id = file_id(log.path / DATA_FILE)
+    try:
+        with removal_lock(log.path, shared=True):
+            yield
+    except CorruptLog:
+        # The lock is on the file that a compaction replaces.
+        if file_id(log.path / DATA_FILE) == data_id:
+            raise
+        raise GraphError(
+            "log_busy", f"the log at {log.path} was compacted while it was read. Try again."
+        ) from None
 
 
 def take_census(log: EventLog) -> Census:

@@ -1,14 +1,16 @@
 """Appending to a log. Whoever opened it for writing calls this, from one thread at a time."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import msgspec
 
 from ..events import Event, format_of
 from ..frames import HASH_BYTES, Frame, pack_frame
 from .connection import FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
+from .erasure import carry_out, removes_something, tombstone_of
 from .index import INDEX_VERSION, frame_rows, position_key
+from .pruning import Prune, PruneOutcome, remove_rows, tombstones
 from .reader import EventLog
 
 _Rows = list[tuple[bytes, bytes]]
@@ -69,7 +71,9 @@ class LogWriter:
             frames.append(frame)
             frame_table.append((position_key(frame.position), stored))
             payload_table += [(position_key(at), data) for at, data in segment.payloads]
-            _index(segment, index_table, hold_table)
+            if not tombstone_of(frame):
+                _index(segment, index_table, hold_table)
+        removals = list(filter(removes_something, frames))
         needed = self._format
         if needed < FORMATS[-1]:
             needed = max(needed, format_needed(frames))
@@ -83,6 +87,8 @@ class LogWriter:
                 if rows and txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
                     raise write_failed(self._log.path, "another process has appended to it")
             self._put_index(txn, index_table, hold_table)
+            for frame in removals:
+                carry_out(environment, txn, frame)
             if needed > self._format:
                 txn.put(FORMAT_KEY, b"%d" % needed, db=environment.meta)
             if receipts:
@@ -94,6 +100,21 @@ class LogWriter:
         if frames:
             self.position, self.head = frames[-1].last_position, head
         return frames
+
+    def prune(
+        self, command: Prune, now: float, busy: Container[str] = ()
+    ) -> tuple[list[Frame], PruneOutcome]:
+        """One commit of a prune. Graphs in `busy` are left alone."""
+        if not command.plans:
+            return [], remove_rows(self._log, command.leftovers)
+        segments = [
+            Segment(plan.graph_id, position, plan.position, max(now, plan.time), [event], [], [])
+            for position, (plan, event) in enumerate(
+                tombstones(self._log, command, busy), self.position + 1
+            )
+        ]
+        pruned = tuple(segment.graph_id for segment in segments)
+        return self.append(segments), PruneOutcome(pruned, pruned)
 
     def rebuild_index(self, segments: Iterable[Segment]) -> None:
         """Replace the indexes. Their version goes in last, so a cut-off rebuild starts over."""

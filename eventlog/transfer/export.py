@@ -1,47 +1,67 @@
 """A log as JSON Lines: a header, each frame followed by its events, and a closing line."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import Any, cast
 
 import msgspec
 
-from ..errors import corrupt
+from ..errors import Erased, corrupt
 from ..events import Event, Stored, payload_digest, tag_of
-from ..frames import GENESIS, HASH_BYTES
+from ..frames import GENESIS, HASH_BYTES, Frame
 from ..jsonlines import json_text
 from ..payloads import digest
 from ..storage.reader import EventLog
-from .copying import OnProgress, chained_frames, no_progress
+from ..storage.tables import scanning
+from .copying import Chain, OnProgress, content_at, no_progress
 
 HEADER, FRAME, END = "graphfold_export", "frame", "end"
 
+_Content = Callable[[int, bytes | None], bytes | Erased | None]
 _pack = msgspec.msgpack.Encoder().encode
 
 
 def export_lines(log: EventLog, on_progress: OnProgress = no_progress) -> Iterator[bytes]:
     """A damaged log raises before the closing line, so half an export never passes for whole."""
-    yield _line({"type": HEADER, "format": log.format})
+    with scanning(log):
+        yield _line({"type": HEADER, "format": log.format})
+        chain = Chain(log, on_progress)
+        yield from _body_lines(chain.frames(), chain.content)
+
+
+def graph_lines(log: EventLog, graph_ids: Iterable[str]) -> Iterator[bytes]:
+    """Some graphs, one after another, with nothing of the others but the hashes that link them."""
+    with scanning(log):
+        yield _line({"type": HEADER, "format": log.format, "partial": True})
+        frames = (each for graph_id in graph_ids for each in log.stored_frames(graph_id))
+        yield from _body_lines(frames, partial(content_at, log))
+
+
+def _body_lines(frames: Iterable[tuple[Frame, bytes]], content_of: _Content) -> Iterator[bytes]:
     position, head = 0, GENESIS
-    for frame, stored in chained_frames(log, on_progress):
+    for frame, stored in frames:
         if _pack(frame) != stored[HASH_BYTES:]:
             raise corrupt(frame.position, "the frame is not encoded as graphfold encodes it")
+        fields: dict[str, Any] = {
+            "type": FRAME,
+            "position": frame.position,
+            "graph_id": frame.graph_id,
+            "prior": frame.prior,
+            "time": frame.time,
+            "events": len(frame.events),
+            "hash": stored[:HASH_BYTES].hex(),
+        }
+        if (frame.position, frame.previous_hash) != (position + 1, head):
+            fields["previous_hash"] = frame.previous_hash.hex()
         head = stored[:HASH_BYTES]
-        yield _line(
-            {
-                "type": FRAME,
-                "position": frame.position,
-                "graph_id": frame.graph_id,
-                "prior": frame.prior,
-                "time": frame.time,
-                "events": len(frame.events),
-                "hash": head.hex(),
-            }
-        )
+        yield _line(fields)
         for position, event in enumerate(frame.events, frame.position):
             fields = {"type": tag_of(event), "position": position, **_named(event)}
-            if (payload := log.payload(position, payload_digest(event))) is not None:
-                fields["content"] = msgspec.Raw(payload)
+            content = content_of(position, payload_digest(event))
+            if isinstance(content, Erased):
+                fields["erased"] = content.removal.position
+            elif content is not None:
+                fields["content"] = msgspec.Raw(content)
             fields["check"] = line_check(event)
             yield _line(fields)
     yield _line({"type": END, "position": position, "head": head.hex()})

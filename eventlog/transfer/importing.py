@@ -1,205 +1,45 @@
-"""Turning an export back into frames, or saying which of its lines is wrong."""
+"""Building a log from an export."""
 
-import codecs
 from array import array
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
 
-import msgspec
-from msgspec import inspect
-
-from ..errors import CorruptLog, GraphError
-from ..events import Event, Stored, payload_digest
-from ..frames import GENESIS, HASH_BYTES, MAX_FRAME_EVENTS, Frame, pack_frame
-from ..payloads import digest_of
-from ..storage.connection import FORMATS
+from ..errors import CorruptLog
+from ..events import Event
 from ..storage.reader import EventLog
-from .copying import IndexSegments, Loader, Tip, new_log
-from .export import END, FRAME, HEADER, line_check
+from .copying import IndexSegments, Tip, new_log
+from .parsing import BadExport, ExportReader
 
-T = TypeVar("T")
+__all__ = ["BadExport", "import_log"]
+
 # The admission rules lie a layer above.
 FindFault = Callable[[EventLog], CorruptLog | None]
-
-_EVENT_TYPES: dict[object, type[Stored]] = {
-    kind.__struct_config__.tag: kind for kind in get_args(Event)
-}
-_decode_line = msgspec.json.Decoder(dict[str, Any]).decode
-
-
-class BadExport(GraphError):
-    def __init__(self, line: int, problem: str, remedy: str = "Export the log again.") -> None:
-        super().__init__(
-            "export_invalid", f"line {line}: {problem}. Nothing was imported. {remedy}"
-        )
-        self.line = line
-
-
-class _Line(msgspec.Struct, forbid_unknown_fields=True, tag_field="type"):
-    pass
-
-
-class _Header(_Line, tag=HEADER):
-    format: int
-
-
-class _FrameLine(_Line, tag=FRAME):
-    position: int
-    graph_id: str
-    prior: int
-    time: float
-    events: int
-    hash: str
-
-
-class _End(_Line, tag=END):
-    position: int
-    head: str
 
 
 def import_log(
     lines: Iterable[bytes], destination: Path, find_fault: FindFault, index_segments: IndexSegments
 ) -> Tip:
-    with new_log(destination, index_segments) as loader:
-        reader = _Reader(lines, loader)
-        tip = reader.read()
-        loader.flush()
-        if fault := find_fault(loader.log):
-            raise BadExport(reader.line_of_position[fault.position], fault.problem)
-    return tip
+    positions, line_numbers = array("q"), array("q")
 
-
-class _Reader:
-    def __init__(self, lines: Iterable[bytes], loader: Loader) -> None:
-        self.line_of_position = array("q", [0])
-        self._loader = loader
-        self._number = 0
-        self._objects = self._parse(lines)
-        self._head = GENESIS
-
-    @property
-    def _position(self) -> int:
-        return len(self.line_of_position) - 1
-
-    def read(self) -> Tip:
-        header_line, claimed_format = self._read_header()
-        while (fields := self._next("its closing line")).get("type") != END:
-            self._read_frame(fields)
-        end = self._convert(fields, _End)
-        if (end.position, end.head) != (self._position, self._head.hex()):
-            raise self._refusal(
-                f"the closing line does not match the frames, which end at position "
-                f"{self._position} with head {self._head.hex()}"
-            )
-        if next(self._objects, None) is not None:
-            raise self._refusal("the file goes on after its closing line")
-        if claimed_format > self._loader.format:
-            raise BadExport(header_line, f"no event has the header's format {claimed_format}")
-        return Tip(end.position, end.head)
-
-    def _read_header(self) -> tuple[int, int]:
-        fields = self._next("its header")
-        if fields.get("type") != HEADER:
-            raise self._refusal("this is not the header of a graphfold export")
-        if (found := fields.get("format")) not in FORMATS:
-            problem = (
-                f"the export has format {found!r}, "
-                f"and this graphfold reads {FORMATS[0]} to {FORMATS[-1]}"
-            )
-            raise BadExport(self._number, problem, "Use the graphfold that wrote it.")
-        return self._number, self._convert(fields, _Header).format
-
-    def _read_frame(self, fields: dict[str, Any]) -> None:
-        number, position = self._number, self._position + 1
-        if fields.get("type") != FRAME or fields.get("position") != position:
-            raise self._refusal(f"the frame at position {position} should begin here")
-        line = self._convert(fields, _FrameLine)
-        if not 0 < line.events <= MAX_FRAME_EVENTS:
-            raise self._refusal(f"a frame cannot hold {line.events} events")
-        events = tuple(self._read_event() for _ in range(line.events))
-        frame = Frame(self._head, position, line.graph_id, line.prior, line.time, events)
-        try:
-            stored = pack_frame(frame)
-        except (ValueError, OverflowError) as error:
-            raise BadExport(number, f"the frame cannot be stored ({error})") from None
-        self._head = stored[:HASH_BYTES]
-        if self._head.hex() != line.hash:
-            raise BadExport(number, "the frame does not match its hash, so it was edited")
-        self._loader.add_frame(frame, stored)
-
-    def _read_event(self) -> Event:
-        position = self._position + 1
-        fields = self._next(f"the event at position {position}")
-        kind = _EVENT_TYPES.get(str(fields.pop("type", None)))
-        if kind is None or fields.pop("position", None) != position:
-            raise self._refusal(f"the event at position {position} should be here")
-        check, content = fields.pop("check", None), fields.pop("content", msgspec.UNSET)
-        try:
-            event: Event = _builder(kind)(fields)
-            is_intact = line_check(event) == check
-        except (ValueError, TypeError, OverflowError) as error:
-            raise self._refusal(f"the event is malformed ({error})") from None
-        if not is_intact:
-            raise self._refusal("the event does not match its check, so it was edited")
-        payload = None if content is msgspec.UNSET else msgspec.json.encode(content)
-        if digest_of(payload) != payload_digest(event):
-            raise self._refusal("the content does not match its digest, so it was edited")
+    def add_event(position: int, event: Event, payload: bytes | None) -> None:
+        positions.append(position)
+        line_numbers.append(reader.line)
         if payload is not None:
-            self._loader.add_payload(position, payload)
-        self.line_of_position.append(self._number)
-        return event
+            loader.add_payload(position, payload)
 
-    def _parse(self, lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
-        for self._number, line in enumerate(lines, 1):
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                try:
-                    yield _decode_line(line)
-                except (ValueError, RecursionError) as error:
-                    raise self._refusal(
-                        f"this is not one whole JSON object in UTF-8 ({error})"
-                    ) from None
-
-    def _next(self, wanted: str) -> dict[str, Any]:
-        fields = next(self._objects, None)
-        if fields is None:
-            raise BadExport(self._number + 1, f"the file is cut off before {wanted}")
-        return fields
-
-    def _convert(self, fields: dict[str, Any], kind: type[T]) -> T:
-        try:
-            return msgspec.convert(fields, kind)
-        except msgspec.ValidationError as error:
-            raise self._refusal(f"the line is malformed ({error})") from None
-
-    def _refusal(self, problem: str) -> BadExport:
-        return BadExport(self._number, problem)
-
-
-@cache
-def _builder(kind: type[Stored]) -> Callable[[Any], Any]:
-    return _builder_of(inspect.type_info(kind))
-
-
-def _builder_of(info: inspect.Type) -> Callable[[Any], Any]:
-    """From JSON to stored values, by the schema. Other types are checked when a frame is packed."""
-    if isinstance(info, inspect.StructType):
-        builders = {field.name: _builder_of(field.type) for field in info.fields}
-        return partial(_build_struct, info.cls, builders)
-    if isinstance(info, inspect.UnionType):  # Always a type or None.
-        present = _builder_of(next(t for t in info.types if not isinstance(t, inspect.NoneType)))
-        return lambda value: None if value is None else present(value)
-    if isinstance(info, inspect.VarTupleType):
-        item = _builder_of(info.item_type)
-        return lambda values: tuple(map(item, values))
-    if isinstance(info, inspect.BytesType):
-        return bytes.fromhex
-    return float if isinstance(info, inspect.FloatType) else lambda value: value
-
-
-def _build_struct(kind: type, builders: dict[str, Callable[[Any], Any]], fields: Any) -> Any:
-    try:
-        return kind(**{name: builders[name](value) for name, value in dict(fields).items()})
-    except KeyError as error:
-        raise ValueError(f"unknown field {error}") from None
+    with new_log(destination, index_segments) as loader:
+        reader = ExportReader(lines)
+        if reader.header.partial:
+            problem = "the file holds only some graphs of a log"
+            raise BadExport(reader.line, problem, "Import an export of the whole log.")
+        for frame, stored in reader.frames(add_event):
+            loader.add_frame(frame, stored)
+        if reader.header.format > loader.format:
+            problem = f"no event has the header's format {reader.header.format}"
+            raise BadExport(reader.header_line, problem)
+        loader.flush()
+        line_numbers.append(reader.line)
+        if fault := find_fault(loader.log):
+            raise BadExport(line_numbers[bisect_left(positions, fault.position)], fault.problem)
+        return Tip(loader.log.position, loader.log.head)

@@ -6,9 +6,15 @@ import msgspec
 
 from ...eventlog.events import (
     RECORD_FACETS,
+    Answered,
+    ContentAdded,
     Event,
     IntentClaimed,
+    Redone,
     RuntimeEvent,
+    StepEnded,
+    StepResolved,
+    WaitOpened,
     WorkAdded,
     payload_digest,
 )
@@ -39,7 +45,9 @@ def payload_problem(event: Event, payload: bytes | None) -> str | None:
         size = len(handoff_text(event.facet, payload).encode()) if is_record else 0
         if event.size != size:
             return f"the event gives its text {event.size:,} bytes, and it has {size:,}"
-    elif type(event) is WorkAdded and event.sorted_payload is not None:
+    elif isinstance(event, WorkAdded) and event.sorted_payload is not None:
+        if event.shared_instruction or event.shared_args:
+            return None  # That digest is of parts that lie elsewhere.
         in_order = msgspec.json.encode(value, order="sorted")
         if event.sorted_payload != digest_of(in_order):
             return "its payload does not match its sorted digest"
@@ -47,10 +55,17 @@ def payload_problem(event: Event, payload: bytes | None) -> str | None:
 
 
 def _decode(event: Event, payload: bytes) -> object:
-    if type(event) is WorkAdded:
+    if isinstance(event, WorkAdded | Redone):
         return _decode_content(payload)
     if type(event) is IntentClaimed:
         return _decode_prompt(payload)
-    if type(event) is RuntimeEvent and event.facet not in ("failed", "cancelled"):
-        return msgspec.json.decode(payload)
-    return _decode_error(payload)
+    return msgspec.json.decode(payload) if _holds_a_value(event) else _decode_error(payload)
+
+
+def _holds_a_value(event: Event) -> bool:
+    """As opposed to an error."""
+    if type(event) is RuntimeEvent:
+        return event.facet not in ("failed", "cancelled")
+    if isinstance(event, StepEnded | StepResolved):
+        return not event.failed
+    return isinstance(event, ContentAdded | WaitOpened | Answered)

@@ -3,6 +3,10 @@
 from array import array
 from collections.abc import Iterator
 
+from ...eventlog.errors import corrupt
+from ...eventlog.frames import unpack_frame
+from ...eventlog.storage.erasure import tombstone_of
+from ...eventlog.storage.pruning import possible_holds
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import Segment
 from ..state.apply import apply_event
@@ -13,19 +17,34 @@ from ..state.load import folding
 
 
 def index_segments(log: EventLog) -> Iterator[Segment]:
-    """Goes graph by graph, so that one ledger is in memory at a time."""
+    """Goes graph by graph, so that one is in memory at a time."""
     positions: dict[str, array[int]] = {}
-    for frame in log.frames():
-        positions.setdefault(frame.graph_id, array("q")).append(frame.position)
+    for page in log.stored_pages():
+        for row in page:
+            if not tombstone_of(frame := unpack_frame(*row)):
+                positions.setdefault(frame.graph_id, array("q")).append(frame.position)
     for graph_id, starts in positions.items():
-        ledger = GraphState(graph_id)
-        for start in starts:
-            frame = log.frame_at(start)
-            holds: list[bytes] = []
-            with folding(start):
-                for position, event in enumerate(frame.events, start):
-                    holds += holds_of(ledger, event)
-                    apply_event(ledger, event, position, frame.time)
-            yield Segment(
-                graph_id, start, frame.prior, frame.time, [], [], holds, summarize(ledger)
-            )
+        segments = _leftovers if log.pruned_at(graph_id) else _history
+        yield from segments(log, graph_id, starts)
+
+
+def _history(log: EventLog, graph_id: str, starts: "array[int]") -> Iterator[Segment]:
+    state = GraphState(graph_id)
+    for start in starts:
+        frame = log.frame_at(start)
+        if frame.prior != state.position:
+            raise corrupt(start, "the frame before it is missing")
+        holds: list[bytes] = []
+        with folding(start):
+            for position, event in enumerate(frame.events, start):
+                holds += holds_of(state, event)
+                apply_event(state, event, position, frame.time)
+        yield Segment(graph_id, start, frame.prior, frame.time, [], [], holds, summarize(state))
+
+
+def _leftovers(log: EventLog, graph_id: str, starts: "array[int]") -> Iterator[Segment]:
+    """What a pruned graph has left is indexed only so that the next prune finds it."""
+    for start in starts:
+        frame = log.frame_at(start)
+        prior = 0 if start == starts[0] else frame.prior
+        yield Segment(graph_id, start, prior, frame.time, [], [], list(possible_holds(frame)))

@@ -1,42 +1,32 @@
-"""Proving a log.
+"""Proving a log, and saying what could not be proved."""
 
-The first pass reads the frames in order and checks their bytes. The second judges the history one
-graph at a time, so that only one ledger is in memory however the graphs' frames interleave.
-"""
-
+import os
 import re
-import sys
-from array import array
-from bisect import bisect_left
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
-from ...eventlog.errors import CorruptLog, GraphError, corrupt
-from ...eventlog.events import Event, IntentClaimed, payload_digest, tag_of
-from ...eventlog.frames import GENESIS, HASH_BYTES, Frame, unpack_frame
-from ...eventlog.limits import check_id, invalid
-from ...eventlog.storage.index import EXTENDED, GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
+from ...eventlog.errors import CorruptLog, GraphError
+from ...eventlog.limits import invalid
 from ...eventlog.storage.reader import EventLog
-from ...eventlog.storage.tables import Table, stored_rows, stored_value, take_census
-from ...eventlog.transfer.copying import OnProgress, check_link, no_progress
-from ..content.values import prompt_of
-from ..state.apply import apply_event
-from ..state.checks import rules
-from ..state.checks.claims import holds_of
-from ..state.explain import summarize
-from ..state.graph import GraphState
-from ..state.inputs import claimed_inputs
-from .payloads import payload_problem
+from ...eventlog.storage.tables import scanning, take_census
+from ...eventlog.transfer.copying import OnProgress, no_progress
+from .archives import ArchiveProof
+from .scan import Findings, Scan, Share
 
-_NOWHERE = sys.maxsize
-_NAME_ROW = position_key(0)
-_INDEX_REMEDY = "If no frames were removed, `graphfold backup` makes a copy with a new index."
+Archives = Sequence[str | os.PathLike[str]]
+# Starts a scan of each share elsewhere, and gives their findings as they are asked for.
+ScanElsewhere = Callable[[list[Share]], AbstractContextManager[Iterable[Findings]]]
 
 
 class Verified(msgspec.Struct, frozen=True):
-    """`noted_head_at` is the position at which the log had the head that was asked about."""
+    """What a sound log holds. `graphs` leaves out the pruned ones.
+
+    The log had the head that was asked about at `noted_head_at`. That head vouches for all that the
+    log holds from `noted_head_proves_from` to there. Unproved graphs were pruned, and are in none
+    of the archives. `leftover_graphs` are pruned, and still have rows to be deleted.
+    """
 
     position: int
     head: str
@@ -44,237 +34,104 @@ class Verified(msgspec.Struct, frozen=True):
     frames: int
     payloads: int
     noted_head_at: int | None
+    noted_head_proves_from: int | None = None
+    erased_payloads: int = 0
+    pruned_graphs: int = 0
+    pruned_events: int = 0
+    unproved_graphs: int = 0
+    unproved_events: int = 0
+    leftover_graphs: int = 0
 
 
 def verify(
-    log: EventLog, head: str | None = None, on_progress: OnProgress = no_progress
+    log: EventLog,
+    head: str | None = None,
+    *,
+    archives: Archives = (),
+    on_progress: OnProgress = no_progress,
 ) -> Verified:
     """Check the log up to its end at the call, or raise for the first position that is wrong."""
-    if head is not None and not re.fullmatch("[0-9a-fA-F]{64}", head):
+    if not hasattr(log, "frame_pages"):  # Most often the log's path.
+        raise invalid("log", log, "EventLog.open(path, readonly=True)")
+    if isinstance(archives, str | os.PathLike):
+        raise invalid("archives", archives, "a list of paths")
+    return verify_in_shares(log, head, archives, on_progress, 1, lambda shares: nullcontext(()))[0]
+
+
+def verify_in_shares(
+    log: EventLog,
+    head: str | None,
+    archives: Archives,
+    on_progress: OnProgress,
+    count: int,
+    scan_elsewhere: ScanElsewhere,
+) -> tuple[Verified, set[int]]:
+    """With the positions of the prunes that could not be proved."""
+    if head is not None and not re.fullmatch("[0-9a-fA-F]{64}", str(head)):
         raise invalid("the head", head, "the 64 hex digits that verify printed")
-    audit = _Audit(log, on_progress, with_index=True)
-    audit.run(None if head is None else bytes.fromhex(head))
-    if audit.damage is not None:
-        raise audit.damage
-    if head is not None and audit.noted_head_at is None:
-        raise GraphError(
-            "head_not_found",
-            f"no frame has the head {head}; the log ends at position {audit.position} with "
-            f"{audit.head.hex()}. It was cut off or rewritten, or that is another log's head.",
-        )
-    if not audit.with_index:
-        raise GraphError(
-            "index_outdated",
-            f"the history is sound up to position {audit.position}, but its index is missing or "
-            "outdated. `graphfold backup` makes a copy with a new one.",
-        )
-    rows = audit.census.rows
-    return Verified(
-        audit.position,
-        audit.head.hex(),
-        len(audit.graphs),
-        rows["frames"],
-        rows["payloads"],
-        audit.noted_head_at,
-    )
+    noted_head = None if head is None else bytes.fromhex(head)
+    with scanning(log):
+        census = take_census(log)
+        own, *others = (Share(census, True, number, count) for number in range(count))
+        scan = Scan(log, own, noted_head, on_progress)
+        with scan_elsewhere(others) as findings:
+            scan.run()
+            for each in findings:
+                scan.add(each)
+        scan.check_for_stray_index_rows()
+        if scan.damage is not None:
+            raise scan.damage
+        proof = ArchiveProof(log, scan.gaps, scan.position, noted_head)
+        for path in archives:
+            proof.add(path, on_progress)
+    return _conclude(scan, proof, head)
 
 
 def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> CorruptLog | None:
     """For a log that has no index yet: the first thing that is wrong with it."""
-    audit = _Audit(log, on_progress, with_index=False)
-    audit.run(None)
-    return audit.damage
+    scan = Scan(log, Share(take_census(log), with_index=False), None, on_progress)
+    scan.run()
+    return scan.damage
 
 
-def _is_release_1_row(stored: bytes | None, summary: int) -> bool:
-    """Those rows have only the bits below EXTENDED, and stay valid."""
-    return stored == (summary & EXTENDED - 1).to_bytes(2)
-
-
-class _Trail(msgspec.Struct, gc=False):
-    """Where a graph's frames start, and the last position and time among them."""
-
-    starts: "array[int]"
-    position: int = 0
-    time: float = 0.0
-
-
-class _Audit:
-    def __init__(self, log: EventLog, on_progress: OnProgress, *, with_index: bool) -> None:
-        self.census = take_census(log)
-        self.with_index = with_index and "index" in self.census.rows
-        self.position, self.head = 0, GENESIS
-        self.graphs: dict[str, _Trail] = {}
-        self.noted_head_at: int | None = None
-        self.damage: CorruptLog | None = None
-        self._log = log
-        # The first position known to be wrong. Only what lies before it is still of interest.
-        self._limit = _NOWHERE
-        # Hold → the position of the earliest claim that is known to take it.
-        self._holds: dict[bytes, int] = {}
-        self._on_progress = on_progress
-        self._frames_done = 0
-
-    def run(self, noted_head: bytes | None) -> None:
-        self._check_bytes(noted_head)
-        # Past damage in the bytes, the rest of each graph is unknown.
-        is_whole = self.damage is None
-        for graph_id, trail in self.graphs.items():
-            self._check_history(graph_id, trail, is_whole)
-        if self.with_index:
-            self._check_for_stray_index_rows()
-
-    def _check_bytes(self, noted_head: bytes | None) -> None:
-        payloads = self._rows("payloads")
-        key = None
-        try:
-            for key, stored in self._rows("frames"):
-                self._check_frame(key, stored, payloads)
-                if self.damage is not None:
-                    return
-                if self.head == noted_head:
-                    self.noted_head_at = self.position
-                self._count_frame()
-            if key != self.census.last_frame_key:
-                self._fault(self.position + 1, "the table of frames is out of order")
-            elif self._frames_done != self.census.rows["frames"]:
-                self._fault(self.position + 1, "the table of frames has lost rows")
-            elif (stray := next(payloads, None)) is not None:
-                self._stray_payload(stray[0])
-            elif not self.position and noted_head == GENESIS:
-                self.noted_head_at = 0
-        except GraphError as error:
-            self._failed(self.position + 1, error)
-
-    def _check_frame(
-        self, key: bytes, stored: bytes, payloads: Iterator[tuple[bytes, bytes]]
-    ) -> None:
-        start = self.position + 1
-        if key != position_key(start):
-            raise corrupt(start, f"its frame is missing, and the next is at {int.from_bytes(key)}")
-        frame = unpack_frame(start, stored)
-        check_link(frame, self.position, self.head)
-        trail = self.graphs.get(frame.graph_id) or _Trail(array("q"))
-        if frame.prior != trail.position:
-            problem = f"the frame's graph was at position {trail.position}, not {frame.prior}"
-            return self._fault(start, problem)
-        if not frame.time >= trail.time:
-            return self._fault(start, f"time goes backwards in graph {frame.graph_id!r}")
-        if not trail.starts:
-            self.graphs[check_id(frame.graph_id, "the graph id")] = trail
-        trail.starts.append(start)
-        trail.position, trail.time = frame.last_position, frame.time
-        for position, event in enumerate(frame.events, start):
-            payload = None
-            if payload_digest(event) is not None:
-                payload_key, payload = next(payloads, (None, None))
-                if payload_key is None or payload_key > position_key(position):
-                    return self._fault(position, "its payload is missing")
-                if payload_key != position_key(position):
-                    return self._stray_payload(payload_key)
-            if (problem := payload_problem(event, payload)) is not None:
-                return self._fault(position, problem)
-            self.position = position
-        self.head = stored[:HASH_BYTES]
-        return None
-
-    def _stray_payload(self, key: bytes) -> None:
-        position = min(max(1, int.from_bytes(key)), self.position + 1)
-        self._fault(position, "a payload belongs to no event, as if frames were removed")
-
-    def _check_history(self, graph_id: str, trail: _Trail, is_whole: bool) -> None:
-        ledger = GraphState(graph_id)
-        for start in trail.starts:
-            if start >= self._limit:
-                return
-            frame = self._log.frame_at(start)
-            for position, event in enumerate(frame.events, start):
-                if position >= self._limit:
-                    return
-                try:
-                    self._admit(ledger, event, position, frame.time)
-                except (GraphError, LookupError) as error:
-                    what = (
-                        f"the {tag_of(event)} event of graph {graph_id!r} could not have happened"
-                    )
-                    self._failed(position, error, what)
-                    return
-            if self.with_index:
-                self._check_index_rows(frame, summarize(ledger))
-            self._count_frame()
-        if is_whole:
-            try:
-                rules.check_complete(ledger)
-            except GraphError as error:
-                self._failed(ledger.position, error, f"graph {graph_id!r} ends too early")
-
-    def _admit(self, ledger: GraphState, event: Event, position: int, time: float) -> None:
-        rules.check(ledger, event, time, lambda hold: self._holds.get(hold, _NOWHERE) < position)
-        if type(event) is not IntentClaimed:
-            return apply_event(ledger, event, position, time)
-        for hold in holds_of(ledger, event):
-            if hold in self._holds:  # By a later claim, in a graph that was judged earlier.
-                problem = f"the claim reuses a turn or run id of the claim at position {position}"
-                self._fault(self._holds[hold], problem)
-            self._holds[hold] = position
-            if self.with_index and stored_value(self._log, "holds", hold) != b"":
-                self._index_fault(position, "lacks the claim's turn or run id")
-        apply_event(ledger, event, position, time)
-        node = ledger.nodes[event.work_id]
-        assert node.claim is not None
-        prompt_of(node, node.claim, claimed_inputs(ledger, event.inputs), self._log.payload)
-        return None
-
-    def _check_index_rows(self, frame: Frame, summary: int) -> None:
-        for key, value in frame_rows(frame.graph_id, frame.position, frame.prior, summary):
-            stored = stored_value(self._log, "index", key)
-            if stored != value and not (
-                key[-8:] != _NAME_ROW and _is_release_1_row(stored, summary)
-            ):
-                self._index_fault(frame.position, "lacks the frame, or is wrong about its graph")
-
-    def _check_for_stray_index_rows(self) -> None:
-        """Each row that is due has been looked up, so a stray shows in the count."""
-        rows = self.census.rows
-        if rows["index"] != rows["frames"] + len(self.graphs):
-            starts_of = {graph_key(name): trail.starts for name, trail in self.graphs.items()}
-            # The bound ends the walk even if damage has put the keys out of order.
-            for key, _ in islice(stored_rows(self._log, "index"), 2 * rows["index"]):
-                position = int.from_bytes(key[GRAPH_KEY_BYTES:])
-                starts = starts_of.get(key[:GRAPH_KEY_BYTES], ())
-                at = bisect_left(starts, position)
-                if 0 < position <= self.position and position not in starts[at : at + 1]:
-                    self._index_fault(position, "lists a frame that the log does not have")
-            self._index_fault(self.position + 1, "lists frames that the log does not have")
-        elif rows["holds"] != len(self._holds):
-            self._index_fault(self.position + 1, "holds a turn or run id that no claim took")
-
-    def _rows(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
-        return islice(stored_rows(self._log, table), self.census.rows[table])
-
-    def _count_frame(self) -> None:
-        self._frames_done += 1
-        self._on_progress(self._frames_done, 2 * self.census.rows["frames"])
-
-    def _index_fault(self, position: int, problem: str) -> None:
-        self._keep_if_first(CorruptLog(position, f"the index {problem}", _INDEX_REMEDY))
-
-    def _fault(self, position: int, problem: str) -> None:
-        self._keep_if_first(corrupt(position, problem))
-
-    def _failed(self, position: int, error: Exception, what: str = "its frame is invalid") -> None:
-        reason = error.reason if isinstance(error, GraphError) else "unknown_id"
-        if reason == "log_busy":
-            raise error
-        if isinstance(error, CorruptLog):
-            self._keep_if_first(error)
-            return
-        if reason == "log_unreadable":
-            what = "LMDB cannot read on from there"
-        # The last sentence is advice for a live caller.
-        cause = str(error).rsplit(". ", 1)[0].rstrip(".")
-        self._fault(position, f"{what} ({reason}: {cause})")
-
-    def _keep_if_first(self, damage: CorruptLog) -> None:
-        if damage.position < self._limit:
-            self._limit, self.damage = damage.position, damage
+def _conclude(scan: Scan, proof: ArchiveProof, head: str | None) -> tuple[Verified, set[int]]:
+    noted_at = proof.noted_head_at or scan.noted_head_at
+    proves_from, pruned_events, unproved_events = 1, 0, 0
+    unproved: set[int] = set()
+    for gap in scan.gaps:
+        pruned_events += gap.last - gap.first + 1
+        if gap.pruned_at not in proof.proved:
+            unproved.add(gap.pruned_at)
+            unproved_events += gap.last - gap.first + 1
+            # A head does not cover a later prune, which anyone who can write the log could forge.
+            if gap.first <= (noted_at or 0) < gap.pruned_at:
+                proves_from = gap.last + 1
+    if head is not None and noted_at is None:
+        raise GraphError(
+            "head_not_found",
+            f"no frame has the head {head}; the log ends at position {scan.position} with "
+            f"{scan.head.hex()}. It was cut off or rewritten, or that is another log's head."
+            + (" Or its frame was pruned: give the archive with --archive." if unproved else ""),
+        )
+    if not scan.with_index:
+        raise GraphError(
+            "index_outdated",
+            f"the history is sound up to position {scan.position}, but its index is missing or "
+            "outdated. `graphfold backup` makes a copy with a new one.",
+        )
+    found = Verified(
+        scan.position,
+        scan.head.hex(),
+        len(scan.graphs),
+        scan.census.rows["frames"],
+        scan.census.rows["payloads"],
+        noted_at,
+        None if noted_at is None else proves_from,
+        scan.erased_payloads,
+        scan.pruned_graphs,
+        pruned_events,
+        len(unproved),
+        unproved_events,
+        len(scan.leftovers),
+    )
+    return found, unproved

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from ....eventlog import events as ev
 from ..graph import GraphState, Owed
-from . import claims, decisions, journal, pending_schedule, runtime, wakes
+from . import claims, decisions, erasure, journal, pending_schedule, runtime, wakes
 from .refusals import inconsistent
 
 _UPDATE_PARTS = (ev.WorkAdded, ev.WorkAdded2, ev.WorkStopped, ev.ScheduleUpdated)
@@ -48,7 +48,7 @@ _RULES: dict[type, Callable[[GraphState, Any], None] | None] = {
     ev.WorkStopped: None,
     ev.ScheduleUpdated: pending_schedule.check_update,
     ev.ContentAdded: None,
-    ev.ContentErased: None,
+    ev.ContentErased: erasure.check_erased,
     ev.Reopened: _not_owed,
     ev.ItemAdded: _not_owed,
     ev.ApprovalRequested: _not_owed,

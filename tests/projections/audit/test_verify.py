@@ -26,7 +26,7 @@ from graphfold.eventlog.payloads import digest
 from graphfold.eventlog.storage.index import graph_key, hold_key
 from graphfold.eventlog.transfer.export import export_lines
 from graphfold.projections.audit.verify import verify
-from graphfold.projections.state.ledger import Ledger
+from graphfold.projections.state.load import load_graph
 
 
 def flipped(data, at, bit=1):
@@ -285,6 +285,6 @@ def test_verify_and_export_hold_far_less_than_all_graphs(log_path):
             tracemalloc.stop()
 
     with EventLog.open(log_path, readonly=True) as log:
-        ledgers = peak(lambda: [Ledger.load(g, list(log.frames(g))) for g in log.graph_ids()])
+        ledgers = peak(lambda: [load_graph(log, g) for g in log.graph_ids()])
         assert peak(lambda: verify(log)) < ledgers / 2
         assert peak(lambda: sum(map(len, export_lines(log)))) < ledgers / 2

@@ -1,0 +1,138 @@
+"""Pruning, as its caller does it: choose and archive by reading, then commit in small batches.
+
+The store is asked only for those commits, so it loads no graph, and the caller may be any process.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+import msgspec
+
+from ..eventlog.errors import Pruned
+from ..eventlog.identity import identity_key
+from ..eventlog.limits import check_number, check_optional_id, check_reason, invalid
+from ..eventlog.storage.pruning import Prune, PruneOutcome, PrunePlan, plan_pruning
+from ..eventlog.storage.reader import EventLog
+from ..eventlog.transfer.archiving import new_archive_path, write_archive
+from ..eventlog.transfer.copying import OnProgress, no_progress
+from ..projections.state.checks.erasure import may_be_pruned
+from ..projections.state.load import load_graph
+
+# How long to wait for a verify, export or backup that still needs the rows.
+PATIENCE_SECONDS = 30.0
+
+_POLL_SECONDS = 0.05
+_GRAPHS_AT_ONCE = 200
+_SPANS_AT_ONCE = 2_000
+
+Commit = Callable[[Prune], PruneOutcome]
+# The position of a graph's last frame, and its id.
+_Idle = tuple[int, str]
+
+
+class PruneReport(msgspec.Struct, frozen=True):
+    """`leftovers` are pruned, but a long reader kept their rows. The next prune deletes those."""
+
+    pruned: list[str]
+    leftovers: list[str]
+
+
+def prune(
+    log: EventLog,
+    commit: Commit,
+    idle_before: float | datetime,
+    archive: str | os.PathLike[str] | None = None,
+    by: str | None = None,
+    reason: str = "",
+    on_progress: OnProgress = no_progress,
+) -> PruneReport:
+    by, reason = check_optional_id(by, "by"), check_reason(reason)
+    target = None if archive is None else new_archive_path(archive)
+    idle = _idle_graphs(log, idle_before, on_progress)
+    if target is not None:
+        write_archive(log, (graph_id for _, graph_id in _counted(idle, on_progress)), target)
+    pruned: list[str] = []
+    # An earlier prune may have been killed, or held up.
+    leftovers = _remove([graph_id for graph_id, _ in log.summaries(pruned=True)], commit, 0)
+    for plans in _batches(log, _counted(idle, on_progress)):
+        done = list(commit(Prune(plans, (), by, reason)).pruned)
+        if skipped := tuple(plan for plan in plans if plan.graph_id not in done):
+            # A drive lets go of its graph a moment after it has answered those who wait for it.
+            time.sleep(_POLL_SECONDS)
+            done += commit(Prune(skipped, (), by, reason)).pruned
+        pruned += done
+        leftovers += _remove(done, commit, 0)
+    leftovers = _remove(leftovers, commit, PATIENCE_SECONDS)
+    return PruneReport(sorted(pruned, key=identity_key), leftovers)
+
+
+def graphs_to_prune(
+    log: EventLog, idle_before: float | datetime, on_progress: OnProgress = no_progress
+) -> list[str]:
+    idle = _idle_graphs(log, idle_before, on_progress)
+    return sorted((graph_id for _, graph_id in idle), key=identity_key)
+
+
+def _idle_graphs(log: EventLog, idle_before: object, on_progress: OnProgress) -> list[_Idle]:
+    """Oldest first, so that a batch frees pages that lie together."""
+    limit = _seconds(idle_before)
+    found = sorted((log.last_frame_position(name), name) for name, _ in log.summaries())
+    return [each for each in _counted(found, on_progress) if _is_idle(log, *each, limit)]
+
+
+def _is_idle(log: EventLog, last_frame: int, graph_id: str, limit: float) -> bool:
+    try:
+        if log.pruned_at(graph_id) or log.frame_at(last_frame).time >= limit:
+            return False
+        return may_be_pruned(load_graph(log, graph_id))
+    except Pruned:  # By another caller, just now.
+        return False
+
+
+def _seconds(moment: object) -> float:
+    if not isinstance(moment, datetime):
+        return check_number(moment, "idle_before, in seconds since 1970,")
+    if moment.utcoffset() is None:
+        raise invalid("idle_before", moment, "a datetime with a time zone")
+    return moment.timestamp()
+
+
+def _batches(log: EventLog, idle: Iterator[_Idle]) -> Iterator[tuple[PrunePlan, ...]]:
+    batch: list[PrunePlan] = []
+    spans = 0
+    for last_frame, graph_id in idle:
+        try:
+            plan = plan_pruning(log, graph_id)
+        except Pruned:
+            continue
+        # Otherwise it was used since it was chosen, and the archive may lack that.
+        if plan.last_frame == last_frame:
+            batch.append(plan)
+            spans += len(plan.spans)
+        if len(batch) == _GRAPHS_AT_ONCE or spans >= _SPANS_AT_ONCE:
+            yield tuple(batch)
+            batch, spans = [], 0
+    if batch:
+        yield tuple(batch)
+
+
+def _remove(graph_ids: list[str], commit: Commit, patience: float) -> list[str]:
+    """Delete the graphs' rows. Returns those that a reader kept for longer than `patience`."""
+    left = list(graph_ids)
+    while left:
+        outcome = commit(Prune((), tuple(left[:_GRAPHS_AT_ONCE])))
+        left[:_GRAPHS_AT_ONCE] = outcome.leftovers
+        if outcome.is_held_up:
+            if patience <= 0:
+                break
+            time.sleep(_POLL_SECONDS)
+            patience -= _POLL_SECONDS
+    return left
+
+
+def _counted(graphs: list[_Idle], on_progress: OnProgress) -> Iterator[_Idle]:
+    for done, each in enumerate(graphs):
+        on_progress(done, len(graphs))
+        yield each
