@@ -1,1 +1,1 @@
-"""Bridges to other agent libraries, built on graphfold's public interface alone."""
+"""graphfold for other libraries' agents, models and traces. Each library is an extra."""

@@ -10,8 +10,8 @@ from support.hosting import Host
 
 from graphfold.actors import ControlStore, System
 
-# The OpenAI Agents SDK would send its traces out.
-os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+# The OpenAI Agents SDK would send its traces out, and FastMCP would look for an update.
+os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "FASTMCP_CHECK_FOR_UPDATES": "off"}
 
 
 @pytest.fixture

@@ -1,0 +1,107 @@
+"""An agent library's model calls, tool calls and approvals, as the steps and waits of a run.
+
+A library replays its loop from the top, and its parallel calls may then start in another order.
+So a name is made from what the call is, and counts only calls that cannot be told apart.
+"""
+
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from threading import Lock
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ..actors import Run, StepFailed
+
+# Room is left in an id's 256 characters for a digest and a count.
+_LONGEST_NAME = 200
+# The most failed model calls in a row that a replay looks past.
+_FAILURES_SKIPPED = 64
+
+_uses: WeakKeyDictionary[Run, Counter[str]] = WeakKeyDictionary()
+_uses_lock = Lock()
+
+
+def fingerprint(*values: object) -> str:
+    """A short digest of JSON values, the same in every process."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def next_name(run: Run, label: str) -> str:
+    """A name that this attempt has not used: the label, then `label#2`, and so on."""
+    stem = _stem(run, label)
+    return _numbered(stem, _count_use(run, stem))
+
+
+async def call_step(run: Run, name: str, function: Callable[[], Awaitable[object]]) -> Any:
+    """A step that raises its function's own error, since that is what the library handles."""
+    raised: list[Exception] = []
+
+    async def call() -> object:
+        try:
+            return await function()
+        except Exception as error:
+            raised.append(error)
+            raise
+
+    try:
+        return await run.aio.step(name, call)
+    except StepFailed:
+        if not raised:  # It came from the log, or the result could not be stored.
+            raise
+    raise raised[0]
+
+
+async def call_model(run: Run, label: str, function: Callable[[], Awaitable[object]]) -> Any:
+    """A step for a model call, which a library may repeat or send elsewhere when it fails.
+
+    A replay goes straight to the call that succeeded, because the rest of the conversation
+    followed from that reply.
+    """
+    stem = _stem(run, label)
+    while True:
+        number = _count_use(run, stem)
+        later = range(number, number + _FAILURES_SKIPPED + 1)
+        if next((n for n in later if _numbered(stem, n) in run.steps), number) != number:
+            continue
+        try:
+            return await call_step(run, _numbered(stem, number), function)
+        except StepFailed as failed:
+            # With no cause, it failed in an earlier attempt, and is simply made again.
+            if failed.__cause__ is not None:
+                raise
+
+
+def spend_tokens(run: Run, input_tokens: int, output_tokens: int) -> None:
+    tokens = input_tokens + output_tokens
+    if tokens:
+        run.spend(tokens=tokens, input_tokens=input_tokens, output_tokens=output_tokens)
+
+
+async def ask_approval(run: Run, label: str, tool: str, arguments: object) -> str | None:
+    """Waits for a person. Returns None if they sent `true`, and else what to tell the model."""
+    ask = {"tool": tool, "arguments": arguments, "answer": "true to approve, false or why not"}
+    answer = await run.aio.wait(next_name(run, label), ask=ask)
+    if answer is True:
+        return None
+    return "This tool call was not approved" + (f": {answer}" if isinstance(answer, str) else ".")
+
+
+def _stem(run: Run, label: str) -> str:
+    # A step that comes back from the log makes none of its inner calls, so they count apart.
+    full = label if run.current_step is None else f"{run.current_step}/{label}"
+    stem = re.sub(r"[^\w./:-]", "_", full)
+    return stem if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{fingerprint(full)}"
+
+
+def _count_use(run: Run, stem: str) -> int:
+    with _uses_lock:
+        uses = _uses.setdefault(run, Counter())
+        uses[stem] += 1
+        return uses[stem]
+
+
+def _numbered(stem: str, number: int) -> str:
+    return stem if number == 1 else f"{stem}#{number}"
