@@ -1,0 +1,187 @@
+import asyncio
+import json
+import signal
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.trace import StatusCode
+from pydantic_ai import Agent, Tool
+from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.models.instrumented import InstrumentationSettings
+from support import PATIENCE
+from support.hosting import drive
+
+from graphfold.actors import AsyncSystem, Retry, Skip, System, Work
+from graphfold.integrations.opentelemetry import instrument
+from graphfold.integrations.pydantic_ai import GraphfoldDurability
+
+
+@pytest.fixture
+def exporter():
+    return InMemorySpanExporter()
+
+
+@pytest.fixture
+def provider(exporter):
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    return provider
+
+
+def family(spans):
+    """Each span's step or name, with its parent's."""
+    labels = {s.context.span_id: s.attributes.get("graphfold.step.name", s.name) for s in spans}
+    return [(labels[span.context.span_id], labels.get(span.parent.span_id)) for span in spans]
+
+
+KILLED_HOST = """
+    import json
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+    from graphfold.integrations.opentelemetry import instrument
+
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+
+    def die():
+        print(json.dumps([
+            [span.context.trace_id, span.attributes.get("graphfold.step.name", span.name)]
+            for span in exporter.get_finished_spans()
+        ]))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def agent(run):
+        run.step("first", str)
+        if run.work_id == "b":
+            run.step("second", die)
+
+    with System(LOG, {"agent": agent}) as system:
+        instrument(system, provider)
+        graph = system.graph("g")
+        graph.schedule_update([Work("a", "agent"), Work("b", "agent", after=["a"])])
+        graph.reconcile_and_wait()
+"""
+
+
+def test_a_killed_graph_resumes_in_its_trace_and_a_replayed_step_has_no_span(
+    start_host, open_system, provider, exporter
+):
+    host = start_host(KILLED_HOST)
+    before = json.loads(host.line())
+    assert host.wait() == -signal.SIGKILL
+    assert [name for _, name in before] == ["first", "attempt agent", "first"]
+
+    def library_call():
+        provider.get_tracer("a library").start_span("request").end()
+
+    def agent(run):
+        run.step("first", library_call)
+        run.step("second", library_call)
+
+    system = open_system({"agent": agent})
+    instrument(system, provider)
+    drive(system.graph("g"))
+    spans = exporter.get_finished_spans()
+    assert family(spans) == [
+        ("request", "second"),
+        ("second", "attempt agent"),
+        ("attempt agent", None),
+    ]
+    assert len({trace for trace, _ in before} | {span.context.trace_id for span in spans}) == 1
+
+
+def test_each_graph_of_each_log_has_its_own_trace(tmp_path, provider, exporter):
+    for name in ("one", "two"):
+        with System(tmp_path / name, {"agent": lambda run: None}) as system:
+            instrument(system, provider)
+            for graph_id in ("g", "h"):
+                drive(system.graph(graph_id), Work("a", "agent"), Work("b", "agent"))
+    traces = [span.context.trace_id for span in exporter.get_finished_spans()]
+    assert (len(traces), len(set(traces))) == (8, 4)
+
+
+def test_async_steps_side_by_side_each_hold_their_own_spans(log_path, provider, exporter):
+    async def main():
+        together = asyncio.Barrier(2)
+
+        async def call(name):
+            with provider.get_tracer("a library").start_as_current_span(f"in {name}"):
+                await together.wait()
+
+        async def agent(run):
+            await asyncio.gather(*(run.aio.step(name, call, name) for name in "xy"))
+
+        async with AsyncSystem(log_path, {"agent": agent}) as system:
+            instrument(system, provider)
+            await system.graph("g").schedule_update([Work("a", "agent")])
+            await system.graph("g").reconcile_and_wait(PATIENCE)
+
+    asyncio.run(main())
+    assert dict(family(exporter.get_finished_spans())) == {
+        "in x": "x",
+        "in y": "y",
+        "x": "attempt agent",
+        "y": "attempt agent",
+        "attempt agent": None,
+    }
+
+
+@pytest.mark.parametrize("capture_errors", [False, True])
+def test_only_a_failure_is_an_error_and_its_message_is_left_out(
+    open_system, provider, exporter, capture_errors
+):
+    def check(run):
+        if run.attempt == 1:
+            raise json.JSONDecodeError("private", "", 0)
+        return "private"
+
+    def agent(run):
+        run.step("check", check, run)
+        run.wait("go on", ask="private")
+        raise Skip("private")
+
+    system = open_system({"agent": agent})
+    instrument(system, provider, capture_errors=capture_errors)
+    graph = system.graph("g")
+    drive(graph, Work("a", "agent", "private", args="private", retry=Retry(2, delay=0)))
+    graph.send("a", "go on", "private")
+    drive(graph)
+    spans = exporter.get_finished_spans()
+    failed = ("failed", StatusCode.ERROR, "json.decoder.JSONDecodeError")
+    others = [(outcome, StatusCode.UNSET, None) for outcome in ("completed", "waiting", "skipped")]
+    assert [
+        (s.attributes["graphfold.outcome"], s.status.status_code, s.attributes.get("error.type"))
+        for s in spans
+    ] == [failed, failed, *others]
+    assert any("private" in span.to_json() for span in spans) == capture_errors
+
+
+def test_a_replay_repeats_none_of_pydantic_ais_spans(open_system, provider, exporter, chat):
+    def pay() -> str:
+        return "paid"
+
+    chat.play([("pay", {})], "done")
+    tracing = Instrumentation(InstrumentationSettings(tracer_provider=provider))
+    agent = Agent(
+        "openai-chat:mock",
+        name="support",
+        tools=[Tool(pay, requires_approval=True)],
+        capabilities=[tracing, GraphfoldDurability()],
+    )
+
+    async def support(run):
+        return (await agent.run("go")).output
+
+    system = open_system({"agent": support})
+    instrument(system, provider)
+    graph = system.graph("g")
+    drive(graph, Work("a", "agent"))
+    graph.send("a", graph.questions()[0].name, True)
+    drive(graph)
+    spans = exporter.get_finished_spans()
+    names = [span.name for span in spans]
+    assert (names.count("chat mock"), names.count("step agent")) == (2, 3)
+    assert len({span.context.trace_id for span in spans}) == 1
