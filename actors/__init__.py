@@ -1,7 +1,7 @@
 """Embedding graphfold: systems, graphs, work and agents."""
 
 from ..eventlog.events import Source
-from ..projections.content.work import WorkState
+from ..projections.content.work import Question, WorkState
 from .async_graph import AsyncGraph
 from .control_store import ControlStore
 from .coordinator.messages import Inspection
@@ -37,6 +37,7 @@ __all__ = [
     "Inspection",
     "OperatorRequest",
     "ProvisionRow",
+    "Question",
     "RayExecutor",
     "Retry",
     "RetryAfter",

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import copy_context
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from .backend import Backend
 from .coordinator.status import DriveResult
-from .engine import Engine
-from .graph import Graph, still_running
+from .graph import Graph, join_drive, still_running
 from .runtime.replies import awaited, check_timeout
 from .subscriptions import AsyncSubscription
 
@@ -32,9 +33,9 @@ class _Question:
 
 
 class _Twin:
-    def __init__(self, engine: Engine, graph_id: str) -> None:
-        self._graph = Graph(engine, graph_id)
-        self._engine = engine
+    def __init__(self, backend: Backend, graph_id: str) -> None:
+        self._graph = Graph(backend, graph_id)
+        self._backend = backend
         self.id = self._graph.id
 
     @staticmethod
@@ -43,7 +44,9 @@ class _Twin:
     ) -> "Callable[Concatenate[_Twin, P], Coroutine[Any, Any, T]]":
         @wraps(method)
         async def twin(self: _Twin, /, *args: P.args, **kwargs: P.kwargs) -> T:
-            return await self._engine.calls.call(partial(method, self._graph, *args, **kwargs))
+            # The context says which run is calling.
+            call = partial(method, self._graph, *args, **kwargs)
+            return await self._backend.calls.call(partial(copy_context().run, call))
 
         return twin
 
@@ -55,6 +58,8 @@ class AsyncGraph(_Twin):
     schedule_update = _off_the_loop(Graph.schedule_update)
     output = _off_the_loop(Graph.output)
     work = _off_the_loop(Graph.work)
+    summary = _off_the_loop(Graph.summary)
+    list_work = _off_the_loop(Graph.list_work)
     view = _off_the_loop(Graph.view)
     readiness = _off_the_loop(Graph.readiness)
     stop = _off_the_loop(Graph.stop)
@@ -73,26 +78,24 @@ class AsyncGraph(_Twin):
     @property
     def is_closed(self) -> Awaitable[bool]:
         """`await graph.is_closed`"""
-        return _Question(partial(self._engine.calls.call, lambda: self._graph.is_closed))
+        return _Question(partial(self._backend.calls.call, lambda: self._graph.is_closed))
 
     async def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
         """Waiting takes no thread, and cancelling the wait cancels no work."""
         timeout = check_timeout(timeout)
-        reply = self._engine.join_drive(self.id)
+        reply = join_drive(self._backend, self.id)
         try:
             async with asyncio.timeout(timeout):
                 load = await awaited(reply)
         except TimeoutError:
             raise still_running(self.id, timeout) from None
         finally:
-            self._engine.leave_drive(self.id, reply)
-        return await self._engine.calls.call(load)
+            self._backend.leave_drive(self.id, reply)
+        return await self._backend.calls.call(load)
 
     def subscribe(self, after: int = 0) -> AsyncSubscription:
-        engine = self._engine
-        return AsyncSubscription(
-            engine.log.path, engine.store.notifier, self.id, after, engine.calls
-        )
+        backend = self._backend
+        return AsyncSubscription(backend.log.path, backend.notifier, self.id, after, backend.calls)
 
     def __repr__(self) -> str:
         return f"<AsyncGraph {self.id!r}>"

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Self, cast, get_args
+from typing import Self, TypeVar, cast, get_args
 
 import msgspec
 
@@ -24,6 +24,8 @@ from ..eventlog.storage.reader import EventLog
 from ..projections.content.failures import encode_failure, failure_of
 from ..projections.content.reports import encode_report
 from ..projections.schedule import ScheduleUpdate
+from ..projections.state.graph import GraphState
+from .backend import Store
 from .coordinator.prepare import encode_prompt, fresh_ids
 from .store import commands as c
 from .store import reads
@@ -40,6 +42,8 @@ from .store.rows import (
     with_errors,
 )
 
+T = TypeVar("T")
+
 
 class ControlStore:
     """Every method is one transaction. A duplicate returns the stored row and writes nothing.
@@ -49,7 +53,7 @@ class ControlStore:
 
     def __init__(
         self,
-        client: StoreClient,
+        client: Store,
         new_id: Callable[[], str],
         version: str | None,
         close: Callable[[], None],
@@ -109,7 +113,7 @@ class ControlStore:
             by=by,
             reason=reason,
         )
-        return self._client.write(graph_id, c.CommitUpdate(request))
+        return self._write(graph_id, c.CommitUpdate(request))
 
     def provision_operator(
         self, graph_id: str, work_id: str, expected_revision: int, *, session_id: str | None = None
@@ -120,7 +124,7 @@ class ControlStore:
             revision=_revision(expected_revision),
             session_id=check_optional_id(session_id, "the session id"),
         )
-        return self._client.write(graph_id, command)
+        return self._write(graph_id, command)
 
     def claim_intent_at_schedule_revision(
         self,
@@ -142,32 +146,32 @@ class ControlStore:
             prompt=prompt,
             stored_prompt=None if prompt is None else encode_prompt(prompt),
         )
-        return self._client.write(graph_id, command)
+        return self._write(graph_id, command)
 
     def begin_intent_execution(
         self, graph_id: str, intent_id: str, expected_revision: int
     ) -> Transition:
         """claimed → executing. Run the attempt only if `changed` is true."""
         command = c.BeginIntent(*_intent(intent_id, expected_revision), self._version)
-        return self._client.write(graph_id, command)
+        return self._write(graph_id, command)
 
     def cancel_intent_execution(
         self, graph_id: str, intent_id: str, expected_revision: int, reason: str
     ) -> Transition:
         """claimed or executing → cancelled, for good."""
         command = c.CancelIntent(*_intent(intent_id, expected_revision), check_reason(reason))
-        return self._client.write(graph_id, command)
+        return self._write(graph_id, command)
 
     def rearm_intent(self, graph_id: str, intent_id: str, expected_revision: int) -> Transition:
         """executing → claimed, for an attempt that was lost before its terminal."""
-        return self._client.write(graph_id, c.RearmIntent(*_intent(intent_id, expected_revision)))
+        return self._write(graph_id, c.RearmIntent(*_intent(intent_id, expected_revision)))
 
     def confirm_replay(
         self, graph_id: str, work_id: str, *, by: str | None = None, reason: str = ""
     ) -> None:
         """Let interrupted work with replay="confirm" begin again."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
-        self._client.write(graph_id, c.ConfirmReplay(event))
+        self._write(graph_id, c.ConfirmReplay(event))
 
     def resolve(
         self,
@@ -181,7 +185,7 @@ class ControlStore:
         reason: str = "",
     ) -> None:
         """Record the true outcome of an interrupted run, or of its step, without running it."""
-        self._client.write(graph_id, encode_resolve(work_id, output, error, step, by, reason))
+        self._write(graph_id, encode_resolve(work_id, output, error, step, by, reason))
 
     def commit_runtime_events(
         self, graph_id: str, intent_id: str, attempt: int, events: Iterable[RunEvent]
@@ -202,7 +206,7 @@ class ControlStore:
             attempt=check_count(attempt, "attempt"),
             reports=reports,
         )
-        return self._client.write(graph_id, command)
+        return self._write(graph_id, command)
 
     def claim_supervisor_wake(
         self,
@@ -281,49 +285,53 @@ class ControlStore:
         return [
             self._with_errors(row)
             for graph_id in graphs
-            for row in self._client.read(graph_id, reads.open_wakes)
+            for row in self._read(graph_id, reads.open_wakes)
         ]
 
     def revision(self, graph_id: str) -> int:
-        return self._client.read(graph_id, lambda state: state.revision)
+        return self._read(graph_id, lambda state: state.revision)
 
     def get_schedule_update(self, graph_id: str, update_id: str) -> ScheduleUpdate | None:
         update_id = check_id(update_id, "the update id")
-        return self._client.read(graph_id, partial(reads.update, update_id=update_id))
+        return self._read(graph_id, partial(reads.update, update_id=update_id))
 
     def list_schedule_updates(self, graph_id: str) -> list[ScheduleUpdate]:
-        return self._client.read(graph_id, reads.updates)
+        return self._read(graph_id, reads.updates)
 
     def get_provision(self, graph_id: str, work_id: str) -> ProvisionRow | None:
-        return self._client.read(
-            graph_id, partial(reads.provision, work_id=check_work_ref(work_id))
-        )
+        return self._read(graph_id, partial(reads.provision, work_id=check_work_ref(work_id)))
 
     def list_provisions(self, graph_id: str) -> list[ProvisionRow]:
-        return self._client.read(graph_id, reads.provisions)
+        return self._read(graph_id, reads.provisions)
 
     def get_claim(self, graph_id: str, intent_id: str) -> ClaimRow | None:
         intent_id = check_id(intent_id, "the intent id")
-        return self._client.read(graph_id, partial(reads.claim, intent_id=intent_id))
+        return self._read(graph_id, partial(reads.claim, intent_id=intent_id))
 
     def list_claims(self, graph_id: str) -> list[ClaimRow]:
-        return self._client.read(graph_id, reads.claims)
+        return self._read(graph_id, reads.claims)
 
     def get_supervisor_wake(self, graph_id: str, wake_id: str) -> WakeRow | None:
         wake_id = check_id(wake_id, "the wake id")
-        row = self._client.read(graph_id, partial(reads.wake, wake_id=wake_id))
+        row = self._read(graph_id, partial(reads.wake, wake_id=wake_id))
         return row and self._with_errors(row)
 
     def list_supervisor_wakes(self, graph_id: str) -> list[WakeRow]:
-        return [self._with_errors(row) for row in self._client.read(graph_id, reads.wakes)]
+        return [self._with_errors(row) for row in self._read(graph_id, reads.wakes)]
+
+    def _write(self, graph_id: str, command: c.Command[T]) -> T:
+        return self._client.write_each([check_id(graph_id, "the graph id")], command)[0]
+
+    def _read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        return self._client.read(check_id(graph_id, "the graph id"), ask)
 
     def _change_wake(self, graph_id: str, command: c.Command[WakeRow]) -> WakeRow:
-        return self._with_errors(self._client.write(graph_id, command))
+        return self._with_errors(self._write(graph_id, command))
 
     def _with_errors(self, row: WakeRow) -> WakeRow:
         if all(attempt.status in ("running", "delivered") for attempt in row.attempts):
             return row
-        places = self._client.read(row.graph_id, partial(reads.wake_errors, wake_id=row.wake_id))
+        places = self._read(row.graph_id, partial(reads.wake_errors, wake_id=row.wake_id))
         return with_errors(row, places, self.log.payload)
 
     def _graphs_with_open_wakes(self) -> list[str]:

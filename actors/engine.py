@@ -15,6 +15,8 @@ from ..eventlog.identity import identity_key
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView, assemble_view
 from ..projections.state.graph import GraphState
+from ..projections.summary import GraphSummary, summary_of
+from .backend import ASYNC_CALLS, DEFAULT_GRACE
 from .coordinator import messages as m
 from .coordinator.actor import CoordinatorActor
 from .coordinator.dispatch import Dispatcher
@@ -34,19 +36,19 @@ from .runtime.threads import ShortageMonitor
 from .runtime.workers import Workers
 from .store.actor import Connect, ReadViews
 from .store.client import StoreClient
+from .store.commands import Command
 from .views import VIEW_ACTORS, Query
 
 T = TypeVar("T")
 
-DEFAULT_GRACE = 5.0
-# How many of an async host's calls may be in the actors' mailboxes at once.
-_ASYNC_CALLS = 16
 # How many graphs may be in a supervisor call at once.
 _SUPERVISOR_TURNS = 32
 _RATE_SCAN_FRAMES = 10_000
 
 
 class Engine:
+    """The `Backend` of the process that writes."""
+
     def __init__(
         self,
         store: StoreClient,
@@ -55,13 +57,15 @@ class Engine:
         renderer: Renderer | None,
         loop: Loop,
         call_supervisor: Callable[["Engine", m.CallSupervisor], None] | None,
+        cache_events: int | None = None,
     ) -> None:
         self.store = store
         self.log = store.log
         self.replies = store.replies
+        self.notifier = store.notifier
         self.settings = settings
         self.loop = loop
-        self.calls = Workers("call", limit=_ASYNC_CALLS)
+        self.calls = Workers("call", limit=ASYNC_CALLS)
         self.turns = Workers("supervisor", limit=_SUPERVISOR_TURNS)
         self._close_lock = threading.Lock()
         self._is_closed = False
@@ -90,24 +94,47 @@ class Engine:
         loop.on_lost = self._close_without_loop
         send(
             store.address,
-            Connect(self.coordinator, self.views, settings.agents, settings.max_supervisor_turns),
+            Connect(
+                self.coordinator,
+                self.views,
+                settings.agents,
+                settings.max_supervisor_turns,
+                cache_events,
+            ),
         )
+
+    @property
+    def is_leader(self) -> bool:
+        return self.replies.ended_with is None and not self.replies.in_forked_child
 
     def tell(self, message: m.Message) -> None:
         send(self.coordinator, message)
 
-    def view(self, graph_id: str) -> GraphView:
-        queries = [
-            Query(graph_id, methodcaller("snapshot"), self.replies.new()) for _ in self.views
-        ]
+    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
+        return self.store.write_each(graph_ids, command, wakes)
+
+    def view(self, graph_id: str, routes: bool = True) -> GraphView:
+        whole = methodcaller("snapshot")
+        asks = (whole, whole, methodcaller("snapshot", routes), whole)
+        queries = [Query(graph_id, ask, self.replies.new()) for ask in asks]
         send(self.store.address, ReadViews(graph_id, [*queries]))
         parts: list[Any] = [query.reply.result() for query in queries]
         return assemble_view(*parts)
 
-    def ask_readiness(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+    def summary(self, graph_id: str) -> GraphSummary:
+        return self.read(graph_id, summary_of)
+
+    def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        return self.start_read(graph_id, ask).result()
+
+    def start_read(self, graph_id: str, ask: Callable[[GraphState], object]) -> Reply:
+        """Ask the readiness actor, which leaves the store free to write."""
         query = Query(graph_id, lambda fold: ask(fold.state), self.replies.new())
         send(self.store.address, ReadViews(graph_id, [None, None, None, query]))
-        return query.reply.result()
+        return query.reply
+
+    def is_on_agents_loop(self) -> bool:
+        return self.loop.is_current()
 
     def recover(self) -> list[str]:
         found = sorted(self.log.summaries(), key=lambda row: identity_key(row[0]))
@@ -121,12 +148,6 @@ class Engine:
         caller = current_caller.get()
         if caller is not None and caller.system is not self.store:
             caller = None
-        if caller is not None and caller.graph_id == graph_id:
-            raise GraphError(
-                "reentrant_wait",
-                f"an agent or the supervisor of graph {graph_id!r} would wait for itself. "
-                "Add the work and return, or put the work in another graph.",
-            )
         reply = self.replies.new()
         if caller is not None and caller.is_supervisor:  # The other graph needs turns too.
             self.turns.widen(1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -10,6 +10,7 @@ from msgspec import UNSET, UnsetType
 from ..eventlog import events as ev
 from ..eventlog.errors import GraphError
 from ..eventlog.limits import check_id, check_work_ref
+from ..eventlog.payloads import convert_value
 from ..projections.content.work import (
     Question,
     Retry,
@@ -21,14 +22,21 @@ from ..projections.content.work import (
 )
 from ..projections.policies import Policy, PolicyReadiness
 from ..projections.replay import GraphView, judge_policies
+from ..projections.state.links import CallingRun
+from ..projections.summary import GraphSummary, WorkPage, check_page, page_of
+from .backend import Backend
 from .coordinator.status import DriveResult
-from .engine import Engine
+from .executors.run import current_run
+from .runtime.callers import Caller, current_caller
 from .runtime.logs import logger
-from .runtime.replies import check_timeout
+from .runtime.replies import Reply, check_timeout
 from .store import commands as c
+from .store.client import StoreClient
 from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
-from .store.requests import Finish, Stop, Work, check_author, encode_update
+from .store.requests import Finish, Stop, Work, check_author, check_flag, encode_update
 from .subscriptions import Subscription
+
+T = TypeVar("T")
 
 
 class UpdateResult(msgspec.Struct, frozen=True):
@@ -41,9 +49,9 @@ class UpdateResult(msgspec.Struct, frozen=True):
 class Graph:
     """Safe to share between threads. `by` and `reason` go into the log."""
 
-    def __init__(self, engine: Engine, graph_id: str) -> None:
+    def __init__(self, backend: Backend, graph_id: str) -> None:
         self.id = check_id(graph_id, "the graph id")
-        self._engine = engine
+        self._backend = backend
 
     def schedule_update(
         self,
@@ -60,8 +68,12 @@ class Graph:
         With a `key`, a repeat is a duplicate and other content a conflict. Without one, what was
         already submitted is dropped.
         """
-        request = encode_update(add_work, stop, finish, key=key, by=by, reason=reason)
-        updated = self._engine.store.write(self.id, c.Update(request), wakes=True)
+        run = current_run() if _caller_in(self._backend) else None
+        caller = run and CallingRun(run.graph_id, run.work_id, run.run_id)
+        request = encode_update(
+            add_work, stop, finish, key=key, by=by, reason=reason, caller=caller
+        )
+        updated = self._decide(c.Update(request))
         if updated.retuned:
             logger.warning(
                 "graph %r: %d resubmitted items, first %r, have another retry or timeout than the "
@@ -75,36 +87,49 @@ class Graph:
     def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
         """Join the drive until nothing runs or is due. On TimeoutError the work goes on."""
         timeout = check_timeout(timeout)
-        if self._engine.loop.is_current():
+        if self._backend.is_on_agents_loop():
             raise GraphError(
                 "reentrant_wait",
                 f"waiting for graph {self.id!r} here would block every async agent. "
                 "Use await asyncio.to_thread(graph.reconcile_and_wait).",
             )
-        reply = self._engine.join_drive(self.id)
+        reply = join_drive(self._backend, self.id)
         try:
             load = reply.result(timeout)
         except TimeoutError:
             raise still_running(self.id, timeout) from None
         finally:
-            self._engine.leave_drive(self.id, reply)
+            self._backend.leave_drive(self.id, reply)
         return load()
 
-    def output(self, work_id: str) -> Any:
+    def output(self, work_id: str, type: Any = None) -> Any:
         """The stored result, or an error that says why there is none."""
         look_up = partial(
-            look_up_output, work_id=check_work_ref(work_id), read=self._engine.log.payload
+            look_up_output, work_id=check_work_ref(work_id), read=self._backend.log.payload
         )
-        return self._engine.ask_readiness(self.id, look_up)()
+        output = self._backend.read(self.id, look_up)()
+        return convert_value(output, type, f"the output of {work_id!r}")
 
     def work(self, work_id: str) -> WorkState:
         look_up = partial(
-            look_up_work, work_id=check_work_ref(work_id), read=self._engine.log.payload
+            look_up_work, work_id=check_work_ref(work_id), read=self._backend.log.payload
         )
-        return self._engine.ask_readiness(self.id, look_up)()
+        return self._backend.read(self.id, look_up)()
 
-    def view(self) -> GraphView:
-        return self._engine.view(self.id)
+    def summary(self) -> GraphSummary:
+        """Totals, at a cost that does not grow with the graph."""
+        return self._backend.summary(self.id)
+
+    def list_work(
+        self, state: str | None = None, *, cursor: str | None = None, limit: int = 100
+    ) -> WorkPage:
+        """A page of the work, or of that in one state, in the order in which it was added."""
+        page = check_page(state, cursor, limit)
+        return self._backend.read(self.id, lambda graph: page_of(graph, *page))
+
+    def view(self, routes: bool = True) -> GraphView:
+        """All four views. Routes are records times edges, which can be too many to list."""
+        return self._backend.view(self.id, check_flag(routes, "routes"))
 
     def readiness(self, policies: Iterable[Policy]) -> tuple[PolicyReadiness, ...]:
         """The intents that the policies would give now. They are shown, not dispatched."""
@@ -113,11 +138,11 @@ class Graph:
     @property
     def is_closed(self) -> bool:
         """Whether a finish is committed."""
-        return self._engine.ask_readiness(self.id, lambda state: state.closed)
+        return self._backend.read(self.id, lambda state: state.closed)
 
     def subscribe(self, after: int = 0) -> Subscription:
         """The graph's committed events past that position, as they come."""
-        return Subscription(self._engine.log.path, self._engine.store.notifier, self.id, after)
+        return Subscription(self._backend.log.path, self._backend.notifier, self.id, after)
 
     def stop(self, *, by: str | None = None, reason: str = "") -> None:
         """Pause durably, and interrupt what runs. Only `wake` lifts this."""
@@ -198,13 +223,13 @@ class Graph:
 
     def questions(self) -> list[Question]:
         """The open waits, oldest first."""
-        look_up = partial(look_up_questions, read=self._engine.log.payload)
-        return self._engine.ask_readiness(self.id, look_up)()
+        look_up = partial(look_up_questions, read=self._backend.log.payload)
+        return self._backend.read(self.id, look_up)()
 
     def usage(self, work_id: str | None = None) -> dict[str, float]:
         """What the graph has spent, or one work with its items and children."""
         work_id = None if work_id is None else check_work_ref(work_id)
-        return self._engine.ask_readiness(self.id, partial(usage_of, work_id=work_id))
+        return self._backend.read(self.id, partial(usage_of, work_id=work_id))
 
     def set_budget(
         self, *, by: str | None = None, reason: str = "", **limits: float | None
@@ -212,11 +237,34 @@ class Graph:
         """At a limit no new step or attempt starts. None lifts one, and unnamed ones stay."""
         self._decide(encode_budget(limits, by, reason))
 
-    def _decide(self, command: c.Command[None]) -> None:
-        self._engine.store.write(self.id, command, wakes=True)
+    def _decide(self, command: c.Command[T], wakes: bool = True) -> T:
+        return self._backend.write_each([self.id], command, wakes)[0]
 
     def __repr__(self) -> str:
         return f"<Graph {self.id!r}>"
+
+
+def join_drive(backend: Backend, graph_id: str) -> Reply:
+    caller = _caller_in(backend)
+    if caller is not None and caller.graph_id == graph_id:
+        raise GraphError(
+            "reentrant_wait",
+            f"an agent or the supervisor of graph {graph_id!r} would wait for itself. "
+            "Add the work and return, or put the work in another graph.",
+        )
+    return backend.join_drive(graph_id)
+
+
+def _caller_in(backend: Backend) -> Caller | None:
+    """The agent or supervisor that is calling, if it runs for the same log."""
+    caller = current_caller.get()
+    store = caller and caller.system
+    is_same_log = (
+        isinstance(store, StoreClient)
+        and store.replies.ended_with is None
+        and store.log.path == backend.log.path
+    )
+    return caller if is_same_log else None
 
 
 def still_running(graph_id: str, timeout: float | None) -> TimeoutError:

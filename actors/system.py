@@ -13,12 +13,14 @@ import msgspec
 from ..eventlog.errors import GraphError
 from ..eventlog.limits import check_count, check_number, check_optional_id, invalid
 from ..eventlog.storage.reader import EventLog
+from ..projections.summary import find_graphs
 from .async_graph import AsyncGraph
+from .backend import DEFAULT_GRACE
 from .control_store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
 from .coordinator.prepare import Renderer
 from .coordinator.state import Settings
-from .engine import DEFAULT_GRACE, Engine, agent_limits
+from .engine import Engine, agent_limits
 from .executors.agents import Agent, AgentFunction, check_agents
 from .executors.local import LocalExecutor
 from .executors.protocol import Executor
@@ -59,6 +61,7 @@ class System:
         new_id: Callable[[], str] | None = None,
         clock: Callable[[], float] | None = None,
         version: str | None = None,
+        cache_events: int | None = None,
     ) -> None:
         known = _known_agents(agents, executor)
         for what, function in (
@@ -70,6 +73,8 @@ class System:
                 check_callable(function, what)
         if max_new_activations is not None:
             check_count(max_new_activations, "max_new_activations", least=0)
+        if cache_events is not None:
+            check_count(cache_events, "cache_events", least=0)
         settings = Settings(
             new_id=new_id or random_ids(),
             clock=clock or time.time,
@@ -99,6 +104,7 @@ class System:
                 renderer,
                 loop,
                 None if supervisor is None else partial(call_supervisor, supervisor),
+                cache_events,
             )
         except BaseException:
             client.close()
@@ -111,10 +117,12 @@ class System:
         """A handle. The graph exists from its first update."""
         return Graph(self._engine, graph_id)
 
-    def graph_ids(self, closed: bool | None = None, waiting: str | None = None) -> list[str]:
+    def graph_ids(
+        self, closed: bool | None = None, waiting: str | None = None, failed: bool | None = None
+    ) -> list[str]:
         """From the index, so no graph is loaded. `waiting` is a deferred reason."""
         self._engine.replies.check()
-        return self.log.graph_ids(closed, waiting)
+        return find_graphs(self.log, closed, waiting, failed)
 
     def recover(self) -> list[str]:
         """Wake every graph with unfinished work or a due wake. Returns their ids at once."""
@@ -150,6 +158,7 @@ class _Options(TypedDict, total=False):
     new_id: Callable[[], str] | None
     clock: Callable[[], float] | None
     version: str | None
+    cache_events: int | None
 
 
 class _HostedSystem(System):
@@ -202,9 +211,11 @@ class AsyncSystem:
     def graph(self, graph_id: str) -> AsyncGraph:
         return AsyncGraph(self._opened.engine, graph_id)
 
-    async def graph_ids(self, closed: bool | None = None, waiting: str | None = None) -> list[str]:
+    async def graph_ids(
+        self, closed: bool | None = None, waiting: str | None = None, failed: bool | None = None
+    ) -> list[str]:
         return await self._opened.engine.calls.call(
-            partial(self._opened.graph_ids, closed, waiting)
+            partial(self._opened.graph_ids, closed, waiting, failed)
         )
 
     async def recover(self) -> list[str]:

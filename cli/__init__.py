@@ -6,10 +6,11 @@ from typing import cast
 
 import typer
 
-from .. import actors  # noqa: F401
 from .events import events
 from .files import backup, export, import_, report
 from .guard import continue_in_child, exit_on_signals
+from .inbox import inbox
+from .output import output
 from .replay import replay
 from .status import status
 from .verify import verify
@@ -35,6 +36,18 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for command in (status, replay, events, why, verify, export, import_, backup, report):
+    for command in (
+        status,
+        inbox,
+        output,
+        replay,
+        events,
+        why,
+        verify,
+        export,
+        import_,
+        backup,
+        report,
+    ):
         app.command(command.__name__.rstrip("_"))(command)
     return app

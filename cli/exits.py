@@ -16,12 +16,19 @@ from . import terminal
 BAD_LOG, WRONG_CALL = 1, 2
 
 _WRONG_CALLS = (
+    "content_erased",
+    "content_needed",
     "destination_exists",
+    "file_unavailable",
     "graph_not_found",
+    "graph_pruned",
     "invalid_argument",
     "invalid_id",
+    "log_locked",
     "log_not_found",
+    "no_output",
     "not_a_directory",
+    "view_too_large",
     "work_not_found",
 )
 

@@ -20,9 +20,11 @@ from .policies import (
 from .readiness import Readiness
 from .records import OperatorEvent, Record, RecordProjection, read_committed_projection
 from .replay import GraphView, replay
+from .results import read_output, read_record
 from .routes import Operator, Route, Trace, build_trace_snapshot
 from .schedule import Schedule, ScheduledWork, ScheduleUpdate, StoppedWork, project_schedule
 from .state.explain import Deferred, WorkProgress
+from .summary import GraphSummary, WorkPage
 from .topology import Edge, validate_trace_topology
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Failure",
     "Finished",
     "GraphEvent",
+    "GraphSummary",
     "GraphView",
     "Handoff",
     "HandoffSource",
@@ -50,12 +53,15 @@ __all__ = [
     "SettledInput",
     "StoppedWork",
     "Trace",
+    "WorkPage",
     "WorkProgress",
     "build_readiness_snapshot",
     "build_trace_snapshot",
     "hydrate_input_handoffs",
     "project_schedule",
     "read_committed_projection",
+    "read_output",
+    "read_record",
     "render_scheduled_work_prompt",
     "replay",
     "validate_trace_topology",

@@ -48,18 +48,24 @@ def assemble_view(
     )
 
 
-def replay(log: EventLog, graph_id: str, at: int | None = None) -> GraphView:
+def replay(
+    log: EventLog, graph_id: str, at: int | None = None, *, routes: bool = True
+) -> GraphView:
     """The graph as it stood once the event at position `at` was applied, or as it stands now."""
-    if not hasattr(log, "frame_pages"):  # Most often the log's path.
-        raise invalid("log", log, "EventLog.open(path, readonly=True)")
-    schedule, records, routes = ScheduleFold(graph_id), RecordFold(graph_id), RouteFold(graph_id)
+    schedule, records, trace = ScheduleFold(graph_id), RecordFold(graph_id), RouteFold(graph_id)
 
     def fold(page: list[Frame]) -> None:
-        for view in (schedule, records, routes):
+        for view in (schedule, records, trace):
             view.apply(page)
 
-    readiness = readiness_of(load_graph(log, graph_id, at, fold))
-    return assemble_view(schedule.snapshot(), records.snapshot(), routes.snapshot(), readiness)
+    readiness = readiness_of(load_graph(check_log(log), graph_id, at, fold))
+    return assemble_view(schedule.snapshot(), records.snapshot(), trace.snapshot(routes), readiness)
+
+
+def check_log(log: EventLog) -> EventLog:
+    if not hasattr(log, "frame_pages"):  # Most often the log's path.
+        raise invalid("log", log, "EventLog.open(path, readonly=True)")
+    return log
 
 
 def judge_policies(view: GraphView, policies: Iterable[Policy]) -> tuple[PolicyReadiness, ...]:

@@ -1,15 +1,20 @@
 """The route view: operators, the edges between them, and each record seen across an edge."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import msgspec
 
 from ..eventlog import ids
+from ..eventlog.errors import GraphError
 from ..eventlog.events import IntentClaimed, OperatorProvisioned, RuntimeEvent
 from ..eventlog.frames import Frame
 from .records import Record
 from .topology import Edge, validate_trace_topology
+
+# That many take about 2 GB.
+MAX_ROUTES = 10_000_000
 
 
 class Operator(msgspec.Struct, frozen=True, gc=False):
@@ -69,9 +74,23 @@ class RouteFold:
                     if event.facet != "emitted":
                         del running_on[event.work_id]
 
-    def snapshot(self) -> Trace:
+    def snapshot(self, routes: bool = True) -> Trace:
+        if not routes:
+            return Trace(self._graph_id, tuple(self._operators), tuple(self._edges), ())
+        if len(self._record_ids) * len(self._edges) > MAX_ROUTES:
+            self._check_size()
         owned = zip(self._record_owners, self._record_ids, strict=True)
         return _trace(self._graph_id, self._operators, self._edges, owned)
+
+    def _check_size(self) -> None:
+        records = Counter(self._record_owners)
+        count = sum(records[edge.from_operator_id] for edge in self._edges)
+        if count > MAX_ROUTES:
+            raise GraphError(
+                "view_too_large",
+                f"the view of graph {self._graph_id!r} would have {count:,} routes, over the limit "
+                f"of {MAX_ROUTES:,}. Pass routes=False, or use summary() and list_work().",
+            )
 
 
 def _trace(
