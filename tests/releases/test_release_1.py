@@ -53,10 +53,10 @@ def breaks(old, new, where):
             yield f"{where} has lost its {aspect}"
         elif aspect == "members":
             for name, member in was.items():
-                if name in now:
-                    yield from breaks(member, now[name], f"{where}.{name}")
-                else:
+                if name not in now:
                     yield f"{where} has lost {name}"
+                elif not name.startswith("__"):  # Python fixes how those are called.
+                    yield from breaks(member, now[name], f"{where}.{name}")
         elif aspect == "parameters":
             yield from (f"{where} {how}" for how in broken_calls(was, now))
         elif aspect in ("bases", "choices"):
