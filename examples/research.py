@@ -1,12 +1,12 @@
 """Answer a question from some files with a language model.
 
-A supervisor has the model plan what to ask of each file, workers research the files side by side,
-and a writer joins their notes. Any OpenAI-compatible endpoint will do:
+The model supervises, through graphfold's tools: it has readers research the files side by side,
+has a writer join their notes, and finishes. Any OpenAI-compatible endpoint with tool calls will do:
 
     python examples/research.py --base-url http://127.0.0.1:8000/v1 --model NAME \\
         "What causes tides?" moon.txt sun.txt
 
-Kill it at any point and run the same command again: finished model calls are not repeated.
+Kill it at any point and run the same command again: finished work and turns are not repeated.
 If the endpoint needs a key, set OPENAI_API_KEY.
 """
 
@@ -24,13 +24,26 @@ from datetime import UTC
 from pathlib import Path
 
 import openai
+from msgspec.structs import replace
+from openai.types.chat import ChatCompletion, ChatCompletionMessage
 
-from graphfold.actors import Agent, Fatal, Finish, Retry, RetryAfter, Run, System, Turn, Work
+from graphfold.actors import Agent, Fatal, Retry, RetryAfter, Run, System, Turn, Work
 from graphfold.eventlog import GraphError
+from graphfold.integrations.tools import graph_tools
 
 RETRY = Retry(4, delay=1.0)
 LONGEST_WAIT = 120.0
-ANSWER = "answer"
+CALLS_IN_A_TURN = 12
+AGENTS = {
+    "reader": 'Answers its instruction from one file, which you name in args: {"file": NAME}.',
+    "writer": "Answers its instruction from the notes of the readers that it comes after.",
+}
+BRIEF = """\
+You supervise research into this question: {question}
+The files are: {files}
+Add a reader for each file that may help, and one writer after them. Then yield. Replace work that \
+failed, if that can help. Once the writer has completed, finish with it as the only result.
+The graph now: {view}"""
 
 
 class Model:
@@ -61,11 +74,7 @@ class Model:
                 say(run, f"the endpoint is busy (status {error.status_code}) for {seconds:g} s")
                 raise RetryAfter(seconds) from error
             raise
-        # Some servers answer 200 with an error, or with a page, in place of a completion.
-        if not getattr(reply, "choices", None):
-            instead = getattr(reply, "error", None) or reply
-            raise ValueError(f"the endpoint sent no answer, but this: {str(instead)[:500]}")
-        choice = reply.choices[0]
+        choice = checked(reply).choices[0]
         tokens = reply.usage and reply.usage.total_tokens
         run.note({"model": self.name, "tokens": tokens, "finish_reason": choice.finish_reason})
         if choice.finish_reason == "length":
@@ -75,6 +84,21 @@ class Model:
         if not (text := (choice.message.content or "").strip()):
             raise ValueError(f"the model's answer is empty (finish reason: {choice.finish_reason})")
         return text
+
+    def call_tools(self, messages: list, tools: list[dict]) -> ChatCompletionMessage:
+        # A turn is no run, so here the openai package does the retrying.
+        reply = self.client.with_options(max_retries=2).chat.completions.create(
+            model=self.name, messages=messages, tools=tools, max_tokens=4 * self.max_tokens
+        )
+        return checked(reply).choices[0].message
+
+
+def checked(reply: ChatCompletion) -> ChatCompletion:
+    """Some servers answer 200 with an error, or with a page, in place of a completion."""
+    if not getattr(reply, "choices", None):
+        instead = getattr(reply, "error", None) or reply
+        raise ValueError(f"the endpoint sent no answer, but this: {str(instead)[:500]}")
+    return reply
 
 
 def requested_wait(headers: Mapping[str, str]) -> float | None:
@@ -105,52 +129,53 @@ class Research:
         self.files = files
 
     def supervise(self, turn: Turn) -> None:
-        states = {row.work_id: row.state for row in turn.view.readiness.work}
-        if not states:
-            plan = Work("plan", "planner", self.question, args=list(self.files), retry=RETRY)
-            turn.schedule_update(add_work=[plan])
-        elif states == {"plan": "completed"}:
-            turn.schedule_update(add_work=self.work_for(turn.graph.output("plan")))
-        elif states.get(ANSWER) == "completed":
-            turn.schedule_update(finish=Finish([ANSWER], "answered"))
-
-    def work_for(self, plan: dict[str, str]) -> list[Work]:
-        readers = [
-            Work(
-                f"read-{number}",
-                "reader",
-                plan[name],
-                args={"file": name, "text": text},
-                retry=RETRY,
-            )
-            for number, (name, text) in enumerate(self.files.items(), 1)
+        """Lets the model call tools until it yields or finishes. Its updates commit on return."""
+        tools = {tool.name: tool for tool in graph_tools(turn, agents=AGENTS, prepare=self.prepare)}
+        offered = [
+            {
+                "type": "function",
+                "function": {
+                    "name": name,
+                    "description": t.description,
+                    "parameters": t.parameters,
+                },
+            }
+            for name, t in tools.items()
         ]
-        after = [reader.work_id for reader in readers]
-        return [*readers, Work(ANSWER, "writer", self.question, after=after, retry=RETRY)]
+        view = tools["view_agent_graph"]({})
+        brief = BRIEF.format(question=self.question, files=json.dumps(list(self.files)), view=view)
+        messages: list = [{"role": "user", "content": brief}]
+        for _ in range(CALLS_IN_A_TURN):
+            message = self.model.call_tools(messages, offered)
+            messages.append(message)
+            if not message.tool_calls:
+                messages.append({"role": "user", "content": "Go on by calling a tool."})
+            for call in message.tool_calls or ():
+                tool = tools.get(call.function.name)
+                text = tool(call.function.arguments) if tool else '{"error": "no such tool"}'
+                reply = json.loads(text)
+                if reply.get("yielded") or reply.get("finished"):
+                    return
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+        raise ValueError(f"the model neither yielded nor finished in {CALLS_IN_A_TURN} calls")
 
-    def plan(self, run: Run) -> dict[str, str]:
-        reply = self.model.ask(
-            run,
-            f"Question: {run.instruction}\nFiles: {json.dumps(run.args)}\n\n"
-            "Reply with only a JSON object that maps each file name to what to find out from it.",
-        )
-        try:
-            asked = json.loads(reply[reply.find("{") : reply.rfind("}") + 1])
-        except ValueError:
-            asked = {}
-        # A small model rarely keeps to the format. A file that it leaves out gets the question.
-        asked = {name: ask for name, ask in asked.items() if isinstance(ask, str) and ask.strip()}
-        if unplanned := [name for name in run.args if name not in asked]:
-            run.note({"unplanned": unplanned, "reply": reply})
-            say(run, f"no usable plan for {', '.join(unplanned)}; asking the question itself")
-        return {name: asked.get(name, run.instruction) for name in run.args}
+    def prepare(self, work: Work) -> Work:
+        """Gives a reader its file's text, and all work its retries."""
+        if work.agent == "writer":
+            if not work.after:
+                raise GraphError("no_notes", "a writer needs readers in `after`.")
+            return replace(work, retry=RETRY)
+        name = (work.args or {}).get("file")
+        if name not in list(self.files):
+            raise GraphError("unknown_file", f"set args.file to one of {list(self.files)}.")
+        return replace(work, args={"file": name, "text": self.files[name]}, retry=RETRY)
 
-    def read(self, run: Run) -> dict[str, str]:
+    def read(self, run: Run) -> str:
         prompt = f"{run.args['text']}\n\nUsing only the text above, briefly: {run.instruction}"
-        return {"file": run.args["file"], "notes": self.model.ask(run, prompt)}
+        return f"From {run.args['file']}: {self.model.ask(run, prompt)}"
 
     def write(self, run: Run) -> str:
-        notes = "\n\n".join(f"From {read['file']}: {read['notes']}" for read in run.inputs.values())
+        notes = "\n\n".join(run.inputs.values())
         return self.model.ask(
             run, f"{notes}\n\nUsing only the notes above, answer this: {run.instruction}"
         )
@@ -195,23 +220,35 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     research = Research(Model(options), options.question, read_files(options.files))
     agents = {
-        "planner": research.plan,
         "reader": Agent(research.read, max_concurrency=options.concurrency),
         "writer": research.write,
     }
     # The same job resumes its graph. Another question, model or text gets a new one.
     job = json.dumps([options.question, options.model, options.max_tokens, research.files])
-    with System(options.state, agents, supervisor=research.supervise) as system:
+    with System(
+        options.state, agents, supervisor=research.supervise, max_supervisor_turns=10
+    ) as system:
         graph = system.graph(f"research-{hashlib.sha256(job.encode()).hexdigest()[:12]}")
-        for row in graph.view().readiness.work:
-            if row.state == "failed":
-                graph.retry(row.work_id, reason="the command was run again")
-        result = graph.reconcile_and_wait()
         if not graph.is_closed:
-            errors = result.failures or {"supervisor": result.supervisor_error}
-            lines = [f"{name} failed: {error}" for name, error in errors.items()]
-            sys.exit(printable("\n".join([*lines, "Run the same command to try again."])))
-        print(printable(graph.output(ANSWER)))
+            for row in graph.list_work("failed").work:
+                graph.retry(row.work_id, reason="the command was run again")
+            graph.wake()  # It gives a supervisor that failed, or ran out of turns, another go.
+        result = graph.reconcile_and_wait()
+        finish = graph.view().schedule.finish
+        if finish is None or not finish.result_ids or result.failures.keys() & finish.result_ids:
+            lines = [f"{name} failed: {error}" for name, error in result.failures.items()]
+            if finish is None:
+                lines += [
+                    f"The supervisor: {result.supervisor_error}",
+                    "Run the same command again.",
+                ]
+            else:
+                lines += [
+                    f"The model gave up: {finish.reason}",
+                    "Use another --state to try again.",
+                ]
+            sys.exit(printable("\n".join(lines)))
+        print(printable("\n\n".join(map(graph.output, finish.result_ids))))
 
 
 if __name__ == "__main__":

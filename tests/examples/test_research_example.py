@@ -1,83 +1,73 @@
-import json
 import runpy
 import threading
 from argparse import Namespace
 from collections import defaultdict
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 
 import pytest
 from support import PATIENCE
+from support.chat_server import tool_results
 from support.hosting import REPOSITORY
 
 EXAMPLE = REPOSITORY / "examples" / "research.py"
 FILES = {"moon.txt": "The moon pulls.", "sun.txt": "The sun pulls less."}
+ROLES = {"You supe": "supervise", "The moon": "moon", "The sun ": "sun"}
+YIELD = ("yield_agent_graph", {})
+FINISH = [("update_agent_graph", {"finish": {"result_ids": ["answer"]}})]
 
 
-class Endpoint(ThreadingHTTPServer):
-    """A mock chat endpoint. `script` holds what to do, per role, before answering as usual."""
+def reader(name, instruction):
+    args = {"file": f"{name}.txt"}
+    return {"work_id": name, "agent": "reader", "instruction": instruction, "args": args}
+
+
+WRITER = {"work_id": "answer", "agent": "writer", "instruction": "Tides?", "after": ["moon", "sun"]}
+WORK = [reader("moon", "How hard?"), reader("sun", "Tides?"), WRITER]
+PLAN = [("update_agent_graph", {"add_work": WORK}), YIELD]
+
+
+class Endpoint:
+    """`script` holds what the model does, per role, before it answers as usual."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
         self.script = defaultdict(list)
-        self.prompts = {}
-        self.keys = defaultdict(list)
+        self.requests = defaultdict(list)
         self.hanging, self.released = threading.Event(), threading.Event()
 
+    def __call__(self, request):
+        role = ROLES.get(request["messages"][0]["content"][:8], "write")
+        self.requests[role].append(request)
+        step = self.script[role].pop(0) if self.script[role] else f"<{role}>"
+        if step != "hang":
+            return step
+        self.hanging.set()
+        self.released.wait(PATIENCE)
+        return None
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        prompt = request["messages"][0]["content"]
-        role = {"Question": "plan", "The moon": "moon", "The sun ": "sun"}.get(prompt[:8], "write")
-        self.server.prompts[role] = prompt
-        self.server.keys[role].append(self.headers["Idempotency-Key"])
-        script = self.server.script[role]
-        step = script.pop(0) if script else f"<{role}>"
-        if step == "hang":
-            self.server.hanging.set()
-            self.server.released.wait(PATIENCE)
-            return
-        status = step if isinstance(step, int) else 200
-        ending = "length" if str(step).endswith("…") else "stop"
-        choices = [{"finish_reason": ending, "message": {"role": "assistant", "content": step}}]
-        body = {"choices": choices} if status == 200 else {"error": {"message": "mock refusal"}}
-        body = step if isinstance(step, dict) else body
-        self.send_response(status)
-        self.send_header("content-type", "application/json")
-        if status == 429:
-            self.send_header("retry-after", "0")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+    def calls(self):
+        return {role: len(requests) for role, requests in self.requests.items()}
 
-    def log_message(self, *arguments):
-        pass
+    def prompt(self, role):
+        return self.requests[role][-1]["messages"][0]["content"]
 
 
 @pytest.fixture
-def endpoint():
-    with Endpoint() as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.released.set()
-        server.shutdown()
+def endpoint(chat):
+    chat.reply = Endpoint()
+    yield chat.reply
+    chat.reply.released.set()
 
 
 @pytest.fixture
-def research(start_python, endpoint, tmp_path):
+def research(start_python, chat, tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
-    options = ["--base-url", f"http://127.0.0.1:{endpoint.server_port}/v1", "--model", "mock"]
-    env = {"OPENAI_API_KEY": "", "no_proxy": "127.0.0.1"}
-    return lambda: start_python(EXAMPLE, *options, "--concurrency", 1, "Tides?", *FILES, env=env)
-
-
-def calls(endpoint):
-    return {role: len(keys) for role, keys in endpoint.keys.items()}
+    options = ["--base-url", chat.url, "--model", "mock", "--concurrency", 1]
+    return lambda: start_python(EXAMPLE, *options, "Tides?", *FILES)
 
 
 def test_a_killed_run_repeats_only_the_call_that_was_cut_short(research, endpoint):
-    endpoint.script["plan"] = ['Sure!\n```json\n{"moon.txt": "How hard?", "sun.txt": 7}\n```']
+    endpoint.script["supervise"] = [PLAN, FINISH]
     endpoint.script["sun"] = ["hang"]
     endpoint.script["write"] = [429, "Both.\x1b[2J"]
     host = research()
@@ -86,26 +76,42 @@ def test_a_killed_run_repeats_only_the_call_that_was_cut_short(research, endpoin
 
     for _ in range(2):
         assert research().output() == "Both.\\x1b[2J\n"
-        assert calls(endpoint) == {"plan": 1, "moon": 1, "sun": 2, "write": 2}
-    assert len(set(endpoint.keys["sun"])) == 1
-    assert endpoint.prompts["moon"].endswith("How hard?")
-    assert endpoint.prompts["sun"].endswith("Tides?")
-    assert endpoint.prompts["write"].startswith("From moon.txt: <moon>\n\nFrom sun.txt: <sun>")
+        assert endpoint.calls() == {"supervise": 2, "moon": 1, "sun": 2, "write": 2}
+    assert len({request["headers"]["Idempotency-Key"] for request in endpoint.requests["sun"]}) == 1
+    assert endpoint.prompt("moon").endswith("How hard?")
+    assert endpoint.prompt("sun").endswith("Tides?")
+    assert endpoint.prompt("write").startswith("From moon.txt: <moon>\n\nFrom sun.txt: <sun>")
 
 
 def test_a_refused_call_is_reported_and_the_next_run_tries_it_again(research, endpoint):
-    endpoint.script["plan"] = ['{"moon.txt": {"name": "moon.txt"}, …']
+    endpoint.script["supervise"] = [PLAN, 401, 401, 401]
     endpoint.script["moon"] = [401]
+    endpoint.script["sun"] = ["It pulls…"]
     host = research()
     assert host.wait() == 1
-    assert "plan: the reply was cut off" in host.stderr
-    assert "plan: no usable plan for moon.txt, sun.txt" in host.stderr
-    assert "read-1 failed" in host.stderr
+    assert "sun: the reply was cut off" in host.stderr
+    assert "moon failed" in host.stderr
     assert "mock refusal" in host.stderr
-    assert calls(endpoint) == {"plan": 1, "moon": 1, "sun": 1}
+    assert endpoint.calls() == {"supervise": 4, "moon": 1, "sun": 1}
 
+    # The turn that failed is due at once, so the model may be asked before it can finish.
+    endpoint.script["supervise"] = [[*FINISH, YIELD]] * 3
     assert research().output() == "<write>\n"
-    assert calls(endpoint) == {"plan": 1, "moon": 2, "sun": 1, "write": 1}
+    assert endpoint.calls() == {"supervise": mock.ANY, "moon": 2, "sun": 1, "write": 1}
+
+
+def test_the_supervising_model_is_told_its_mistakes(research, endpoint):
+    wrong = [YIELD, ("update_agent_graph", {"add_work": [reader("mars", "")]}), ("browse", {})]
+    give_up = [("update_agent_graph", {"finish": {"reason": "no idea"}})]
+    endpoint.script["supervise"] = ["Let me think.", wrong, give_up]
+    host = research()
+    assert host.wait() == 1
+    assert "The model gave up: no idea" in host.stderr
+    told = tool_results(endpoint.requests["supervise"][-1])
+    for text, part in zip(
+        told, ["nothing would wake you", "moon.txt", "no such tool"], strict=True
+    ):
+        assert part in text
 
 
 def test_there_is_no_default_endpoint_or_model(start_python):
@@ -152,10 +158,8 @@ def test_every_form_of_retry_after_is_read(example, headers, seconds):
         ({"choices": [{"message": {"refusal": "not that"}}]}, "the model refused: not that"),
     ],
 )
-def test_a_reply_with_no_answer_is_explained(example, endpoint, monkeypatch, body, explanation):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    endpoint.script["write"] = [body]
-    url = f"http://127.0.0.1:{endpoint.server_port}/v1"
-    model = example["Model"](Namespace(base_url=url, model="mock", max_tokens=9, timeout=PATIENCE))
+def test_a_reply_with_no_answer_is_explained(example, chat, body, explanation):
+    chat.play(body)
+    options = Namespace(base_url=chat.url, model="mock", max_tokens=9, timeout=PATIENCE)
     with pytest.raises(Exception, match=explanation):
-        model.ask(mock.Mock(run_id="run"), "Hello")
+        example["Model"](options).ask(mock.Mock(run_id="run"), "Hello")
