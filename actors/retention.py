@@ -7,12 +7,15 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from typing import TypeVar
 
 import msgspec
 
 from ..eventlog.errors import Pruned
+from ..eventlog.events import GraphPaused
 from ..eventlog.identity import identity_key
 from ..eventlog.limits import check_number, check_optional_id, check_reason, invalid
+from ..eventlog.storage.index import OPEN_WAKE, UNFINISHED, WAITING
 from ..eventlog.storage.pruning import Prune, PruneOutcome, PrunePlan, plan_pruning
 from ..eventlog.storage.reader import EventLog
 from ..eventlog.transfer.archiving import new_archive_path, write_archive
@@ -26,7 +29,9 @@ PATIENCE_SECONDS = 30.0
 _POLL_SECONDS = 0.05
 _GRAPHS_AT_ONCE = 200
 _SPANS_AT_ONCE = 2_000
+_MAY_BE_UNFINISHED = UNFINISHED | OPEN_WAKE | sum(WAITING.values())
 
+T = TypeVar("T")
 Commit = Callable[[Prune], PruneOutcome]
 # The position of a graph's last frame, and its id.
 _Idle = tuple[int, str]
@@ -78,17 +83,24 @@ def graphs_to_prune(
 def _idle_graphs(log: EventLog, idle_before: object, on_progress: OnProgress) -> list[_Idle]:
     """Oldest first, so that a batch frees pages that lie together."""
     limit = _seconds(idle_before)
-    found = sorted((log.last_frame_position(name), name) for name, _ in log.summaries())
-    return [each for each in _counted(found, on_progress) if _is_idle(log, *each, limit)]
+    found = sorted((log.last_frame_position(name), name, bits) for name, bits in log.summaries())
+    return [each[:2] for each in _counted(found, on_progress) if _is_idle(log, *each, limit)]
 
 
-def _is_idle(log: EventLog, last_frame: int, graph_id: str, limit: float) -> bool:
+def _is_idle(log: EventLog, last_frame: int, graph_id: str, summary: int, limit: float) -> bool:
     try:
         if log.pruned_at(graph_id) or log.frame_at(last_frame).time >= limit:
             return False
+        if not summary & _MAY_BE_UNFINISHED and not _was_paused(log, graph_id):
+            return True  # So most graphs need no fold, and the largest no memory.
         return may_be_pruned(load_graph(log, graph_id))
     except Pruned:  # By another caller, just now.
         return False
+
+
+def _was_paused(log: EventLog, graph_id: str) -> bool:
+    """The summary of a paused graph does not show the work that it holds back."""
+    return any(GraphPaused in map(type, frame.events) for frame in log.frames(graph_id))
 
 
 def _seconds(moment: object) -> float:
@@ -132,7 +144,7 @@ def _remove(graph_ids: list[str], commit: Commit, patience: float) -> list[str]:
     return left
 
 
-def _counted(graphs: list[_Idle], on_progress: OnProgress) -> Iterator[_Idle]:
+def _counted(graphs: list[T], on_progress: OnProgress) -> Iterator[T]:
     for done, each in enumerate(graphs):
         on_progress(done, len(graphs))
         yield each

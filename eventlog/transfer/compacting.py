@@ -1,21 +1,20 @@
 """Rewriting a log's data file, so that what was erased or pruned is no longer in it."""
 
 import shutil
-from collections.abc import Iterator
 from itertools import islice
 
 import msgspec
 
-from ..storage.connection import RECEIPTS, Txn, sync_directory
+from ..errors import corrupt
+from ..storage.connection import HOLDS, INDEX, RECEIPTS, Txn, sync_directory
 from ..storage.locks import DATA_FILE, copy_access, replace_reader_table
 from ..storage.opening import log_directory, require_log
 from ..storage.reader import EventLog
-from ..storage.writer import LogWriter
-from .copying import IndexSegments, OnProgress, copy_history, loading, no_progress
+from .copying import IndexSegments, Loader, OnProgress, Tip, copy_history, index_copy, no_progress
 
 # Inside the log's directory, so that the last step is a rename and the next run clears up.
 _DRAFT_DIRECTORY = "compacting"
-_RECEIPTS_AT_ONCE = 10_000
+_ROWS_AT_ONCE = 20_000
 
 
 class Compacted(msgspec.Struct, frozen=True):
@@ -40,10 +39,8 @@ def compact(
         if draft.exists():
             shutil.rmtree(draft)
         try:
-            with loading(draft, index_segments) as loader:
-                tip = copy_history(log, loader, on_progress)
-                for receipts in _receipt_pages(log):
-                    LogWriter(loader.log).append([], receipts)
+            with EventLog.open(draft) as copy:
+                tip = _write_copy(log, copy, index_segments, on_progress)
             copy_access(data_file, draft / DATA_FILE)
             (draft / DATA_FILE).replace(data_file)
             # Readers that are still attached keep the old table describing the old file.
@@ -54,15 +51,38 @@ def compact(
         return Compacted(tip.position, tip.head, bytes_before, data_file.stat().st_size)
 
 
-def _receipt_pages(log: EventLog) -> Iterator[list[tuple[bytes, bytes]]]:
-    environment, start = log.environment, b""
+def _write_copy(
+    log: EventLog, copy: EventLog, index_segments: IndexSegments, on_progress: OnProgress
+) -> Tip:
+    loader = Loader(copy)
+    tip = copy_history(log, loader, on_progress)
+    loader.flush()
+    _copy_table(log, copy, RECEIPTS)
+    # A rebuild holds each graph in memory, so it is kept for an index that would not fit the copy.
+    if log.index_is_current() and next(log.summaries(pruned=True), None) is None:
+        _copy_table(log, copy, INDEX)
+        _copy_table(log, copy, HOLDS)
+    else:
+        index_copy(copy, index_segments)
+    # A reader that meets the old lock.mdb may be shown the commit before the last, so both agree.
+    loader.flush()
+    return tip
+
+
+def _copy_table(log: EventLog, copy: EventLog, name: bytes) -> None:
+    start = b""
 
     def read_page(txn: Txn) -> list[tuple[bytes, bytes]]:
-        table = environment.table(txn, RECEIPTS)
+        table = log.environment.table(txn, name)
         if table is None or not (cursor := txn.cursor(table)).set_range(start):
             return []
-        return list(islice(cursor, _RECEIPTS_AT_ONCE))
+        return list(islice(cursor, _ROWS_AT_ONCE))
 
-    while page := environment.read(read_page):
-        yield page
+    def write_page(txn: Txn) -> None:
+        cursor = txn.cursor(copy.environment.writable_table(txn, name))
+        if cursor.putmulti(page, append=True)[1] != len(page):
+            raise corrupt(log.position, f"the table {name.decode()} is out of order")
+
+    while page := log.environment.read(read_page):
+        copy.environment.write(write_page)
         start = page[-1][0] + b"\0"

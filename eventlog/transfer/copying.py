@@ -129,18 +129,12 @@ class Loader:
             self.flush()
 
 
-@contextmanager
-def loading(directory: Path, index_segments: IndexSegments) -> Generator[Loader]:
-    """Fill a new log, and then index it."""
-    with EventLog.open(directory) as log:
-        loader = Loader(log)
-        yield loader
-        loader.flush()
-        LogWriter(log).rebuild_index(index_segments(log))
-        # Graphs that were pruned while they were copied.
-        leftovers = [graph_id for graph_id, _ in log.summaries(pruned=True)]
-        while leftovers:
-            leftovers = list(remove_rows(log, leftovers).leftovers)
+def index_copy(log: EventLog, index_segments: IndexSegments) -> None:
+    LogWriter(log).rebuild_index(index_segments(log))
+    # Graphs that were pruned while they were copied.
+    leftovers = [graph_id for graph_id, _ in log.summaries(pruned=True)]
+    while leftovers:
+        leftovers = list(remove_rows(log, leftovers).leftovers)
 
 
 @contextmanager
@@ -152,8 +146,11 @@ def new_log(destination: Path, index_segments: IndexSegments) -> Generator[Loade
     # On the destination's file system, so that the last step is a rename.
     nearest = next(path for path in (destination, *destination.parents) if path.exists())
     with tempfile.TemporaryDirectory(prefix="graphfold-partial-", dir=nearest) as aside:
-        with loading(Path(aside), index_segments) as loader:
+        with EventLog.open(aside) as log:
+            loader = Loader(log)
             yield loader
+            loader.flush()
+            index_copy(log, index_segments)
         make_directory(destination)
         if (destination / DATA_FILE).exists():
             raise _taken(destination)
