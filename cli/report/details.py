@@ -38,13 +38,13 @@ MAX_REMARK = 2_000
 _EntryWithEvent = tuple[Entry, ev.Event | None]
 
 _JOINS = ("join", "group")
-_PROGRESS_KINDS = ("emitted", "partial", "noted")
+PROGRESS_KINDS = ("emitted", "partial", "noted")
 _STEP_KINDS = ("step_begun", "step_ended", "step_resolved", "wait_opened", "answered", "became_due")
 # The events whose content is a value.
 _VALUE_KINDS = {
     **dict.fromkeys(("completed", "skipped", "wait_opened", "answered"), Priority.RESULT),
     **dict.fromkeys(("step_ended", "step_resolved"), Priority.PROMPT),
-    **dict.fromkeys(_PROGRESS_KINDS, Priority.PROGRESS),
+    **dict.fromkeys(PROGRESS_KINDS, Priority.PROGRESS),
 }
 
 
@@ -171,7 +171,7 @@ class Details:
         """`event` is the one whose content belongs to the entry, if any."""
         work_id = entry.work_id or ""
         counts = self._line_counts[work_id]
-        limit = MIN_LINES if entry.kind in _PROGRESS_KINDS else self._max_lines
+        limit = MIN_LINES if entry.kind in PROGRESS_KINDS else self._max_lines
         self._lines[work_id][entry.kind, min(counts[entry.kind], limit)] = entry, event
         counts[entry.kind] += 1
 

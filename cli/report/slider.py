@@ -15,7 +15,7 @@ from ...projections.audit.work_status import exhausted_limits
 from ...projections.content.timeline import kind_of
 from ...projections.content.work import as_numbers, usage_of
 from ..terminal import clip
-from .details import MAX_REMARK, Details, Line, Row, look_of
+from .details import MAX_REMARK, PROGRESS_KINDS, Details, Line, Row, look_of
 from .statuses import Statuses
 
 # Past this many stops, only events that change a shown item's phase, or are notable, get one.
@@ -130,7 +130,8 @@ class Slider:
     def _note_touched(self, event: ev.Event, subject: str | None) -> bool:
         """Returns whether a shown item was added or changed its phase."""
         nodes, touched = self._state.nodes, list(self.history.touched)
-        if subject in nodes:
+        # What a run reports on its way changes no status, unless the fold says so.
+        if subject in nodes and kind_of(event) not in PROGRESS_KINDS:
             touched += [subject, *self._sharing_operator.get(nodes[subject].operator_owner, ())]
         changed = False
         for work_id in touched:

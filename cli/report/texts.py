@@ -88,15 +88,21 @@ class Texts:
         return number
 
     def load(self) -> list[Text]:
-        """Reads each text twice, so that only one is ever in memory uncut."""
+        """Reads each long text twice, so that only one is ever in memory uncut."""
         lengths: dict[Priority, list[int]] = {priority: [] for priority in Priority}
+        short: list[Content | None] = []
         for source in self._sources:
-            lengths[source.priority].append(len(source.content().text))
+            content = source.content()
+            lengths[source.priority].append(len(content.text))
+            short.append(content if len(content.text) <= MIN_TEXT else None)
         limits = _limits(lengths)
-        return [self._cut(source, limits[source.priority]) for source in self._sources]
+        return [
+            self._cut(source, content or source.content(), limits[source.priority])
+            for source, content in zip(self._sources, short, strict=True)
+        ]
 
-    def _cut(self, source: _Source, limit: int) -> Text:
-        text, about, quoted = source.content()
+    def _cut(self, source: _Source, content: Content, limit: int) -> Text:
+        text, about, quoted = content
         if len(text) <= limit:
             return Text(text, 0, "", about, quoted, source.searched, None)
         # The end of a traceback or of an answer often matters most.
