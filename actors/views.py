@@ -49,8 +49,7 @@ class ViewActor(BaseActor):
             if isinstance(change, Frame):
                 folds[change.graph_id].apply((change,))
             elif isinstance(change, Loaded):
-                fold = folds[change.graph_id] = type(self).new_fold(change.graph_id)
-                fold.apply(change.frames)
+                folds[change.graph_id] = self._fold_of(change)
             else:
                 del folds[change.graph_id]
         query = message.query
@@ -62,6 +61,14 @@ class ViewActor(BaseActor):
             except GraphError as refusal:
                 answer = refusal
             self.replies.settle(query.reply, answer)
+
+    def _fold_of(self, loaded: Loaded) -> Fold:
+        new_fold = type(self).new_fold
+        if new_fold in loaded.folds:
+            return loaded.folds[new_fold]
+        fold = new_fold(loaded.graph_id)
+        fold.apply(loaded.frames)
+        return fold
 
     def on_stop(self) -> None:
         super().on_stop()

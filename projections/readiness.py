@@ -1,6 +1,7 @@
 """The readiness view: which work is runnable, and why the rest waits."""
 
 from collections.abc import Iterable
+from itertools import islice
 
 import msgspec
 
@@ -22,15 +23,28 @@ class Readiness(msgspec.Struct, frozen=True, gc=False):
 class ReadinessFold:
     def __init__(self, graph_id: str) -> None:
         self.state = GraphState(graph_id)
+        # The last snapshot's rows. Those of completed work hold until an event touches it.
+        self._rows: dict[str, WorkProgress] = {}
 
     def apply(self, frames: Iterable[Frame]) -> None:
         apply_frames(self.state, frames)
 
     def snapshot(self) -> Readiness:
-        return readiness_of(self.state)
+        state, rows = self.state, self._rows
+        added = islice(reversed(state.nodes), len(state.nodes) - len(rows))
+        for work_id in dict.fromkeys(
+            [*reversed([*added]), *(state.changed or ()), *state.incomplete]
+        ):
+            rows[work_id] = describe(state, state.nodes[work_id])
+        state.changed = {}
+        return _readiness(state, tuple(rows.values()))
 
 
 def readiness_of(state: GraphState) -> Readiness:
-    work = [describe(state, node) for node in state.nodes.values()]
-    runnable = [row.work_id for row in work if row.state == "pending" and not row.deferred]
-    return Readiness(state.position, state.paused, tuple(runnable), tuple(work))
+    return _readiness(state, tuple([describe(state, node) for node in state.nodes.values()]))
+
+
+def _readiness(state: GraphState, work: tuple[WorkProgress, ...]) -> Readiness:
+    rows = work if state.incomplete else ()
+    runnable = [row.work_id for row in rows if row.state == "pending" and not row.deferred]
+    return Readiness(state.position, state.paused, tuple(runnable), work)

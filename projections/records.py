@@ -1,5 +1,6 @@
 """The record view: references to what runs committed, never their text."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -85,6 +86,8 @@ class _Run(msgspec.Struct, gc=False):
 class RecordFold:
     def __init__(self, graph_id: str) -> None:
         self._records: list[Record] = []
+        # The records of the last snapshot, in their order. `_records` has those since.
+        self._listed: tuple[Record, ...] = ()
         self._partials = 0
         self._runs: dict[str, _Run] = {}
 
@@ -122,7 +125,14 @@ class RecordFold:
                     self._records.append(record)
 
     def snapshot(self) -> RecordProjection:
-        return RecordProjection(_in_order(self._records), self._partials)
+        if self._records:
+            # Times never go back, so only records as late as the new ones can change places.
+            kept = bisect_left(
+                self._listed, self._records[0].emitted_at, key=attrgetter("emitted_at")
+            )
+            self._listed = self._listed[:kept] + _in_order([*self._listed[kept:], *self._records])
+            self._records = []
+        return RecordProjection(self._listed, self._partials)
 
 
 _TERMINALS: dict[str, Terminal] = {

@@ -4,7 +4,7 @@ A `waiter` or a `receipt` is the actor's own token. The step only hands it back 
 """
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,6 +12,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import WorkAdded
 from ...eventlog.frames import Frame
 from ...projections.content.failures import Failure
+from ...projections.content.values import Heads
 from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Entry, Node
@@ -61,6 +62,7 @@ class Candidate(_Message, frozen=True):
     node: Node
     inputs: list[ResolvedInput]
     needs_operator: bool
+    heads: Heads
 
 
 class Preparation(_Message, frozen=True):
@@ -80,8 +82,12 @@ class Preparation(_Message, frozen=True):
 
 
 class Loaded(_Message, frozen=True):
+    """A large graph comes with a state for the coordinator and each view's fold, already made."""
+
     graph_id: str
     frames: list[Frame]
+    state: GraphState | None = None
+    folds: dict[object, Any] = {}
 
 
 class LoadFailed(_Message, frozen=True):

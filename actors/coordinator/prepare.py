@@ -31,9 +31,11 @@ def prepare(
                 return Preparation(candidate.ticket, available=False)
             session_id = check_id(session_id, "the session id from provision_operator")
         if renderer is None:
-            prompt, stored = default_prompt(node, candidate.inputs, read), None
+            prompt, stored = default_prompt(node, candidate.inputs, read, candidate.heads), None
         else:
-            prompt = renderer(instruction_of(node, read), handoffs_of(candidate.inputs, read))
+            prompt = renderer(
+                instruction_of(node, read), handoffs_of(candidate.inputs, read, candidate.heads)
+            )
             stored = encode_prompt(prompt)
         turn_id, run_id = fresh_ids(new_id)
     except BaseException as error:

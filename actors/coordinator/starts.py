@@ -48,7 +48,9 @@ def begin_starts(
         else:
             active.inputs = resolve_inputs(state, node, results)
             is_new = node.operator_owner not in state.operators
-            candidates.append(Candidate(active.ticket, drive.graph_id, node, active.inputs, is_new))
+            candidates.append(
+                Candidate(active.ticket, drive.graph_id, node, active.inputs, is_new, drive.heads)
+            )
     if claimed:
         _propose(context, drive, claimed)
     if settings.prepares_inline:

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from ...projections.content.failures import ReadPayload
+from ...projections.content.values import Heads
 from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node, Ref
@@ -52,6 +53,7 @@ class Drive:
         self.to_review: dict[str, None] = dict.fromkeys(state.incomplete)
         state.changed = self.to_review
         self.frontier = Frontier()
+        self.heads: Heads = {}
         self.attempts: dict[str, ActiveAttempt] = {}
         # Work id → its timer, or 0 once the retry is due.
         self.backoffs: dict[str, int] = {}

@@ -191,8 +191,8 @@ class Coordinator:
                 self._context.answer(wake_up.waiter, message.error)
         elif isinstance(message, m.Loaded):
             if graph_id not in self._drives:
-                state = GraphState(graph_id)
-                apply_frames(state, message.frames)
+                state = message.state or GraphState(graph_id)
+                apply_frames(state, () if message.state else message.frames)
                 self._drives[graph_id] = Drive(state)
             self._drives[graph_id].in_store = True
             for wake_up in self._loading.pop(graph_id, ()):
@@ -324,6 +324,7 @@ class Coordinator:
 
     def _rest(self, drive: Drive) -> None:
         drive.active = False
+        drive.heads.clear()
         drive.new_claims = drive.lost_plans = 0
         self._selection.leave(drive)
         self._context.effects.append(m.Pin(drive.graph_id, False))

@@ -14,6 +14,7 @@ from ..state.nodes import Claim, Node, Ref
 from .failures import STOPPED, Failure, ReadPayload, decode_failure
 from .handoff import (
     HOST_PROMPT,
+    MAX_RECORD_BYTES,
     Handoff,
     HandoffSource,
     hydrate_input_handoffs,
@@ -21,7 +22,12 @@ from .handoff import (
 )
 
 _KEPT_OUTPUTS = 16
+_KEPT_HEADS = 256
 _decode_parts = msgspec.json.Decoder(tuple[msgspec.Raw, msgspec.Raw]).decode
+
+
+# A long payload's digest → as much of its text as a handoff can hold.
+Heads = dict[bytes | None, str]
 
 
 class Outputs(Mapping[str, Any]):
@@ -127,7 +133,10 @@ def handoff_text(facet: Facet, payload: bytes | None) -> str:
     return msgspec.json.decode(payload) if payload.startswith(b'"') else payload.decode()
 
 
-def handoffs_of(inputs: list[ResolvedInput], read: ReadPayload) -> list[Handoff]:
+def handoffs_of(
+    inputs: list[ResolvedInput], read: ReadPayload, heads: Heads | None = None
+) -> list[Handoff]:
+    """With `heads`, a long output is read once for all of its dependents."""
     refs: dict[str, Ref] = {}
     for entry, ref in inputs:
         if ref is not None:
@@ -142,17 +151,34 @@ def handoffs_of(inputs: list[ResolvedInput], read: ReadPayload) -> list[Handoff]
 
     def read_text(record_id: str) -> str:
         ref = refs[record_id]
-        return handoff_text(ref.event.facet, read(ref.position, ref.event.payload))
+        event = ref.event
+        if heads is None or event.size <= MAX_RECORD_BYTES or event.facet == "failed":
+            return handoff_text(event.facet, read(ref.position, event.payload))
+        head = heads.get(event.payload)
+        if head is None:
+            if len(heads) >= _KEPT_HEADS:
+                heads.clear()
+            text = handoff_text(event.facet, read(ref.position, event.payload))
+            head = heads[event.payload] = text[: MAX_RECORD_BYTES + 1]
+        return head
 
     return hydrate_input_handoffs(sources, read_text)
 
 
-def default_prompt(node: Node, inputs: list[ResolvedInput], read: ReadPayload) -> str:
-    handoffs = handoffs_of(inputs, read) if inputs else ()
+def default_prompt(
+    node: Node, inputs: list[ResolvedInput], read: ReadPayload, heads: Heads | None = None
+) -> str:
+    handoffs = handoffs_of(inputs, read, heads) if inputs else ()
     return render_scheduled_work_prompt(instruction_of(node, read), handoffs)
 
 
-def prompt_of(node: Node, claim: Claim, inputs: list[ResolvedInput], read: ReadPayload) -> str:
+def prompt_of(
+    node: Node,
+    claim: Claim,
+    inputs: list[ResolvedInput],
+    read: ReadPayload,
+    heads: Heads | None = None,
+) -> str:
     """The exact prompt that a claim fixed: a host's is stored, and ours is rendered again.
 
     For a claim before a redo, `node` is `state.node_at(claim)`.
@@ -161,7 +187,7 @@ def prompt_of(node: Node, claim: Claim, inputs: list[ResolvedInput], read: ReadP
     if claimed.prompt_version == HOST_PROMPT:
         prompt = str(decode_value(read(claim.position, claimed.payload)))
     else:
-        prompt = default_prompt(node, inputs, read)
+        prompt = default_prompt(node, inputs, read, heads)
     if digest(prompt.encode()) != claimed.prompt_digest:
         raise corrupt(claim.position, f"the prompt of {node.work_id!r} does not match its digest")
     return prompt
