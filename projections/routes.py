@@ -1,5 +1,6 @@
 """The route view: operators, the edges between them, and each record seen across an edge."""
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
@@ -15,6 +16,9 @@ from .topology import Edge, validate_trace_topology
 
 # That many take about 2 GB.
 MAX_ROUTES = 10_000_000
+# More are not kept between snapshots, since they would hold over 150 MB for good.
+_MAX_KEPT_ROUTES = 1_000_000
+_route_id = attrgetter("route_id")
 
 
 class Operator(msgspec.Struct, frozen=True, gc=False):
@@ -43,11 +47,17 @@ def build_trace_snapshot(
 ) -> Trace:
     """One route per record and outgoing edge, listed by route id."""
     validate_trace_topology([operator.operator_id for operator in operators], edges)
-    return _trace(graph_id, operators, edges, map(attrgetter("operator_id", "record_id"), records))
+    listed = list(records)
+    owners, record_ids = [r.operator_id for r in listed], [r.record_id for r in listed]
+    routes = _merged((), _routes(graph_id, edges, owners, record_ids))
+    return Trace(graph_id, tuple(operators), tuple(edges), routes)
 
 
 class RouteFold:
-    """Keeps edges and record ids. Routes are their product, so only a snapshot spells them out."""
+    """Keeps edges and record ids. Routes are their product, so only a snapshot spells them out.
+
+    It hashes only those that the last snapshot lacked.
+    """
 
     def __init__(self, graph_id: str) -> None:
         self._graph_id = graph_id
@@ -56,6 +66,9 @@ class RouteFold:
         self._record_ids: list[str] = []
         self._record_owners: list[str] = []
         self._running_on: dict[str, str] = {}
+        self._routes: tuple[Route, ...] = ()
+        # How many edges and records those cover.
+        self._covered = 0, 0
 
     def apply(self, frames: Iterable[Frame]) -> None:
         running_on = self._running_on
@@ -79,8 +92,14 @@ class RouteFold:
             return Trace(self._graph_id, tuple(self._operators), tuple(self._edges), ())
         if len(self._record_ids) * len(self._edges) > MAX_ROUTES:
             self._check_size()
-        owned = zip(self._record_owners, self._record_ids, strict=True)
-        return _trace(self._graph_id, self._operators, self._edges, owned)
+        graph_id, (old_edges, old_records) = self._graph_id, self._covered
+        owners, record_ids = self._record_owners, self._record_ids
+        new = _routes(graph_id, self._edges, owners[old_records:], record_ids[old_records:])
+        new += _routes(graph_id, self._edges[old_edges:], owners[:old_records], record_ids)
+        listed = _merged(self._routes, new)
+        if len(listed) <= _MAX_KEPT_ROUTES:
+            self._routes, self._covered = listed, (len(self._edges), len(record_ids))
+        return Trace(graph_id, tuple(self._operators), tuple(self._edges), listed)
 
     def _check_size(self) -> None:
         records = Counter(self._record_owners)
@@ -93,26 +112,36 @@ class RouteFold:
             )
 
 
-def _trace(
-    graph_id: str,
-    operators: Sequence[Operator],
-    edges: Sequence[Edge],
-    owned_records: Iterable[tuple[str, str]],
-) -> Trace:
+def _routes(
+    graph_id: str, edges: Sequence[Edge], owners: Sequence[str], record_ids: Sequence[str]
+) -> list[Route]:
+    """One for each owner's record and each of that owner's outgoing edges."""
+    if not (edges and owners):
+        return []
     # A lone edge stands for itself: a list per operator would keep the garbage collector busy.
     outgoing: dict[str, Edge | list[Edge]] = {}
-    for edge in edges:
+    wanted = set(owners) if len(owners) < len(edges) // 8 else None
+    for edge in edges if wanted is None else [e for e in edges if e.from_operator_id in wanted]:
         known = outgoing.setdefault(edge.from_operator_id, edge)
         if isinstance(known, list):
             known.append(edge)
         elif known is not edge:
             outgoing[edge.from_operator_id] = [known, edge]
     routes: list[Route] = []
-    for source, record_id in owned_records:
-        found = outgoing.get(source, ())
-        for edge in (found,) if isinstance(found, Edge) else found:
-            edge_id, target = edge.edge_id, edge.to_operator_id
-            route_id = ids.route_id(graph_id, edge_id, source, target, record_id)
-            routes.append(Route(route_id, edge_id, source, target, record_id))
-    routes.sort(key=attrgetter("route_id"))
-    return Trace(graph_id, tuple(operators), tuple(edges), tuple(routes))
+    for source, record_id in zip(owners, record_ids, strict=False):
+        if source in outgoing:
+            found = outgoing[source]
+            for edge in (found,) if isinstance(found, Edge) else found:
+                edge_id, target = edge.edge_id, edge.to_operator_id
+                route_id = ids.route_id(graph_id, edge_id, source, target, record_id)
+                routes.append(Route(route_id, edge_id, source, target, record_id))
+    return routes
+
+
+def _merged(listed: tuple[Route, ...], new: list[Route]) -> tuple[Route, ...]:
+    if len(new) > len(listed) // 16:
+        return tuple(sorted([*listed, *new], key=_route_id))
+    merged = list(listed)
+    for route in new:
+        insort(merged, route, key=_route_id)
+    return tuple(merged)

@@ -5,8 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from ...projections.content.failures import Failure, ReadPayload, decode_failure
+from ...projections.content.failures import Failure, ReadPayload
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID
+from ...projections.content.values import read_failure
 from ...projections.content.work import look_up_error
 from ...projections.state.explain import Deferred, deferral
 from ...projections.state.graph import GraphState
@@ -71,7 +72,7 @@ def look_up_result(
     def load() -> DriveResult:
         supervisor_error = None
         if exhausted and turn_error is not None:
-            supervisor_error = decode_failure(read(*turn_error))
+            supervisor_error = read_failure(read, *turn_error)
         elif out_of_turns:
             message = f"the supervisor has had its {turns} turns. Call graph.wake() for more."
             supervisor_error = Failure("OutOfTurns", message)

@@ -17,8 +17,9 @@ from ..runtime.actor import Address, BaseActor, logger, send
 from ..runtime.replies import Replies, Reply
 from ..runtime.timers import Alarm
 from ..subscriptions import CommitNotifier
-from ..views import Query, ViewFeeder
+from ..views import VIEW_ACTORS, Query, ViewFeeder
 from .core import StoreCore, Write
+from .loader import LoadEnded, Loader
 
 
 class Read(msgspec.Struct, frozen=True):
@@ -60,7 +61,9 @@ class _Sweep:
     pass
 
 
-StoreMessage = Write | WritePrune | Read | ReadViews | Connect | End | _Sweep | m.Commit | m.Pin
+StoreMessage = (
+    Write | WritePrune | Read | ReadViews | Connect | End | _Sweep | LoadEnded | m.Commit | m.Pin
+)
 
 
 class StoreActor(BaseActor):
@@ -77,11 +80,21 @@ class StoreActor(BaseActor):
         self._notifier = notifier
         self._writer = writer
         self._core = StoreCore(log, writer, self)
+        self._loader = Loader[StoreMessage](
+            log, self._core.cache, lambda ended: send(self.actor_ref, ended)
+        )
         self._coordinator: Address | None = None
         self._views = ViewFeeder([])
         self._alarm = Alarm(lambda: send(self.actor_ref, _Sweep()))
 
     def receive(self, message: StoreMessage) -> None:
+        if isinstance(message, LoadEnded):
+            for held in self._loader.finish(message):
+                self._handle(held)
+        elif (graph_id := _graph_of(message)) is None or not self._loader.holds(graph_id, message):
+            self._handle(message)
+
+    def _handle(self, message: StoreMessage) -> None:
         core = self._core
         if isinstance(message, (Write, m.Commit)):
             core.waiting.append(message)
@@ -111,7 +124,8 @@ class StoreActor(BaseActor):
     def on_stop(self) -> None:
         super().on_stop()
         self._alarm.close()
-        del self._core, self._views
+        self._loader.close()
+        del self._core, self._views, self._loader
 
     def tell_coordinator(self, message: m.Message) -> None:
         if self._coordinator is not None:
@@ -133,6 +147,7 @@ class StoreActor(BaseActor):
 
     def _connect(self, message: Connect) -> None:
         self._coordinator, self._views = message.coordinator, ViewFeeder(message.views)
+        self._loader.folds = [view.new_fold for view in VIEW_ACTORS]
         self._core.facts.agents = message.agents
         self._core.facts.max_supervisor_turns = message.max_supervisor_turns
         if message.cache_events is not None:
@@ -159,3 +174,10 @@ class StoreActor(BaseActor):
             for query in filter(None, message.queries):
                 self.replies.settle(query.reply, unreadable)
         message.queries.clear()  # pykka keeps the message, and through it the answers.
+
+
+def _graph_of(message: StoreMessage) -> str | None:
+    """The graph that must be in memory for it. The coordinator's commits are for pinned ones."""
+    if isinstance(message, Write):
+        return message.graph_ids[0] if len(message.graph_ids) == 1 else None
+    return message.graph_id if isinstance(message, Read | ReadViews | m.Pin) else None

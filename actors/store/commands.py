@@ -96,7 +96,7 @@ class Unpause(Command[None], frozen=True):
     event: ev.GraphWoken
 
 
-class Forget(Command[None], frozen=True):
+class Forget(Command[int], frozen=True):
     work_id: str | None
     by: str | None = None
     reason: str = ""

@@ -24,7 +24,7 @@ M = TypeVar("M")
 _LARGE_GRAPH_EVENTS = 1_000
 
 
-class LoadEnded(msgspec.Struct, frozen=True):
+class LoadEnded(msgspec.Struct):
     """With no `result`, the store loads the graph itself, and so meets the error."""
 
     graph_id: str
@@ -55,6 +55,7 @@ class Loader(Generic[M]):
     def finish(self, ended: LoadEnded) -> list[M]:
         if ended.result is not None and self._is_current(ended.result[0]):
             self._cache.add(*ended.result)
+        ended.result = None  # pykka keeps the message until the next one.
         return self._held.pop(ended.graph_id)
 
     def close(self) -> None:

@@ -6,7 +6,8 @@ import msgspec
 
 from ...eventlog import ids
 from ...eventlog.events import TERMINALS, Facet, OperatorProvisioned, Terminal
-from ...projections.content.failures import ReadPayload, decode_failure
+from ...projections.content.failures import ReadPayload
+from ...projections.content.values import read_failure
 from ...projections.state.graph import GraphState
 from ...projections.state.lifecycle import ClaimState
 from ...projections.state.nodes import Claim
@@ -156,7 +157,7 @@ def with_errors(row: WakeRow, places: dict[str, tuple[int, bytes]], read: ReadPa
     def with_error(attempt: WakeAttemptRow) -> WakeAttemptRow:
         if attempt.attempt_id not in places:
             return attempt
-        failure = decode_failure(read(*places[attempt.attempt_id]))
+        failure = read_failure(read, *places[attempt.attempt_id])
         error = failure.message if failure.type == "Error" else str(failure)
         return msgspec.structs.replace(attempt, error=error)
 

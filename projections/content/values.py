@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ...eventlog.errors import corrupt
+from ...eventlog.errors import Erased, corrupt
 from ...eventlog.events import Facet
 from ...eventlog.payloads import decode_value, digest
 from ..state.inputs import MAX_LISTED_MEMBERS, GroupInput, ResolvedInput
@@ -115,6 +115,14 @@ def failures_of(
         for entry, ref in inputs
         if entry.role == "failure" or (ref is not None and _is_failure(ref))
     }
+
+
+def read_failure(read: ReadPayload, position: int, digest: bytes | None) -> Failure:
+    """A stored error to describe work with. If it was erased, one that says by whom and when."""
+    try:
+        return decode_failure(read(position, digest))
+    except Erased as erased:
+        return Failure("Erased", f"the error was erased {erased.removal.describe()}")
 
 
 def failure_behind(terminal: Ref | None, stop_reason: str, read: ReadPayload) -> Failure:

@@ -30,8 +30,8 @@ from ..state.phases import (
     WAITING,
     State,
 )
-from .failures import Failure, ReadPayload, decode_failure
-from .values import Outputs, instruction_and_args, value_of
+from .failures import Failure, ReadPayload
+from .values import Outputs, instruction_and_args, read_failure, value_of
 
 DEFAULT_MAX_DELAY = 60.0
 
@@ -52,7 +52,8 @@ class WorkState(msgspec.Struct, frozen=True):
     """`error` is that of the latest failed attempt or dispatch, until the work completes.
 
     `steps` are the finished ones in commit order, and `interrupted_steps` those with
-    replay="confirm" that began and did not end.
+    replay="confirm" that began and did not end. `erased` says that a forget took its instruction
+    and args, which are then empty. Erased notes are left out.
     """
 
     work_id: str
@@ -81,6 +82,7 @@ class WorkState(msgspec.Struct, frozen=True):
     flatten: bool = False
     steps: list[str] = []
     interrupted_steps: list[str] = []
+    erased: bool = False
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -96,7 +98,9 @@ class Question(msgspec.Struct, frozen=True):
 def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], WorkState]:
     node = find_work(state, work_id)
     row = describe(state, node)
-    notes = list(state.notes.get(work_id, ()))
+    notes = [note for note in state.notes.get(work_id, ()) if note[0] not in state.erased]
+    shared = filter(None, (node.spec.shared_instruction, node.spec.shared_args))
+    erased = not state.erased.isdisjoint([node.spec_position, *(each.position for each in shared)])
     error = look_up_error(state, node, read)
     entries = state.journals[work_id].entries if work_id in state.journals else {}
     steps = [name for name, e in entries.items() if e.kind == "step" and e.outcome == "done"]
@@ -106,7 +110,7 @@ def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable
         work_id,
         row.state,
         spec.agent,
-        *instruction_and_args(node, read),
+        *(("", None) if erased else instruction_and_args(node, read)),
         row.run_id,
         row.attempts,
         error(),
@@ -128,6 +132,7 @@ def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable
         spec.flatten and not is_item,
         steps,
         interrupted,
+        erased,
     )
 
 
@@ -181,7 +186,7 @@ def look_up_error(state: GraphState, node: Node, read: ReadPayload) -> Callable[
                 place = (claim.terminal.position, claim.terminal.event.payload)
         elif claim.setback is not None and claim.setback.event.payload is not None:
             place = (claim.setback.position, claim.setback.event.payload)
-    return lambda: None if place is None else decode_failure(read(*place))
+    return lambda: None if place is None else read_failure(read, *place)
 
 
 def look_up_output(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], Any]:
