@@ -15,7 +15,9 @@ function leftOutDetails(workId) {
   const work = leftOutWork.find(({ id }) => id === workId);
   const lines = soFar(notable).filter((line) => line.workId === workId);
   const isKnown = work || lines.length > 0;
-  const absent = data.leftOut.unnamed ? "This page has no such work." : "The graph has no such work.";
+  const absent = data.leftOut.unnamed
+    ? "This page has no such work."
+    : "The graph has no such work.";
   return [
     workHeading(workId),
     html("p", "", isKnown ? "This work is in the graph, but was left out of this page." : absent),
@@ -70,7 +72,13 @@ function workDetails(work) {
   const row = rowOf(work);
   const added = work.versions[0].position;
   if (!row) {
-    const absent = html("p", "", "Not in the graph yet. It is added at ", positionButton(added), ".");
+    const absent = html(
+      "p",
+      "",
+      "Not in the graph yet. It is added at ",
+      positionButton(added),
+      ".",
+    );
     return [workHeading(work.id), absent];
   }
   const version = current(work.versions);

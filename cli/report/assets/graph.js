@@ -129,7 +129,8 @@ function createGraph(select) {
   /** On a phone, a whole graph can be too small for its labels. Then start at one item. */
   function start() {
     const isNarrow = canvas.clientWidth < 600;
-    if (!isNarrow || !works.length || fittingScale(worldWidth, worldHeight) >= READABLE) return fit();
+    if (!isNarrow || !works.length || fittingScale(worldWidth, worldHeight) >= READABLE)
+      return fit();
     const { x, y, height } = works[0].box;
     const scale = 0.8;
     aim(16 - x * scale, canvas.clientHeight / 2 - (y + Math.min(height, 200) / 2) * scale, scale);

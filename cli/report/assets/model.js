@@ -117,6 +117,7 @@ function findMatches() {
     CATEGORIES.has(view.filter)
       ? soFar(work.lines).some((line) => line.category === view.filter)
       : !view.filter || (lookOf(work) === view.filter && !repeatsItsItems(work));
-  const isMatch = (work) => rowOf(work) && passesFilter(work) && (!view.query || workHasQuery(work));
+  const isMatch = (work) =>
+    rowOf(work) && passesFilter(work) && (!view.query || workHasQuery(work));
   return new Set(works.filter(isMatch));
 }

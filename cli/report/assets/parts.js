@@ -1,7 +1,9 @@
 // The pieces that the side panel is made of. A button names its action in a data attribute.
 
 const MAX_LISTED = 50;
-const LIST_ORDER = "failed decision running stopped pending superseded skipped completed".split(" ");
+const LIST_ORDER = "failed decision running stopped pending superseded skipped completed".split(
+  " ",
+);
 // The name of a list → how many rows it shows, once the reader has asked for more.
 const listLengths = new Map();
 
@@ -65,7 +67,11 @@ function textSection(name, title, number) {
 /** A text's first line, which opens to all of it. */
 function foldedText(number, label = "") {
   const { about, start, quoted } = texts[number];
-  const firstLine = start.trim().slice(0, 200).split("\n\n")[0].replace(/\s*\n\s*/g, " ");
+  const firstLine = start
+    .trim()
+    .slice(0, 200)
+    .split("\n\n")[0]
+    .replace(/\s*\n\s*/g, " ");
   const gist = quoted ? `"${firstLine}"` : firstLine;
   const summary = html("summary", "", label, isolated(firstLine ? gist : about));
   return html("details", "", summary, textBox(number));

@@ -15,7 +15,8 @@ const notableSoFar = (category) => soFar(notable).filter((line) => line.category
 function graphSummary() {
   const row = current(graphRows);
   const present = works.filter(rowOf);
-  const isUrgent = (work) => ["failed", "decision"].includes(lookOf(work)) && !repeatsItsItems(work);
+  const isUrgent = (work) =>
+    ["failed", "decision"].includes(lookOf(work)) && !repeatsItsItems(work);
   const notDrawn = Object.values(row.leftOut).reduce((sum, number) => sum + number, 0);
   const FIRST = 4;
   return [
@@ -36,8 +37,20 @@ function graphSummary() {
       (row.leftOut.failed ?? 0) + (row.leftOut.decision ?? 0),
       FIRST,
     ),
-    notableSection("decisions", "Decisions", notableSoFar("decisions"), row.counts.decisions ?? 0, FIRST),
-    notableSection("failures", "Failures", notableSoFar("failures"), row.counts.failures ?? 0, FIRST),
+    notableSection(
+      "decisions",
+      "Decisions",
+      notableSoFar("decisions"),
+      row.counts.decisions ?? 0,
+      FIRST,
+    ),
+    notableSection(
+      "failures",
+      "Failures",
+      notableSoFar("failures"),
+      row.counts.failures ?? 0,
+      FIRST,
+    ),
     notableSection("turns", "Supervisor", notableSoFar("turns"), row.counts.turns ?? 0, FIRST),
     section(
       "help",
@@ -76,7 +89,10 @@ function searchResults() {
     const lines = notableSoFar(view.filter).filter(lineMatches);
     const total = view.query ? lines.length : (row.counts[view.filter] ?? 0);
     const list = notableSection(view.filter, "Newest first", lines, total);
-    return [heading(`Found ${plural(total, view.filter === "decisions" ? "decision" : "failure")}`), list];
+    return [
+      heading(`Found ${plural(total, view.filter === "decisions" ? "decision" : "failure")}`),
+      list,
+    ];
   }
   const entries = [...view.matches].map((work) => [work, work.agent]);
   const lines = view.filter ? [] : soFar(notable).filter(lineMatches);

@@ -106,17 +106,19 @@ function createTimeline(choose, goTo) {
       taken.push(middle);
       axis.append(label(middle, `${duration(gap.length)} gap`, "gap"));
     }
-    for (let tick = Math.ceil(span.from / interval); tick * interval <= span.to; tick += 1) {
-      const offset = tick * interval;
-      const x = xOf(offset);
-      const inGap = breaks.some((gap) => gap.from < offset && offset < gap.to);
-      if (inGap || taken.some((middle) => Math.abs(middle - x) < 60)) continue;
-      const stop = lastAtMost(offsets, offset, (value) => value);
-      const elapsed = stops[stop].time - stops[0].time + offset - offsets[stop];
-      const digits = clamp(Math.ceil(Math.log10(elapsed / interval)) + 1, 3, 12);
-      axis.append(svg("line", { x1: x, x2: x, y2: height - AXIS }));
-      axis.append(label(x, tick ? duration(elapsed, digits) : "0"));
-    }
+    // After a gap, time counts from its end.
+    const starts = [0, ...breaks.map((gap) => gap.to)];
+    starts.forEach((start, number) => {
+      const end = Math.min(breaks[number]?.from ?? total, span.to);
+      let tick = Math.max(number ? 1 : 0, Math.ceil((span.from - start) / interval));
+      for (; start + tick * interval <= end; tick += 1) {
+        const x = xOf(start + tick * interval);
+        if (x > width || taken.some((middle) => Math.abs(middle - x) < 60)) continue;
+        const digits = clamp(Math.ceil(Math.log10(tick)) + 1, 3, 12);
+        const text = `${number ? "+" : ""}${duration(tick * interval, digits)}`;
+        axis.append(svg("line", { x1: x, x2: x, y2: height - AXIS }), label(x, tick ? text : "0"));
+      }
+    });
   }
 
   function place() {
