@@ -7,6 +7,7 @@ or reset, and a data file that was compacted: close the connection, and open it 
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -34,6 +35,9 @@ INITIAL_MAP_BYTES = 1 << 30
 # What is added instead, where address space is scarce.
 _SMALL_MAP_STEP = 16 << 20
 
+# A reader that starts this long after the data file was replaced reads the new one.
+SECONDS_TO_NOTICE = 0.002
+
 _READ_TRIES = 1000
 _WRITE_TRIES = 3
 _WRITES_PER_READER_CHECK = 32
@@ -57,6 +61,7 @@ class Environment:
         self._pid = os.getpid()
         self._users = self._writers = self._writes = 0
         self._writable = writable
+        self._look_again_at = 0.0
         # Reconnecting and closing take both of these, in this order.
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self._closed = self._is_lost = False
@@ -218,10 +223,14 @@ class Environment:
             if snapshot < committed:
                 raise _Outdated
             return True
-        if connection.is_superseded():
-            raise _Outdated
+        newest, now = connection.last_commit(), time.monotonic()
+        # Looking at the files for every read would make `verify` half as slow again.
+        if newest != snapshot or now >= self._look_again_at:
+            if connection.is_superseded():
+                raise _Outdated
+            self._look_again_at = now + SECONDS_TO_NOTICE
         # A writer cannot see an unlocked reader, and reuses its pages after two more commits.
-        return connection.readers is not None or connection.last_commit() <= snapshot + 1
+        return connection.readers is not None or newest <= snapshot + 1
 
     def _check_open(self) -> None:
         if self._closed:

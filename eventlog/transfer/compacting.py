@@ -1,12 +1,14 @@
 """Rewriting a log's data file, so that what was erased or pruned is no longer in it."""
 
 import shutil
+import time
 from itertools import islice
 
 import msgspec
 
 from ..errors import corrupt
 from ..storage.connection import HOLDS, INDEX, RECEIPTS, Txn, sync_directory
+from ..storage.environment import SECONDS_TO_NOTICE
 from ..storage.locks import DATA_FILE, copy_access, replace_reader_table
 from ..storage.opening import log_directory, require_log
 from ..storage.reader import EventLog
@@ -45,6 +47,7 @@ def compact(
             (draft / DATA_FILE).replace(data_file)
             # Readers that are still attached keep the old table describing the old file.
             replace_reader_table(directory)
+            time.sleep(SECONDS_TO_NOTICE)  # So that no reader misses the next writer's commits.
         finally:
             shutil.rmtree(draft, ignore_errors=True)
             sync_directory(directory)
