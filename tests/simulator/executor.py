@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from graphfold.actors.coordinator import messages as m
+from graphfold.actors.coordinator import run_requests as rq
 from graphfold.projections.content.reports import (
     TERMINAL_EVENT_ID,
     UNDISPATCHED_EVENT_ID,
@@ -20,9 +21,12 @@ class Run:
         claimed = task.claim.event
         self.graph_id, self.work_id = task.graph_id, claimed.work_id
         self.run_id, self.attempt = claimed.run_id, task.attempt
-        self.session_id = claimed.session_id
+        self.session_id, self.agent = claimed.session_id, task.spec.agent
         # How it reports to the present host, if that knows of it.
         self.ticket = task.ticket
+        self.timeout = task.timeout
+        self.called_at = self.ended_at = None
+        self.is_adopted = False
         self.to_emit = []
         self.emitted = []
         self.next_step_at = 0.0
@@ -31,6 +35,10 @@ class Run:
         self.waiter = None
         # None if it was cut short.
         self.outcome = None
+
+    def age(self, now):
+        """The seconds since its agent was called."""
+        return 0.0 if self.called_at is None else now - self.called_at
 
     def __repr__(self):
         return f"<run {self.graph_id} {self.work_id} {self.run_id} attempt {self.attempt}>"
@@ -63,7 +71,7 @@ class Executor:
             self.running.clear()
             self._kept.clear()
         for run in self._kept.values():
-            run.ticket = None
+            run.ticket, run.is_adopted = None, True
 
     def launch(self, task):
         world, run = self._world, Run(task)
@@ -77,15 +85,23 @@ class Executor:
         self._kept[run.run_id, run.attempt] = run
         run.to_emit = self._choose_emits(run)
         run.heeds_stop = not world.chance("ignores_stop")
-        if world.chance("is_slow"):
+        if world.fault("slow_dispatch"):
+            run.next_step_at = world.now + world.rng.choice((0.5, 2.0, 7.0))
+
+    def _call_agent(self, run):
+        world = self._world
+        run.called_at = world.now
+        if run.timeout is not None and run.ticket is not None:
+            world.host.mailbox.append(m.Reported(run.ticket, rq.AgentCalled()))
+        if world.chance("is_slow") and not (run.is_cancelled and run.heeds_stop):
             # Only a timeout can free a graph of a run that never ends.
-            longest = 60.0 if task.node.spec.timeout is None else math.inf
+            longest = 60.0 if run.timeout is None else math.inf
             run.next_step_at = world.now + world.rng.choice((0.3, 1.5, 4.0, longest))
         # Only for a later graph, or the agents themselves would deadlock.
         later = [name for name in world.scenario.graph_ids if name > run.graph_id]
-        if later and world.fault("waits_for_graph"):
-            world.oracle.on_slot_lent(task.node.spec.agent)
-            run.waiter = world.host.wait(later[0], lender=task.node.spec.agent)
+        if later and not (run.is_adopted or run.is_cancelled) and world.fault("waits_for_graph"):
+            world.oracle.on_slot_lent(run.agent)
+            run.waiter = world.host.wait(later[0], lender=run.agent)
 
     def stop_session(self, session_id):
         for run in self.running:
@@ -123,6 +139,9 @@ class Executor:
 
     def _step(self, run):
         world = self._world
+        if run.called_at is None:
+            self._call_agent(run)
+            return
         if run.to_emit and not (run.is_cancelled and run.heeds_stop):
             run.emitted.append(run.to_emit.pop())
             if run.ticket is not None:
@@ -130,6 +149,8 @@ class Executor:
             return
         self.running.remove(run)
         run.has_ended, run.outcome = True, self._choose_outcome(run)
+        # A real clock moves on between a stop and the return that it causes.
+        run.ended_at = world.now + 1e-9
         world.note("run_ended", run, run.outcome and run.outcome.facet)
         if run.ticket is not None:
             self._report_end(run)
@@ -150,8 +171,11 @@ class Executor:
 
     def _report_end(self, run):
         receipt = partial(self._on_durable, run)
-        self._world.host.mailbox.append(m.Reported(run.ticket, run.outcome, receipt))
+        end = rq.Interrupted()
+        if run.outcome is not None:
+            end = msgspec.structs.replace(run.outcome, took=run.age(run.ended_at))
+        self._world.host.mailbox.append(m.Reported(run.ticket, end, receipt))
 
-    def _on_durable(self, run):
+    def _on_durable(self, run, _reply):
         self._world.oracle.on_acknowledged(run)
         self._kept.pop((run.run_id, run.attempt), None)

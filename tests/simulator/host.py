@@ -8,10 +8,10 @@ from functools import partial
 
 from graphfold.actors.coordinator import messages as m
 from graphfold.actors.coordinator.prepare import prepare
+from graphfold.actors.coordinator.recovery import recovery
 from graphfold.actors.coordinator.state import Settings
 from graphfold.actors.coordinator.step import Coordinator
 from graphfold.eventlog import ids
-from graphfold.eventlog.storage import index
 
 from .scenario import AGENTS
 from .store import Store
@@ -32,14 +32,15 @@ class Host:
         scenario = world.scenario
         self.agents = AGENTS[:-1] if world.lives and world.fault("agent_gone") else AGENTS
         self.mailbox = deque()
-        self.store = Store(world, self.mailbox.append)
+        self.store = Store(world, self.mailbox.append, self.agents)
         # Jobs for the one dispatch thread, and jobs that each have a thread of their own.
         self.ordered = deque()
         self.jobs = []
         self.waiters = []
         self.has_recovered = not world.lives
         self.is_closing = self.is_closed = False
-        self.write_failed_at = float("-inf")
+        # Graph → when the coordinator last heard that its commands were not written.
+        self.write_failed_at = {}
         self._world = world
         self._owes_plan = False
         self._due = None
@@ -49,6 +50,7 @@ class Host:
         self._backlog_since = 0.0
         # Graph → the position up to which the coordinator has been told of it.
         self._heard = {}
+        self._graph_of_command = {}
         settings = Settings(
             new_id=world.new_id,
             clock=world.clock,
@@ -73,7 +75,7 @@ class Host:
         world, steps = self._world, []
         if self.mailbox or self._owes_plan or (self._due is not None and self._due <= world.now):
             steps += [self._step_coordinator] * world.scenario.coordinator_speed
-        if self.store.mailbox or self.store.waiting:
+        if self.store.is_busy:
             steps += [self.store.step] * world.scenario.store_speed
         if self.ordered:
             steps.append(self._step_dispatch)
@@ -82,11 +84,9 @@ class Host:
         return steps
 
     def recover(self):
-        due = index.UNFINISHED | (index.WAKE_DUE if self._world.scenario.has_supervisor else 0)
+        summaries = sorted(self._world.log.summaries.items())
         self.has_recovered = True
-        for graph_id, summary in sorted(self._world.log.summaries.items()):
-            if summary & due:
-                self.mailbox.append(m.WakeUp(graph_id))
+        self.mailbox.extend(recovery(summaries, self._world.scenario.has_supervisor)[1])
 
     def wait(self, graph_id, lender=None):
         self._world.note("wait", graph_id, lender)
@@ -104,10 +104,10 @@ class Host:
         self.is_closing = True
         self.mailbox.append(m.Close(grace, self))
 
-    def progress(self, graph_id):
+    def state(self, graph_id):
         """The coordinator's own fold of the graph, if it has one that is up to date."""
         drive = self._coordinator._drives.get(graph_id)
-        return drive.progress if drive is not None and self._has_heard_all(graph_id) else None
+        return drive.state if drive is not None and self._has_heard_all(graph_id) else None
 
     def slots_in_use(self):
         slots = self._coordinator._context.slots
@@ -137,14 +137,16 @@ class Host:
 
     def _overhear(self, message):
         if isinstance(message, m.CommitFailed):
-            self.write_failed_at = self._world.now
+            graph_ids = {self._graph_of_command[number] for number in message.numbers}
+            self._world.oracle.on_write_failed(graph_ids)
+            self.write_failed_at.update(dict.fromkeys(graph_ids, self._world.now))
         elif isinstance(message, m.Loaded):
             self._heard[message.graph_id] = (
                 message.frames[-1].last_position if message.frames else 0
             )
         elif isinstance(message, m.Committed):
             self._heard.update((frame.graph_id, frame.last_position) for frame in message.frames)
-            if message.results is not None:
+            if message.results:
                 self._replied_at = self._world.now
 
     def _step_dispatch(self):
@@ -156,6 +158,7 @@ class Host:
     def _perform(self, effect):
         world = self._world
         if isinstance(effect, m.Commit):
+            self._graph_of_command.update(command[:2] for command in effect.commands)
             self.store.mailbox.append(effect)
         elif isinstance(effect, m.Pin):
             self.store.mailbox.append(effect)
@@ -187,7 +190,7 @@ class Host:
         if waiter is self:
             self.is_closed = True
         elif callable(waiter):
-            self.ordered.append(waiter)
+            self.ordered.append(partial(waiter, value))
         elif waiter in self.waiters:
             self.waiters.remove(waiter)
             if callable(value) and self._has_heard_all(waiter.graph_id):

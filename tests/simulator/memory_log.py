@@ -14,8 +14,9 @@ class MemoryLog:
         self._stored = {}
         self._payloads = {}
         self._holds = set()
+        self._receipts = {}
 
-    def append(self, segments):
+    def append(self, segments, receipts):
         """Returns the frames as they read back."""
         frames = []
         for each in segments:
@@ -36,6 +37,7 @@ class MemoryLog:
             self._payloads.update(each.payloads)
             self._holds.update(each.holds)
             self.summaries[each.graph_id] = each.summary
+        self._receipts.update(receipts)
         return frames
 
     def frames(self, graph_id):
@@ -54,3 +56,6 @@ class MemoryLog:
 
     def is_held(self, hold):
         return hold in self._holds
+
+    def receipt(self, key):
+        return self._receipts.get(key)

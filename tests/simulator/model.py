@@ -65,6 +65,8 @@ class GraphModel:
         self.paused = self.closed = self.limited = False
         self.covered = -1
         self.turns = 0
+        # Revision → the ids of the work that it stopped.
+        self.stopped_by = {}
         self.is_exhausted = False
         self.open_wakes = set()
         # Attempt id → outcome, or None while it is open.
@@ -184,6 +186,7 @@ class GraphModel:
                 self.work[part.work_id].is_stopped = True
             elif part.replaces is not None:
                 self.work[part.replaces].replaced_by = part.work_id
+        self.stopped_by[event.revision] = [p.work_id for p in staged if type(p) is ev.WorkStopped]
         self.revision, self.closed = event.revision, event.finish is not None
         self._let_stops_take_hold(
             [part.work_id for part in staged if isinstance(part, ev.WorkAdded)]

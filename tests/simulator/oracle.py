@@ -30,6 +30,8 @@ class Oracle:
         self._world = world
         self._life = _Life()
         self._intent_ids = set()
+        # Of the event that is being judged.
+        self._position = 0
         # These two by run id.
         self._intents = {}
         self._runs = {}
@@ -46,6 +48,13 @@ class Oracle:
     def on_drive_ended(self, graph_id):
         del self._life.new_claims[graph_id]
 
+    def on_write_failed(self, graph_ids):
+        world = self._world
+        require(len(graph_ids) == 1, "a_failed_write_holds_up_one_graph", graph_ids)
+        if not world.scenario.chances["commit_fails"]:
+            is_at_fault = graph_ids == {world.scenario.graph_ids[-1]}
+            require(is_at_fault, "a_failed_write_holds_up_one_graph", graph_ids)
+
     def on_slot_lent(self, agent):
         self._life.lent_slots[agent] += 1
 
@@ -54,13 +63,17 @@ class Oracle:
         world = self._world
         graph, work, intent, attempt = self._last_in_session[session_id]
         timeout = work.spec.timeout or float("inf")
+        run = self._runs.get(intent.claimed.run_id, {}).get(attempt)
+        is_adopted = run is None or run.is_adopted
         has_cause = (
             not work.is_wanted
             or intent.is_resolved
             or world.host.is_closing
             or graph.last_pause > intent.begun_position
-            or world.clock() >= intent.begun_time + timeout - _ROUNDING
-            or (work.spec.timeout and world.clock_has_stepped)
+            or (run and run.age(world.now) >= timeout - _ROUNDING)
+            # The time of the agent's call is not in the log, so a later host counts from the begin.
+            or (is_adopted and world.clock() >= intent.begun_time + timeout - _ROUNDING)
+            or (is_adopted and work.spec.timeout and world.clock_has_stepped)
         )
         require(has_cause, "no_stop_without_cause", graph.graph_id, work.work_id)
         self._told_to_stop.setdefault((intent.claimed.run_id, attempt), decided_at)
@@ -79,6 +92,7 @@ class Oracle:
             require(frame.time >= graph.time, "time_goes_forward", "at", frame.position)
             graph.time = frame.time
             for position, event in enumerate(frame.events, frame.position):
+                self._position = position
                 world.note_event(graph.graph_id, position, event)
                 if (check := _EVENT_CHECKS.get(type(event))) is not None:
                     check(self, graph, event)
@@ -136,14 +150,14 @@ class Oracle:
             is_kept = intent.terminal is not None and intent.terminal.payload == run.outcome.digest
             require(is_kept or intent.is_resolved, "result_is_kept", run)
 
-    def on_update_accepted(self, graph, request, known_before, plan):
+    def on_update_accepted(self, graph, request, known_before, updated):
         is_stored = (
             all(work.work_id in graph.work for work in request.added)
             and all(graph.work[stop.target_id].is_stopped for stop in request.stops)
             and (graph.closed or request.finish is None)
         )
         require(is_stored, "acknowledged_is_durable", request)
-        stopped = [stop.work_id for stop in plan.update.stops] if plan.created else []
+        stopped = graph.stopped_by[updated.revision] if updated.created else []
         reached = [s.target_id for s in request.stops if s.cascade and s.target_id in stopped]
         for name in reached:
             for work in map(graph.work.get, known_before):
@@ -232,6 +246,8 @@ class Oracle:
         work = graph.work[event.work_id]
         intent = work.intent
         require(intent.is_open and intent.attempt == event.attempt, "current_attempt_only", event)
+        if event.cause == "timeout":
+            self._check_timeout(work, event)
         if event.cause == "failed":
             run = self._runs[intent.claimed.run_id][event.attempt]
             require(_may_retry(work, run), "retry_budget", event)
@@ -256,6 +272,15 @@ class Oracle:
                 require(not _may_retry(work, run), "retry_budget", "no retry after", event)
             else:
                 require(was_told, "result_is_real", event)
+                if b'"TimeoutError"' in self._world.log.payload(self._position, event.payload):
+                    self._check_timeout(work, event)
+
+    def _check_timeout(self, work, event):
+        """The time that an attempt or its result spends in our own queues does not count."""
+        run = self._runs[work.intent.claimed.run_id][event.attempt]
+        if not run.is_adopted:
+            took = run.age(run.ended_at or self._world.now)
+            require(took >= work.spec.timeout - _ROUNDING, "timeout_is_real", run, "took", took)
 
     def _check_retry(self, graph, event):
         state = graph.state(graph.work[event.work_id])

@@ -6,17 +6,17 @@ from functools import partial
 import msgspec
 
 from graphfold.actors.coordinator import messages as m
+from graphfold.actors.store import commands as c
+from graphfold.actors.store.core import Write
 from graphfold.actors.store.requests import Finish, Retry, Stop, Work, encode_update
 from graphfold.actors.store.turns import TurnBuffer
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.errors import GraphError
 from graphfold.projections.content.failures import Failure
 from graphfold.projections.content.reports import TERMINAL_EVENT_ID, encode_report
-from graphfold.projections.state.checks import decisions
-from graphfold.projections.state.checks.updates import commit_update
 
 from .scenario import AGENTS
-from .store import Read, Write
+from .store import Read
 
 _MAX_WORK = 14
 
@@ -57,12 +57,10 @@ class People:
             self._submit(*self._rng.choice(self._sent))
 
     def pause(self, graph):
-        self._write(graph, "pause", partial(decisions.pause, event=ev.GraphPaused()))
+        self._write(graph, "pause", c.Pause(ev.GraphPaused()))
 
     def wake(self, graph):
-        max_turns = self._world.scenario.max_supervisor_turns
-        command = partial(decisions.wake, event=ev.GraphWoken(), max_turns=max_turns)
-        self._write(graph, "wake", command)
+        self._write(graph, "wake", c.Unpause(ev.GraphWoken()))
 
     def wait(self, graph):
         self._world.host.wait(graph.graph_id)
@@ -94,15 +92,15 @@ class People:
         if kind == "resolve":
             facet = self._rng.choice(("completed", "failed"))
             report = encode_report(TERMINAL_EVENT_ID, facet, "as a reviewer found it")
-            command = partial(decisions.resolve, event=ev.Resolved(work.work_id), report=report)
+            command = c.Resolve(ev.Resolved(work.work_id), report)
         else:
             decision, event = {
-                "approve": (decisions.approve, ev.Approved),
-                "reject": (decisions.reject, ev.Rejected),
-                "retry": (decisions.retry, ev.Retried),
-                "confirm": (decisions.confirm_replay, ev.ReplayConfirmed),
+                "approve": (c.Approve, ev.Approved),
+                "reject": (c.Reject, ev.Rejected),
+                "retry": (c.RetryWork, ev.Retried),
+                "confirm": (c.ConfirmReplay, ev.ReplayConfirmed),
             }[kind]
-            command = partial(decision, event=event(work.work_id))
+            command = decision(event(work.work_id))
         self._write(graph, f"{kind} {work.work_id}", command)
 
     def call_supervisor(self, call):
@@ -122,9 +120,9 @@ class People:
             else:
                 read(partial(submit, covers, self._turn_request(graph, call, buffer.requests)))
 
-        def submit(covers, request, ledger):
+        def submit(covers, request, state):
             try:
-                buffer.add(ledger, request)
+                buffer.add(state, request)
             except GraphError as refusal:
                 world.note(f"turn refused: {refusal.reason}")
             go_on(covers)
@@ -134,7 +132,7 @@ class People:
             world.oracle.on_turn_ended(call, buffer.requests, error)
             host.mailbox.append(m.TurnEnded(call.graph_id, covers, buffer.requests, error))
 
-        read(lambda ledger: go_on(ledger.position))
+        read(lambda state: go_on(state.position))
 
     def _turn_request(self, graph, call, earlier):
         buffered = [work.work_id for request in earlier for work in request.added]
@@ -142,7 +140,7 @@ class People:
             request = encode_update(finish=self._finish(graph))
         else:
             added = self._new_work(graph, buffered, most=2)
-            request = encode_update(added, self._stops(graph, 0.3, buffered))
+            request = self._encode(added, self._stops(graph, 0.3, buffered))
         serial = str(next(self._serials))
         source = ev.Source(call.root_session_id, call.wake_id, call.attempt_id, serial)
         return msgspec.structs.replace(request, fresh_source=source)
@@ -199,11 +197,18 @@ class People:
 
     def update(self, graph, add_work=(), stop=(), finish=None):
         key = f"key{next(self._serials)}" if self._rng.random() < 0.3 else None
-        self._sent.append((graph, encode_update(add_work, stop, finish, key=key)))
+        self._sent.append((graph, self._encode(add_work, stop, finish, key=key)))
         self._submit(*self._sent[-1])
 
+    def _encode(self, *parts, **options):
+        """Work is added as release 1 did, since its stored events must keep their meaning."""
+        request = encode_update(*parts, **options)
+        fields = len(ev.WorkAdded.__struct_fields__)
+        added = [ev.WorkAdded(*msgspec.structs.astuple(work)[:fields]) for work in request.added]
+        return msgspec.structs.replace(request, added=added)
+
     def _submit(self, graph, request):
-        command = partial(commit_update, request=request, agents=self._world.host.agents)
+        command = c.Update(request)
         on_accepted = partial(self._world.oracle.on_update_accepted, graph, request, [*graph.work])
         self._write(graph, request, command, on_accepted)
 
@@ -214,7 +219,7 @@ class People:
             if isinstance(result, GraphError):
                 world.note("refusal", result.reason)
             elif on_accepted is not None:
-                on_accepted(result)
+                on_accepted(result[0])
 
         world.note("command", graph.graph_id, what)
-        world.host.store.mailbox.append(Write(graph.graph_id, command, on_reply))
+        world.host.store.mailbox.append(Write([graph.graph_id], command, on_reply, wakes=True))

@@ -21,6 +21,7 @@ _CHANCES = {
     # Of a run.
     "fails": 0.35,
     "is_slow": 0.5,
+    "slow_dispatch": 0.4,
     "ignores_stop": 0.5,
     "waits_for_graph": 0.2,
     "worker_lost": 0.15,
@@ -37,7 +38,7 @@ _CHANCES = {
     "time_passes": 0.08,
 }
 _ACTIONS = ("add", "stop", "finish", "repeat", "pause", "decide", "wait", "give_up")
-_FAULTS = ("crash", "close", "evict", "step_clock")
+_FAULTS = ("crash", "close", "evict", "step_clock", "no_room")
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Checks of a whole graph: that replay equals live, and that an idle graph has nothing left."""
 
-from graphfold.projections.readiness import ReadinessFold
+from graphfold.projections.readiness import readiness_of
 from graphfold.projections.replay import replay
 
 from .violations import require
@@ -30,9 +30,9 @@ def check_replay(world, graph_id):
     host, graph = world.host, world.oracle.graphs[graph_id]
     replayed = replay(world.log, graph_id)
     require(replayed == host.store.view(graph_id), "replay_equals_live", "views of", graph_id)
-    for owner, live in (("store", host.store.ledger), ("coordinator", host.progress)):
-        if (progress := live(graph_id)) is not None:
-            is_same = ReadinessFold.snapshot(progress) == replayed.readiness
+    for owner, live in (("store", host.store.state), ("coordinator", host.state)):
+        if (state := live(graph_id)) is not None:
+            is_same = readiness_of(state) == replayed.readiness
             require(is_same, "replay_equals_live", graph_id, "in the", owner)
     rows = replayed.readiness.work
     require([row.work_id for row in rows] == list(graph.work), "view_matches_model", graph_id)
@@ -93,7 +93,7 @@ def check_result(world, graph, result):
 def check_no_delay(world):
     """Only time can move things on now. So work that nothing holds back must have started."""
     scenario, host = world.scenario, world.host
-    if host.is_closing or world.now < host.write_failed_at + 1.0:
+    if host.is_closing:
         return
     graphs = world.oracle.graphs.values()
     open_attempts = [
@@ -105,7 +105,7 @@ def check_no_delay(world):
     if len(open_attempts) >= scenario.max_concurrency or scenario.max_new_activations is not None:
         return
     for graph in graphs:
-        if graph.paused:
+        if graph.paused or world.now < host.write_failed_at.get(graph.graph_id, -1.0) + 1.0:
             continue
         runnable = [work for work in graph.work.values() if graph.state(work) == "runnable"]
         # Work waits for its turn on its operator, also behind work that waits for its agent.
@@ -129,7 +129,7 @@ def check_at_rest(world, was_helped):
     require(not host.slots_in_use(), "no_slot_leaked", host.slots_in_use())
     for graph in world.oracle.graphs.values():
         check_idle(world, graph, was_helped)
-        is_pinned = graph.graph_id in host.store.pinned
+        is_pinned = graph.graph_id in host.store.core.cache.pinned
         require(graph.paused or not is_pinned, "idle_graphs_can_leave", graph.graph_id)
 
 

@@ -1,26 +1,17 @@
-"""The store actor's shell, with commits that fail and a host that dies around them."""
+"""The store actor's mailbox around the real core, with commits that fail and a host that dies."""
 
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from graphfold.actors.coordinator import messages as m
-from graphfold.actors.store.cache import GraphCache
-from graphfold.actors.store.transaction import Transaction
+from graphfold.actors.store.core import StoreCore
 from graphfold.eventlog.errors import GraphError
 from graphfold.projections.replay import FOLDS, assemble_view
-
-from .violations import require
 
 
 class Crash(Exception):
     """The host dies here."""
-
-
-class Write(NamedTuple):
-    graph_id: str
-    command: Callable
-    on_reply: Callable
 
 
 class Read(NamedTuple):
@@ -29,23 +20,29 @@ class Read(NamedTuple):
 
 
 class Store:
-    def __init__(self, world, tell_coordinator):
+    """To the core, this is both the log's writer and all who hear from the store."""
+
+    def __init__(self, world, tell_coordinator, agents):
         self.mailbox = deque()
-        self.waiting = []
-        self.pinned = set()
         self._world = world
         self._tell_coordinator = tell_coordinator
-        self._opened_at = world.log.position
-        self._cache = GraphCache(world.log, self._announce)
+        self.core = StoreCore(world.log, self, self)
+        self.core.facts.agents = agents
+        self.core.facts.max_supervisor_turns = world.scenario.max_supervisor_turns
         # Graph in memory → its four folds, and the frames that they have yet to get.
         self._views = {}
+        self._published = []
 
     @property
     def loaded(self):
         return list(self._views)
 
-    def ledger(self, graph_id):
-        return self._cache.get(graph_id)
+    @property
+    def is_busy(self):
+        return bool(self.mailbox or self.core.waiting)
+
+    def state(self, graph_id):
+        return self.core.cache.get(graph_id)
 
     def view(self, graph_id):
         folds, unsent = self._views[graph_id]
@@ -55,100 +52,76 @@ class Store:
         return assemble_view(*[fold.snapshot() for fold in folds])
 
     def step(self):
-        for _ in range(self._world.some_of(self.mailbox)):
+        world = self._world
+        for _ in range(world.some_of(self.mailbox)):
             self._receive(self.mailbox.popleft())
-        if self.waiting and self._world.rng.random() < 0.85:
-            self._commit()
+        if self.core.waiting and world.rng.random() < 0.85:
+            self.core.commit(world.clock())
+            published, self._published = self._published, []
+            world.after_commit([frame for frame in published if frame.graph_id in self._views])
 
     def drain(self):
-        while self.mailbox or self.waiting:
+        while self.is_busy:
             self.step()
 
     def evict(self):
         for graph_id in self.loaded:
-            if graph_id not in self.pinned:
+            if graph_id not in self.core.cache.pinned:
                 self._world.note("eviction", graph_id)
-                self._cache.drop(graph_id)
+                self.core.cache.drop(graph_id)
 
     def _receive(self, message):
         if isinstance(message, Read):
-            message.ask(self.ledger(message.graph_id))
-        elif not isinstance(message, m.Pin):
-            self.waiting.append(message)
-        elif message.pinned:
-            self.pinned.add(message.graph_id)
-            self._cache.pin(message.graph_id)
+            message.ask(self.state(message.graph_id))
+        elif isinstance(message, m.Pin):
+            self.core.pin(message)
         else:
-            self.pinned.discard(message.graph_id)
-            self._cache.unpin(message.graph_id)
+            self.core.waiting.append(message)
 
-    def _commit(self):
+    # As the writer.
+
+    @property
+    def position(self):
+        return self._world.log.position
+
+    def append(self, segments, receipts):
         world = self._world
-        batch, self.waiting = self.waiting, []
-        transaction = Transaction(world.log, world.log.position, world.clock(), self._opened_at)
-        results = [self._decide(transaction, message) for message in batch]
-        segments = transaction.seal()
-        if segments and world.fault("commit_fails"):
-            self._fail(batch, segments)
-            return
-        if segments and world.fault("crash_at_commit"):
+        if not segments:
+            return []
+        is_too_large = any(segment.graph_id == world.graph_without_room for segment in segments)
+        if is_too_large or world.fault("commit_fails"):
+            raise GraphError("log_write_failed", "the disk is full.")
+        if world.fault("crash_at_commit"):
             raise Crash("before a commit")
-        frames = world.log.append(segments)
+        frames = world.log.append(segments, receipts)
         world.oracle.on_commit(frames)
-        if segments and world.fault("crash_at_commit"):
+        if world.fault("crash_at_commit"):
             raise Crash("after a commit")
-        self._publish(batch, results, frames)
-        world.after_commit(frames)
+        return frames
 
-    def _decide(self, transaction, message):
-        if isinstance(message, m.Commit):
-            results = [self._decide_one(transaction, *entry) for entry in message.commands]
-            for result in results:
+    # As the audience.
+
+    def tell_coordinator(self, message):
+        if isinstance(message, m.Committed):
+            for _, result in message.results:
                 if isinstance(result, GraphError):
                     self._world.note(f"coordinator refused: {result.reason}")
-            return results
-        return self._decide_one(transaction, message.graph_id, message.command)
+        self._tell_coordinator(message)
 
-    def _decide_one(self, transaction, graph_id, command):
-        ledger = self.ledger(graph_id)
-        before, operators = ledger.position, len(ledger.operators)
-        result = transaction.decide(ledger, command)
-        if isinstance(result, GraphError) and ledger.position != before:
-            # A start whose claim is refused may leave its operator to the follow-ups that name it.
-            is_provision = len(ledger.operators) > operators
-            require(is_provision, "refusal_writes_nothing", result)
-        return result
-
-    def _publish(self, batch, results, frames):
-        coordinators, woken, replies = None, [], []
-        for message, result in zip(batch, results, strict=True):
-            if isinstance(message, m.Commit):
-                coordinators = result
-            else:
-                replies.append((message.on_reply, result))
-                if not isinstance(result, GraphError):
-                    woken.append(message.graph_id)
-        if frames or woken or coordinators is not None:
-            self._tell_coordinator(m.Committed(frames, woken, coordinators))
-        for frame in frames:
-            self._views[frame.graph_id][1].append(frame)
-        for on_reply, result in replies:
-            on_reply(result)
-
-    def _fail(self, batch, segments):
-        error = GraphError("log_write_failed", "the disk is full.")
-        for graph_id in dict.fromkeys(segment.graph_id for segment in segments):
-            self._cache.drop(graph_id)
-        for message in batch:
-            if isinstance(message, m.Commit):
-                self._tell_coordinator(m.CommitFailed(error))
-            else:
-                message.on_reply(error)
-
-    def _announce(self, change):
-        self._tell_coordinator(change)
+    def announce(self, change):
         if isinstance(change, m.Loaded):
             folds = [fold(change.graph_id) for fold in FOLDS]
             self._views[change.graph_id] = folds, list(change.frames)
         else:
             del self._views[change.graph_id]
+
+    def publish(self, frames):
+        self._published += frames
+        for frame in frames:
+            self._views[frame.graph_id][1].append(frame)
+
+    def answer(self, reply, value):
+        reply(value)
+
+    def report_failure(self, error):
+        self._world.note("failure_reported")

@@ -17,6 +17,8 @@ FAULTS = (
     "crash after a commit",
     "crash between steps",
     "commit_fails",
+    "no_room",
+    "slow_dispatch",
     "close",
     "eviction",
     "clock_step",
@@ -59,7 +61,7 @@ def test_the_seeds_meet_every_event_fault_and_status():
     for seed in range(620):
         with watchdog():
             tally += World(seed, **(failing if seed >= 600 else {})).run().tally
-    tags = [kind.__struct_config__.tag for kind in get_args(ev.Event)]
+    tags = [kind.__struct_config__.tag for kind in get_args(ev._Format1)]
     assert [name for name in (*tags, *FAULTS) if not tally[name]] == []
 
 

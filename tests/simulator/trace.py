@@ -2,7 +2,6 @@
 
 from graphfold.actors.coordinator import messages as m
 from graphfold.actors.store.requests import UpdateRequest
-from graphfold.eventlog.events import tag_of
 
 
 class Trace:
@@ -30,10 +29,10 @@ def _brief(value):
         case m.Task() | m.Candidate():
             return f"{value.graph_id}/{value.node.work_id} ticket {value.ticket}"
         case m.Commit():
-            return f"Commit of {len(value.commands)}"
+            return f"Commit {' '.join(type(entry[2]).__name__ for entry in value.commands)}"
         case m.Committed():
             upto = value.frames[-1].last_position if value.frames else "nothing"
-            results = value.results and [getattr(each, "reason", "ok") for each in value.results]
+            results = [getattr(each, "reason", "ok") for _, each in value.results]
             return f"Committed {upto} woken={value.woken} results={results}"
         case m.Loaded():
             return f"Loaded {value.graph_id}"
@@ -41,7 +40,7 @@ def _brief(value):
             return _brief([*value.added, *value.stops, value.finish or ""])
     if not hasattr(value, "__struct_fields__"):
         return "function" if callable(value) else str(value).removeprefix("graph_")[:60]
-    name = tag_of(value) if value.__struct_config__.tag else type(value).__name__
+    name = value.__struct_config__.tag or type(value).__name__
     fields = ((field, getattr(value, field)) for field in value.__struct_fields__)
     shown = (f"{field}={_brief(part)}" for field, part in fields if _is_telling(field, part))
     return f"{name}({' '.join(shown)})"

@@ -30,6 +30,8 @@ class World:
         self.now = 0.0
         self.is_calm = self.clock_has_stepped = False
         self.lives = 0
+        # Every commit that has events of this graph fails.
+        self.graph_without_room = None
         # How often each kind of thing happened.
         self.tally = Counter()
         self.log = MemoryLog()
@@ -59,7 +61,7 @@ class World:
     def settle(self):
         """First with no help beyond `recover`, then with every decision that people owe."""
         self.note("calm")
-        self.is_calm = True
+        self.is_calm, self.graph_without_room = True, None
         if not self.host.has_recovered:
             self.host.recover()
         self.run_until_rest()
@@ -127,6 +129,10 @@ class World:
             raise Crash("between steps")
         if fault == "evict":
             self.host.store.evict()
+        elif fault == "no_room":
+            is_lifted = self.graph_without_room is not None
+            self.graph_without_room = None if is_lifted else self.scenario.graph_ids[-1]
+            self.note("no_room", self.graph_without_room)
         elif fault == "step_clock":
             self.clock_has_stepped = True
             self._clock_offset += self.rng.choice((-100.0, -1.0, 1.0, 100.0))
