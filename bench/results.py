@@ -1,7 +1,7 @@
 """What a run found. `--json` prints a `Report` as it stands here."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -25,6 +25,9 @@ class Target(msgspec.Struct, frozen=True):
                 return value < self.bound
 
 
+GROWTH = Target("at most", 1.3)
+
+
 class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     """One figure. `value` is None if it needs a peer that did not run.
 
@@ -38,6 +41,21 @@ class Row(msgspec.Struct, frozen=True, omit_defaults=True):
     system: str | None = None
     target: Target | None = None
     verdict: Literal["met", "missed", "not measured"] | None = None
+
+    @property
+    def value_text(self) -> str:
+        return "-" if self.value is None else format_value(self.value)
+
+    @property
+    def range_text(self) -> str:
+        if len(self.samples) < 2:
+            return ""
+        return f"{format_value(min(self.samples))} to {format_value(max(self.samples))}"
+
+    @property
+    def target_text(self) -> str:
+        """What goes before the verdict."""
+        return "" if self.target is None else f"{self.target.relation} {self.target.bound:,g}: "
 
 
 class Section(msgspec.Struct, frozen=True):
@@ -56,7 +74,9 @@ def median_row(label: str, samples: Sequence[float], unit: str, system: str | No
     return Row(label, statistics.median(samples), unit, samples, system)
 
 
-def judged(row: Row, target: Target) -> Row:
+def judged(row: Row, target: Target | None) -> Row:
+    if target is None:
+        return row
     if row.value is None:
         verdict = "not measured"
     else:
@@ -66,6 +86,21 @@ def judged(row: Row, target: Target) -> Row:
 
 def ratio_row(label: str, value: float, baseline: float | None, target: Target) -> Row:
     return judged(Row(label, None if baseline is None else value / baseline, "x"), target)
+
+
+def growth_rows(
+    name: str, costs_by_size: Mapping[str, Sequence[float]], unit: str, bound: Target | None = None
+) -> list[Row]:
+    """A cost at a smaller and a larger size, and their ratio. `bound` is for the larger."""
+    small, large = (
+        median_row(f"{name}, at {size}", costs, unit) for size, costs in costs_by_size.items()
+    )
+    growth = ratio_row(f"{name}, growth", large.value, small.value, GROWTH)
+    return [small, judged(large, bound), growth]
+
+
+def format_facts(facts: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in facts.items())
 
 
 def format_value(value: float) -> str:

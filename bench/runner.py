@@ -20,15 +20,29 @@ PROJECT_ROOT = Path(__file__).resolve().parent.parent
 TRIAL_TIMEOUT_SECONDS = 1800
 
 
+class Checkout(msgspec.Struct, frozen=True):
+    """A copy of the project, and the interpreter that has it installed."""
+
+    python: Path
+    root: Path
+
+
+THIS_CHECKOUT = Checkout(Path(sys.executable), PROJECT_ROOT)
+
+
 class Trial(msgspec.Struct, frozen=True):
     """A call of a probe: its `module:function` name, and its keyword arguments as JSON."""
 
     probe: str
     arguments: str
+    checkout: Checkout = THIS_CHECKOUT
 
     @classmethod
     def of(cls, probe: str, **arguments: object) -> Self:
         return cls(probe, json.dumps(arguments))
+
+    def within(self, checkout: Checkout) -> Self:
+        return msgspec.structs.replace(self, checkout=checkout)
 
 
 class Samples(msgspec.Struct):
@@ -78,8 +92,8 @@ def _run_in_new_process(trial: Trial, directory: Path) -> dict[str, float]:
     call = f"{trial.probe} {trial.arguments}"
     try:
         process = subprocess.run(
-            [sys.executable, "-m", "bench.worker", trial.probe, directory, trial.arguments],
-            cwd=PROJECT_ROOT,
+            [trial.checkout.python, "-m", "bench.worker", trial.probe, directory, trial.arguments],
+            cwd=trial.checkout.root,
             env=without_telemetry(os.environ),
             capture_output=True,
             text=True,

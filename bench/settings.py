@@ -12,6 +12,7 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
     # For the measures whose runs take many seconds each.
     long_repeats: int
     fold_items: int
+    short_chains: int
     chain_steps: int
     fan_out_width: int
     uneven_chains: int
@@ -20,7 +21,13 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
     scaling_chain_steps: tuple[int, int]
     idle_graphs: int
     idle_events: int
+    shared_out_graphs: int
+    shared_out_events: int
+    # Multiplies the size that each shape names.
+    shape_scale: float
     loaded_items: int
+    # Each has `loaded_items` items.
+    huge_graph_fan_outs: int
     small_graphs: int
     critical_seconds: float
 
@@ -29,6 +36,7 @@ FULL = Sizes(
     repeats=5,
     long_repeats=3,
     fold_items=10_000,
+    short_chains=2_000,
     chain_steps=1_000,
     fan_out_width=1_000,
     uneven_chains=20,
@@ -37,7 +45,11 @@ FULL = Sizes(
     scaling_chain_steps=(1_000, 10_000),
     idle_graphs=2_000,
     idle_events=1_000_000,
+    shared_out_graphs=1_000,
+    shared_out_events=500_000,
+    shape_scale=1.0,
     loaded_items=10_000,
+    huge_graph_fan_outs=100,
     small_graphs=10_000,
     critical_seconds=5.0,
 )
@@ -47,6 +59,7 @@ TINY = Sizes(
     repeats=1,
     long_repeats=1,
     fold_items=20,
+    short_chains=2,
     chain_steps=20,
     fan_out_width=20,
     uneven_chains=3,
@@ -55,7 +68,11 @@ TINY = Sizes(
     scaling_chain_steps=(10, 30),
     idle_graphs=4,
     idle_events=100,
+    shared_out_graphs=4,
+    shared_out_events=100,
+    shape_scale=0.0,
     loaded_items=20,
+    huge_graph_fan_outs=2,
     small_graphs=20,
     critical_seconds=0.1,
 )
@@ -66,3 +83,4 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     peers: frozenset[str]
     log: Path | None = None
     workflows: Path | None = None
+    against: Path | None = None

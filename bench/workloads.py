@@ -77,6 +77,15 @@ def fan_out(width: int) -> list[Task]:
     return [*branches, Task("join", tuple(branch.id for branch in branches))]
 
 
+def fan_outs(count: int, width: int) -> list[Task]:
+    """Separate fan-outs, for more tasks than one join can take as its inputs."""
+    return [
+        Task(f"{task.id}-{n}", tuple(f"{parent}-{n}" for parent in task.parents))
+        for n in range(count)
+        for task in fan_out(width)
+    ]
+
+
 def uneven_chains(chains: int, steps: int) -> list[Task]:
     """Separate chains whose steps sleep 5 to 100 ms, the same times for every engine."""
     times = random.Random(0)

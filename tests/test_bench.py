@@ -1,10 +1,13 @@
 """The benchmarks run at a tiny size and refuse work that was not done. No timing is asserted."""
 
 import json
+import math
 import subprocess
 import sys
+import tracemalloc
 from contextlib import closing
 from pathlib import Path
+from pkgutil import resolve_name
 from xml.etree import ElementTree
 
 import pytest
@@ -14,10 +17,12 @@ sys.path.append(str(Path(__file__).parent.parent))
 
 from bench.checks import BenchError
 from bench.engines.sqlite import check_durable, connect_durably
-from bench.measures import STANDARD
+from bench.markdown import write_section
+from bench.measures import GROUPS, MEASURES, WITH_OPTION
 from bench.peers import DISTRIBUTIONS, installed_peers, without_telemetry
-from bench.results import Target, ratio_row
-from bench.runner import PROJECT_ROOT
+from bench.results import Section, Target, growth_rows, ratio_row
+from bench.runner import PROJECT_ROOT, Checkout, Runner, Trial
+from bench.settings import TINY, Settings
 from bench.workloads import Workload, chain, critical_path, fan_out, recorded_workflow
 from graphfold.actors import System, Work
 
@@ -45,30 +50,105 @@ def write_workflow(file, tasks):
     return str(file)
 
 
-def test_every_measure_runs_without_peers(tmp_path):
+def verdicts_of(section):
+    return {row["verdict"] for row in section["rows"] if "target" in row}
+
+
+def test_the_comparisons_run_without_peers(tmp_path):
     workflow = write_workflow(tmp_path / "diamond.jsonl", DIAMOND)
-    chart = tmp_path / "chart.svg"
+    chart, page = tmp_path / "chart.svg", tmp_path / "page.md"
+    outputs = ["--chart", chart, "--markdown", page]
 
-    report = report_of(tmp_path, "--no-peers", "--workflows", tmp_path, "--chart", chart)
+    report = report_of(tmp_path, "peers", "--no-peers", "--workflows", tmp_path, *outputs)
 
-    assert list(report["measures"]) == [*STANDARD, "workflows"]
+    assert list(report["measures"]) == [*GROUPS["peers"], "workflows"]
     for name, section in report["measures"].items():
-        verdicts = {row["verdict"] for row in section["rows"] if "target" in row}
-        if name in ("fold", "chain", "fan-out"):
-            assert verdicts == {"not measured"}
+        if name in ("fold", "chain", "fan-out", "steps"):
+            assert verdicts_of(section) == {"not measured"}
         else:
-            assert verdicts and verdicts <= {"met", "missed"}
-    assert "graphfold, all four views" in ElementTree.parse(chart).getroot().itertext()
+            assert verdicts_of(section) and verdicts_of(section) <= {"met", "missed"}
+        assert section["title"] in page.read_text()
+    assert "graphfold, a fan-out of 20" in ElementTree.parse(chart).getroot().itertext()
     assert tmp_path.name not in json.dumps(report)
-    assert set(tmp_path.iterdir()) == {Path(workflow), chart}
+    assert set(tmp_path.iterdir()) == {Path(workflow), chart, page}
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in MEASURES if n not in {*GROUPS["peers"], *WITH_OPTION, "busy-host"}]
+)
+def test_every_other_measure_runs(tmp_path, monkeypatch, name):
+    # A process for each of these trials would take most of a minute.
+    def run_here(trial, directory):
+        return resolve_name(trial.probe)(directory, **json.loads(trial.arguments))
+
+    monkeypatch.setattr("bench.runner._run_in_new_process", run_here)
+    try:
+        section = MEASURES[name](Runner(tmp_path), Settings(sizes=TINY, peers=frozenset()))
+    finally:
+        tracemalloc.stop()
+
+    assert all(math.isfinite(row.value) for row in section.rows)
+    assert any(row.verdict for row in section.rows) == (name != "fold-stages")
+
+
+def test_another_checkout_runs_its_own_probes(tmp_path):
+    other = tmp_path / "other"
+    (other / "bench").mkdir(parents=True)
+    (other / "bench/__init__.py").touch()
+    (other / "bench/worker.py").write_text("print('{\"seconds\": 7}')")
+    trial = Trial.of("absent:probe").within(Checkout(Path(sys.executable), other))
+
+    assert Runner(tmp_path).once(trial).runs == [{"seconds": 7}]
+
+
+def test_a_checkout_is_compared_with_itself(tmp_path):
+    rows = report_of(tmp_path, "--against", sys.executable)["measures"]["against"]["rows"]
+
+    ratios = {row["label"]: row["value"] for row in rows if "target" in row}
+    assert [label.partition(",")[0] for label in ratios] == ["fold", "chain", "fan-out"]
+    assert ratios["fold, here over there"] == pytest.approx(rows[0]["value"] / rows[1]["value"])
+
+
+def test_a_failed_measure_does_not_stop_the_next(tmp_path):
+    process = run_bench(tmp_path, "--json", "workflows", "supervisor", "--workflows", tmp_path)
+
+    assert process.returncode == 1
+    assert "error in workflows" in process.stderr
+    assert list(json.loads(process.stdout)["measures"]) == ["supervisor"]
+
+
+def test_a_page_gets_new_figures_and_keeps_its_prose(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Before.\n<!-- bench: a -->\nold\n<!-- end -->\nAfter.\n")
+    rows = growth_rows("cost", {"10": [100, 300, 200], "100": [400]}, "µs")
+
+    write_section(page, "b", Section("Other", []))
+    write_section(page, "a", Section("Title", rows))
+
+    assert page.read_text(encoding="utf-8").splitlines()[:14] == [
+        "Before.",
+        "<!-- bench: a -->",
+        "**Title**",
+        "",
+        "| | Median | Range | Target |",
+        "|---|--:|--:|---|",
+        "| cost, at 10 | 200 µs | 100 to 300 |  |",
+        "| cost, at 100 | 400 µs |  |  |",
+        "| cost, growth | 2.00 x |  | at most 1.3: **missed** |",
+        "<!-- end -->",
+        "After.",
+        "",
+        "<!-- bench: b -->",
+        "**Other**",
+    ]
 
 
 @pytest.mark.skipif(installed_peers() != set(DISTRIBUTIONS), reason="needs the `bench` extra")
 def test_peers_run_beside_graphfold(tmp_path):
-    measures = report_of(tmp_path, "fold", "chain", "fan-out", "uneven")["measures"]
+    measures = report_of(tmp_path, "fold", "chain", "fan-out", "steps", "uneven")["measures"]
 
     for name, section in measures.items():
-        peers = {"eventsourcing"} if name == "fold" else {"LangGraph", "DBOS"}
+        peers = {"fold": {"eventsourcing"}, "steps": {"DBOS"}}.get(name, {"LangGraph", "DBOS"})
         assert {row.get("system") for row in section["rows"]} - {None} == {"graphfold", *peers}
     ours, *theirs, lead = [row["value"] for row in measures["chain"]["rows"]]
     assert lead == pytest.approx(ours / max(theirs))
@@ -87,7 +167,7 @@ def test_fold_reads_a_users_log_beside_its_writer(tmp_path):
                 add_work=[Work("a", agent="echo"), Work("b", agent="echo", after=["a"])]
             )
             graph.reconcile_and_wait()
-        process = run_bench(tmp_path, "fold", "--log", tmp_path / "log")
+        process = run_bench(tmp_path, "--log", tmp_path / "log")
         events = system.log.position
 
     assert process.returncode == 0, process.stderr
@@ -97,14 +177,14 @@ def test_fold_reads_a_users_log_beside_its_writer(tmp_path):
 
 
 def test_a_folder_that_is_no_log_is_refused_without_a_traceback(tmp_path):
-    process = run_bench(tmp_path, "fold", "--log", tmp_path)
+    process = run_bench(tmp_path, "--log", tmp_path)
 
     assert process.returncode == 1
     assert "there is no log" in process.stderr
     assert "Traceback" not in process.stderr
 
 
-@pytest.mark.parametrize("arguments", [["sprint"], ["workflows"], ["chain", "--log", "."]])
+@pytest.mark.parametrize("arguments", [["sprint"], ["workflows"], ["chain", "--chart", "absent/c"]])
 def test_a_wrong_call_is_refused(tmp_path, arguments):
     assert run_bench(tmp_path, *arguments).returncode == 2
 

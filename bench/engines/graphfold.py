@@ -5,13 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphfold.actors import System, Work
+from graphfold.actors import Graph, System, Work
+from graphfold.eventlog.limits import MAX_WORK_PER_UPDATE
 
 from ..checks import expect
 from ..workloads import Workload
 
 AGENT = "step"
 GRAPH_ID = "bench"
+NO_OP = {AGENT: lambda run: run.work_id}
 
 
 def run(directory: Path, workload: Workload) -> float:
@@ -22,16 +24,44 @@ def run(directory: Path, workload: Workload) -> float:
     limits = {"max_concurrency": len(work)} if sleeping else {}
     with System(directory, agents={AGENT: agent_of(workload)}, **limits) as system:
         graph = system.graph(GRAPH_ID)
-        started = time.perf_counter()
-        graph.schedule_update(add_work=work)
-        result = graph.reconcile_and_wait()
-        view = graph.view()
-        seconds = time.perf_counter() - started
-
-        expect_reconciled(result)
-        expect("the view's position", view.position, system.log.position)
+        seconds = _time_work(system, graph, work)
         workload.check({work_id: graph.output(work_id) for work_id in workload.final_ids()})
     return seconds
+
+
+def steps(directory: Path, workload: Workload) -> float:
+    """A chain as the durable steps of one run, timed in the same way."""
+    (task_ids,) = workload.chains()
+
+    def loop(run: Any) -> int:
+        inputs: list[int] = []
+        for task_id in task_ids:
+            inputs = [run.step(task_id, workload.step, task_id, inputs)]
+        return inputs[0]
+
+    with System(directory, agents={AGENT: loop}) as system:
+        graph = system.graph(GRAPH_ID)
+        seconds = _time_work(system, graph, [Work("loop", AGENT)])
+        expect("steps stored", list(graph.work("loop").steps) == task_ids, True)
+        workload.check({task_ids[-1]: graph.output("loop")})
+    return seconds
+
+
+def _time_work(system: System, graph: Graph, work: list[Work]) -> float:
+    started = time.perf_counter()
+    add_work(graph, work)
+    result = graph.reconcile_and_wait()
+    view = graph.view()
+    seconds = time.perf_counter() - started
+
+    expect_reconciled(result)
+    expect("the view's position", view.position, system.log.position)
+    return seconds
+
+
+def add_work(graph: Graph, work: list[Work]) -> None:
+    for first in range(0, len(work), MAX_WORK_PER_UPDATE):
+        graph.schedule_update(work[first : first + MAX_WORK_PER_UPDATE])
 
 
 def work_of(workload: Workload) -> list[Work]:

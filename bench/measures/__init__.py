@@ -4,33 +4,57 @@ A measure chooses trials, has the runner run them and turns their figures into r
 write its probe and its function, and name the function here.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ..results import Section
 from ..runner import Runner
 from ..settings import Settings
-from . import disk, fold, memory, opening, races, scaling, workflows
+from . import against, cores, disk, fold, memory, opening, races, scaling, workflows
+from .shapes import SHAPES
 
 Measure = Callable[[Runner, Settings], Section]
 
-STANDARD: dict[str, Measure] = {
+BESIDE_PEERS: dict[str, Measure] = {
     "fold": fold.measure,
     "chain": races.chain,
     "fan-out": races.fan_out,
+    "steps": races.steps,
     "uneven": races.uneven,
-    "scaling": scaling.measure,
-    "open": opening.measure,
-    "memory": memory.measure,
     "disk": disk.measure,
 }
-# These are slow or need something more from the user, so a plain run leaves them out.
-ON_REQUEST: dict[str, Measure] = {
-    "busy-host": races.busy_host,
-    "workflows": workflows.measure,
+STANDARD: dict[str, Measure] = {
+    **BESIDE_PEERS,
+    "long-run": scaling.long_run,
+    **SHAPES,
+    "cores": cores.measure,
 }
-MEASURES = STANDARD | ON_REQUEST
+SLOW: dict[str, Measure] = {
+    "fold-stages": fold.stages,
+    "scaling": scaling.measure,
+    "open": opening.measure,
+    "busy-host": races.busy_host,
+    "million": scaling.million,
+}
+# These time nothing, so they can share the machine with other work.
+HEAP: dict[str, Measure] = {"memory": memory.measure, "million-heap": memory.million}
+# Each of these needs the option of the same name.
+WITH_OPTION: dict[str, Measure] = {
+    "log": fold.users_log,
+    "workflows": workflows.measure,
+    "against": against.measure,
+}
+MEASURES = STANDARD | SLOW | HEAP | WITH_OPTION
+GROUPS: dict[str, Iterable[str]] = {
+    "standard": STANDARD,
+    "peers": BESIDE_PEERS,
+    "shapes": SHAPES,
+    "slow": SLOW,
+    "heap": HEAP,
+}
 
 
-def default_measures(settings: Settings) -> list[str]:
-    names = ["fold"] if settings.log is not None else list(STANDARD)
-    return names if settings.workflows is None else [*names, "workflows"]
+def choose(names: Iterable[str], settings: Settings) -> list[str]:
+    """The measures that these names and the options ask for, or else the standard ones."""
+    chosen = [measure for name in names for measure in GROUPS.get(name, [name])]
+    chosen += [name for name in WITH_OPTION if getattr(settings, name) is not None]
+    return list(dict.fromkeys(chosen or STANDARD))

@@ -7,11 +7,11 @@ import msgspec
 
 from ..probes.run import STORE_FOLDER
 from ..results import OURS
-from ..runner import Samples, Trial
+from ..runner import Runner, Samples, Trial
 from ..settings import Settings
 
 # The arguments that make a small workload of each shape.
-_WARM_UP_SIZES = {"chain": [3], "fan_out": [3], "uneven_chains": [2, 1]}
+_WARM_UP_SIZES = {"chain": [3], "fan_out": [3], "fan_outs": [1, 3], "uneven_chains": [2, 1]}
 
 
 class Entrant(msgspec.Struct, frozen=True):
@@ -40,6 +40,8 @@ class Entrant(msgspec.Struct, frozen=True):
 
 
 GRAPHFOLD = Entrant(OURS, "graphfold:run")
+GRAPHFOLD_STEPS = Entrant(OURS, "graphfold:steps")
+STEPS = (GRAPHFOLD_STEPS, Entrant("DBOS", "dbos:chains"))
 CHAIN = (
     GRAPHFOLD,
     Entrant("LangGraph", "langgraph:self_loop", "self-loop"),
@@ -65,3 +67,8 @@ def present(entrants: Iterable[Entrant], settings: Settings) -> list[Entrant]:
 def log_left_by(samples: Samples) -> Path:
     """The log that graphfold wrote in the last run of a workload trial."""
     return samples.directory / STORE_FOLDER
+
+
+def fan_out_log(runner: Runner, items: int) -> Path:
+    """The log of a finished fan-out. Its join is one of the items."""
+    return log_left_by(runner.once(GRAPHFOLD.trial("fan_out", items - 1)))

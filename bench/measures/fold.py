@@ -5,29 +5,31 @@ from pathlib import Path
 from ..results import OURS, Row, Section, Target, median_row, ratio_row
 from ..runner import Runner, Samples, Trial
 from ..settings import Settings
-from .entrants import GRAPHFOLD, log_left_by
+from .entrants import GRAPHFOLD, fan_out_log, log_left_by
 
 VIEWS = ("schedule", "records", "routes", "readiness")
-ALL_VIEWS = "graphfold, all four views"
+ALL_VIEWS = "all four views"
 FLOOR = "decode floor: scan and decode alone"
 CHECKED_READ = "scan, hash check and decode"
 LIVE = "through the live actors"
-CHAIN_LOG = "all four views, on a chain's log"
 PEER = "eventsourcing"
+RATE = "events_per_second"
+SHORT_CHAIN_STEPS = 10
 
 
 def measure(runner: Runner, settings: Settings) -> Section:
-    if settings.log is not None:
-        return _measure_users_log(runner, settings, settings.log)
-
-    items = settings.sizes.fold_items
-    log = log_left_by(runner.once(GRAPHFOLD.trial("fan_out", items - 1)))
+    items, chains = settings.sizes.fold_items, settings.sizes.short_chains
     # A chain commits every step, so its frames are the smallest that a log can have.
     chain_log = log_left_by(runner.once(GRAPHFOLD.trial("chain", items)))
-    trials = _read_only_trials(log, items) | {
-        LIVE: fold_trial("through_live_actors", log, items),
-        CHAIN_LOG: fold_trial("all_views", chain_log, items),
+    chains_log = runner.once(
+        Trial.of("bench.probes.logs:write_chains", graphs=chains, steps=SHORT_CHAIN_STEPS)
+    ).directory
+    logs = {
+        f"a fan-out of {items:,}": (fan_out_log(runner, items), items, 4),
+        f"a chain of {items:,}": (chain_log, items, 3.5),
+        f"{chains:,} chains of {SHORT_CHAIN_STEPS}": (chains_log, SHORT_CHAIN_STEPS, 3.5),
     }
+    trials = {name: fold_trial("all_views", log, size) for name, (log, size, _) in logs.items()}
     if PEER in settings.peers:
         written = runner.once(Trial.of("bench.probes.eventsourcing:write_log", items=items))
         trials[PEER] = Trial.of(
@@ -35,26 +37,42 @@ def measure(runner: Runner, settings: Settings) -> Section:
         )
     samples = runner.interleave(trials, settings.sizes.repeats)
 
-    lead = ratio_row(
-        f"all four views over {PEER}",
-        samples[ALL_VIEWS].median("events_per_second"),
-        samples[PEER].median("events_per_second") if PEER in samples else None,
-        Target("at least", 3),
-    )
-    return Section(f"Fold of a fan-out of {items:,} items with a join", [*_rows(samples), lead])
+    rows = [
+        median_row(f"{OURS}, {name}", samples[name].values(RATE), "events/s", OURS) for name in logs
+    ]
+    peer_rate = None
+    if PEER in samples:
+        rows.append(median_row(PEER, samples[PEER].values(RATE), "events/s", PEER))
+        peer_rate = rows[-1].value
+    rows += [
+        ratio_row(
+            f"{name}, over {PEER}", samples[name].median(RATE), peer_rate, Target("at least", lead)
+        )
+        for name, (_, _, lead) in logs.items()
+    ]
+    return Section("Fold of a log into all four views", rows)
+
+
+def stages(runner: Runner, settings: Settings) -> Section:
+    items = settings.sizes.fold_items
+    log = fan_out_log(runner, items)
+    trials = _read_only_trials(log, items) | {LIVE: fold_trial("through_live_actors", log, items)}
+    samples = runner.interleave(trials, settings.sizes.repeats)
+    return Section(f"Stages of the fold of a fan-out of {items:,}", _stage_rows(samples))
+
+
+def users_log(runner: Runner, settings: Settings) -> Section:
+    """The live actors are left out, since they would open the log for writing."""
+    assert settings.log is not None
+    samples = runner.interleave(_read_only_trials(settings.log, None), settings.sizes.repeats)
+    events = samples[ALL_VIEWS].median("events")
+    return Section(f"Fold of your log of {events:,.0f} events", _stage_rows(samples))
 
 
 def fold_trial(probe: str, log: Path, no_op_items: int | None, **arguments: object) -> Trial:
     return Trial.of(
         f"bench.probes.fold:{probe}", log=str(log), no_op_items=no_op_items, **arguments
     )
-
-
-def _measure_users_log(runner: Runner, settings: Settings, log: Path) -> Section:
-    """The live actors are left out, since they would open the log for writing."""
-    samples = runner.interleave(_read_only_trials(log, None), settings.sizes.repeats)
-    events = samples[ALL_VIEWS].median("events")
-    return Section(f"Fold of your log of {events:,.0f} events", _rows(samples))
 
 
 def _read_only_trials(log: Path, no_op_items: int | None) -> dict[str, Trial]:
@@ -71,15 +89,11 @@ def _read_only_trials(log: Path, no_op_items: int | None) -> dict[str, Trial]:
     }
 
 
-def _rows(samples: dict[str, Samples]) -> list[Row]:
-    systems = {ALL_VIEWS: OURS, PEER: PEER}
+def _stage_rows(samples: dict[str, Samples]) -> list[Row]:
     ours = samples[ALL_VIEWS]
-    share = ours.median("events_per_second") / samples[FLOOR].median("events_per_second")
+    share = ours.median(RATE) / samples[FLOOR].median(RATE)
     return [
-        *(
-            median_row(label, runs.values("events_per_second"), "events/s", systems.get(label))
-            for label, runs in samples.items()
-        ),
+        *(median_row(label, runs.values(RATE), "events/s") for label, runs in samples.items()),
         median_row("all four views, in work items", ours.values("items_per_second"), "items/s"),
         Row("all four views, share of the floor", 100 * share, "%"),
     ]

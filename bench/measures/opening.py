@@ -1,7 +1,7 @@
 """Whether idle graphs slow down a start."""
 
 from ..results import Section, Target, median_row, ratio_row
-from ..runner import Runner, Trial
+from ..runner import Runner, Samples, Trial
 from ..settings import Settings
 
 # One run takes milliseconds, so a steady median needs more of them than usual.
@@ -10,7 +10,7 @@ REPEAT_FACTOR = 3
 
 def measure(runner: Runner, settings: Settings) -> Section:
     graphs, events = settings.sizes.idle_graphs, settings.sizes.idle_events
-    idle = runner.once(Trial.of("bench.probes.opening:write_idle", graphs=graphs, events=events))
+    idle = idle_log(runner, graphs, events)
     empty, full = "empty log", f"{idle.median('events'):,.0f} events in {graphs:,} idle graphs"
     samples = runner.interleave(
         {
@@ -27,3 +27,7 @@ def measure(runner: Runner, settings: Settings) -> Section:
         Target("at most", 2),
     )
     return Section("Open a log and run one new item", [*rows, slowdown])
+
+
+def idle_log(runner: Runner, graphs: int, events: int) -> Samples:
+    return runner.once(Trial.of("bench.probes.logs:write_idle", graphs=graphs, events=events))

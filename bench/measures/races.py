@@ -5,35 +5,42 @@ from collections.abc import Sequence
 from ..results import Row, Section, Target, judged, median_row, ratio_row
 from ..runner import Runner
 from ..settings import Settings
-from .entrants import CHAIN, FAN_OUT, UNEVEN, Entrant, present
+from .entrants import CHAIN, FAN_OUT, STEPS, UNEVEN, Entrant, present
 
 
 def chain(runner: Runner, settings: Settings) -> Section:
-    steps = settings.sizes.chain_steps
-    rows = _race(runner, settings, CHAIN, "chain", [steps], "steps_per_second", "steps/s")
-    return Section(f"Chain of {steps:,} no-op steps", [*rows, _lead(rows, Target("at least", 1.5))])
+    items = settings.sizes.chain_steps
+    rows = _race(runner, settings, CHAIN, "chain", [items], "steps_per_second", "steps/s")
+    return Section(f"Chain of {items:,} no-op items", [*rows, _lead(rows, Target("at least", 1.5))])
+
+
+def steps(runner: Runner, settings: Settings) -> Section:
+    count = settings.sizes.chain_steps
+    rows = _race(runner, settings, STEPS, "chain", [count], "steps_per_second", "steps/s")
+    lead = _lead(rows, Target("at least", 2))
+    return Section(f"{count:,} durable steps in one run", [*rows, lead])
 
 
 def busy_host(runner: Runner, settings: Settings) -> Section:
-    steps = max(settings.sizes.chain_steps // 50, 5)
+    items = max(settings.sizes.chain_steps // 50, 5)
     probe = "run_beside_busy_thread"
-    rows = _race(runner, settings, CHAIN, "chain", [steps], "steps_per_second", "steps/s", probe)
-    return Section(f"Chain of {steps:,} no-op steps beside a CPU-bound thread", rows)
+    rows = _race(runner, settings, CHAIN, "chain", [items], "steps_per_second", "steps/s", probe)
+    return Section(f"Chain of {items:,} no-op items beside a CPU-bound thread", rows)
 
 
 def fan_out(runner: Runner, settings: Settings) -> Section:
     width = settings.sizes.fan_out_width
     rows = _race(runner, settings, FAN_OUT, "fan_out", [width], "steps_per_second", "steps/s")
-    return Section(f"Fan-out of {width:,} with a join", [*rows, _lead(rows, Target("at least", 4))])
+    return Section(f"Fan-out of {width:,} with a join", [*rows, _lead(rows, Target("at least", 6))])
 
 
 def uneven(runner: Runner, settings: Settings) -> Section:
-    chains, steps = settings.sizes.uneven_chains, settings.sizes.uneven_steps
+    chains, items = settings.sizes.uneven_chains, settings.sizes.uneven_steps
     ours, *peers = _race(
-        runner, settings, UNEVEN, "uneven_chains", [chains, steps], "over_critical_path", "x"
+        runner, settings, UNEVEN, "uneven_chains", [chains, items], "over_critical_path", "x"
     )
     return Section(
-        f"{chains} chains of {steps} steps of 5 to 100 ms, over critical path (less is better)",
+        f"{chains} chains of {items} items of 5 to 100 ms, over critical path (less is better)",
         [judged(ours, Target("at most", 1.08)), *peers],
     )
 

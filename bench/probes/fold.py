@@ -1,6 +1,6 @@
 """Times the stages that turn a log into views.
 
-`no_op_items` is the size of a log that the benchmark wrote, and None for a user's own.
+`no_op_items` is the size of each graph in the benchmark's logs, and None for a user's own log.
 """
 
 import time
@@ -44,7 +44,7 @@ def all_views(directory: Path, log: str, no_op_items: int | None) -> dict[str, f
             _check_complete(view, no_op_items)
             seconds += elapsed
             items += len(view.schedule.work)
-        rates = _rates(event_log.position, seconds, no_op_items)
+        rates = _rates(event_log.position, seconds, no_op_items and items)
     return rates | {"items_per_second": items / seconds}
 
 

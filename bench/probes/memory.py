@@ -8,32 +8,28 @@ from typing import Any
 from graphfold.actors import System, Work
 
 from ..checks import expect
-from ..engines.graphfold import AGENT, expect_reconciled, work_of
-from ..workloads import Workload, chain, fan_out
+from ..engines.graphfold import NO_OP, add_work, expect_reconciled, work_of
+from ..workloads import Workload, chain, fan_outs
+from .watching import WAIT_SECONDS
 
 SMALL_GRAPH_STEPS = 2
-WAIT_SECONDS = 600
 
 
-def loaded_graph(directory: Path, items: int) -> dict[str, float]:
-    """The heap of all the actors together, for a fan-out that has finished, join included."""
+def loaded_graph(directory: Path, count: int, items: int) -> dict[str, float]:
+    """The heap of all the actors together, for `count` finished fan-outs of `items` each."""
     holding, measured = threading.Event(), threading.Event()
 
     def hold(run: Any) -> None:
         holding.set()
         measured.wait(WAIT_SECONDS)
 
-    with System(directory, agents={AGENT: _no_op, "hold": hold}) as system:
+    with System(directory, agents=NO_OP | {"hold": hold}) as system:
         _run_small_graph(system, "warm-up")
         graph = system.graph("loaded")
         tracemalloc.start()
         # An idle graph may leave memory, so a last item keeps running while the heap is read.
-        graph.schedule_update(
-            add_work=[
-                *work_of(Workload(fan_out(items - 1))),
-                Work("hold", agent="hold", after=["join"]),
-            ]
-        )
+        add_work(graph, work_of(Workload(fan_outs(count, items - 1))))
+        add_work(graph, [Work("hold", "hold", after=[f"join-{n}" for n in range(count)])])
         try:
             expect("the last item started", holding.wait(WAIT_SECONDS), True)
             # A read makes the view actors catch up.
@@ -42,13 +38,13 @@ def loaded_graph(directory: Path, items: int) -> dict[str, float]:
         finally:
             measured.set()
         expect_reconciled(graph.reconcile_and_wait())
-    return {"bytes_per_item": heap / items}
+    return {"bytes_per_item": heap / (count * items)}
 
 
 def graphs_in_turn(directory: Path, graphs: int) -> dict[str, float]:
     """Compare the end with the halfway point, by which bounded caches have filled."""
     half = graphs // 2
-    with System(directory, agents={AGENT: _no_op}) as system:
+    with System(directory, agents=NO_OP) as system:
         tracemalloc.start()
         halfway = _settled_heap(system, range(half))
         end = _settled_heap(system, range(half, graphs))
@@ -75,10 +71,6 @@ def _run_small_graph(system: System, graph_id: str) -> None:
     graph.schedule_update(add_work=work)
     expect_reconciled(graph.reconcile_and_wait())
     expect("output", graph.output(work[-1].work_id), work[-1].work_id)
-
-
-def _no_op(run: Any) -> str:
-    return run.work_id
 
 
 def _heap_bytes() -> int:

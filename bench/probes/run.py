@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import workloads
 from ..workloads import Workload
+from .watching import bytes_in
 
 STORE_FOLDER = "store"
 
@@ -37,7 +38,7 @@ def run_workload(
     steps = len(measured.tasks)
     figures = {"seconds": seconds, "steps_per_second": steps / seconds}
     if added_steps := steps - len(warm_up.tasks):
-        figures["bytes_per_step"] = (_bytes_in(store) - _bytes_in(warm_up_store)) / added_steps
+        figures["bytes_per_step"] = (bytes_in(store) - bytes_in(warm_up_store)) / added_steps
     if critical_seconds := workloads.critical_path(measured.tasks.values()):
         figures["over_critical_path"] = seconds / critical_seconds
     return figures
@@ -61,7 +62,3 @@ def _busy_thread() -> Generator[None]:
         yield
     finally:
         done.set()
-
-
-def _bytes_in(directory: Path) -> int:
-    return sum(file.stat().st_size for file in directory.rglob("*") if file.is_file())
