@@ -5,13 +5,15 @@ from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 
 from ..eventlog.errors import GraphError
 from ..eventlog.events import Source
+from ..eventlog.storage.reader import EventLog
 from ..projections.content.failures import failure_of
-from ..projections.replay import GraphView
+from ..projections.replay import GraphView, replay
 from .async_graph import AsyncGraph
 from .coordinator.messages import CallSupervisor, TurnEnded
 from .engine import Engine
@@ -24,6 +26,9 @@ from .store.requests import Finish, Stop, Work, encode_update
 from .store.turns import TurnBuffer
 
 Supervisor = Callable[[Any], object]
+
+# The systems whose supervisor read `turn.view` in its latest turn.
+_view_readers: WeakSet[Engine] = WeakSet()
 
 
 class _PendingUpdate:
@@ -45,10 +50,47 @@ class _TurnState:
     def __init__(self, engine: Engine, call: CallSupervisor) -> None:
         self.engine = engine
         self.call = call
-        self.view: GraphView | None = None
+        self._position = 0
+        self._view: GraphView | None = None
         self._buffer = TurnBuffer(engine.settings.agents)
         self._checks: list[_PendingUpdate] = []
         self._is_over = False
+
+    def begin(self) -> None:
+        """Fix the turn's position.
+
+        A supervisor that read its last turn's view gets this one built ahead: that blocks no event
+        loop, and needs no replay if the graph moves on.
+        """
+        engine, graph_id = self.engine, self.call.graph_id
+        if engine in _view_readers:
+            _view_readers.discard(engine)
+            self._view = _view_that_fits(partial(engine.view, graph_id))
+            self._position = self._view.position
+        else:
+            self._position = engine.read(graph_id, lambda graph: graph.position)
+
+    def read_view(self) -> GraphView:
+        _view_readers.add(self.engine)
+        if self._view is None:
+            self._view = self._live_view() or self._replayed_view()
+        return self._view
+
+    def _live_view(self) -> GraphView | None:
+        engine, graph_id = self.engine, self.call.graph_id
+        try:
+            if engine.read(graph_id, lambda graph: graph.position) != self._position:
+                return None
+            view = _view_that_fits(partial(engine.view, graph_id))
+        except GraphError:
+            if engine.replies.ended_with is None:
+                raise
+            return None
+        return view if view.position == self._position else None
+
+    def _replayed_view(self) -> GraphView:
+        with EventLog.open(self.engine.log.path, readonly=True) as log:
+            return _view_that_fits(partial(replay, log, self.call.graph_id, self._position))
 
     def submit(
         self,
@@ -83,19 +125,24 @@ class _TurnState:
                 error = refusal
         if error is not None:
             logger.warning("the supervisor of graph %r failed", self.call.graph_id, exc_info=error)
-        covers = 0 if self.view is None else self.view.position
         failure = None if error is None else failure_of(error)
-        self.engine.tell(TurnEnded(self.call.graph_id, covers, self._buffer.requests, failure))
+        self.engine.tell(
+            TurnEnded(self.call.graph_id, self._position, self._buffer.requests, failure)
+        )
 
 
 class Turn:
     """What `supervisor(turn)` gets. `reason` is "idle" or "failed"."""
 
-    def __init__(self, state: _TurnState, view: GraphView) -> None:
-        self.graph = Graph(state.engine, view.graph_id)
-        self.view = view
+    def __init__(self, state: _TurnState) -> None:
+        self.graph = Graph(state.engine, state.call.graph_id)
         self.reason = state.call.reason
         self._state = state
+
+    @property
+    def view(self) -> GraphView:
+        """The graph as it stood when the turn began. It is built when it is first read."""
+        return self._state.read_view()
 
     def schedule_update(
         self,
@@ -117,11 +164,15 @@ class Turn:
 class AsyncTurn:
     """What an `async def` supervisor gets."""
 
-    def __init__(self, state: _TurnState, view: GraphView) -> None:
-        self.graph = AsyncGraph(state.engine, view.graph_id)
-        self.view = view
+    def __init__(self, state: _TurnState) -> None:
+        self.graph = AsyncGraph(state.engine, state.call.graph_id)
         self.reason = state.call.reason
         self._state = state
+
+    @property
+    def view(self) -> GraphView:
+        """The graph as it stood when the turn began. It is built when it is first read."""
+        return self._state.read_view()
 
     def schedule_update(
         self,
@@ -157,17 +208,17 @@ def _take_turn(supervisor: Supervisor, state: _TurnState) -> None:
     current_caller.set(caller)
     running_run.set(None)  # An agent may have opened this system.
     try:
-        view = state.view = engine.view(state.call.graph_id)
+        state.begin()
         if is_async(supervisor):
-            start = partial(supervisor, AsyncTurn(state, view))
+            start = partial(supervisor, AsyncTurn(state))
         else:
-            turn: Any = Turn(state, view)
+            turn: Any = Turn(state)
             outcome = supervisor(turn)
             if not hasattr(type(outcome), "__await__"):
                 state.end(None)
                 return
             # A wrapper around an async function, whose body has yet to look at its turn.
-            turn.__class__, turn.graph = AsyncTurn, AsyncGraph(engine, view.graph_id)
+            turn.__class__, turn.graph = AsyncTurn, AsyncGraph(engine, state.call.graph_id)
             start = partial(_identity, outcome)
         engine.loop.spawn(partial(await_turn, start), partial(ended.put, None), copy_context())
         error = ended.get()  # This thread is the turn's place under the limit.
@@ -178,6 +229,16 @@ def _take_turn(supervisor: Supervisor, state: _TurnState) -> None:
         engine.loop.on_lost()  # No failure of the supervisor's: the next system calls it again.
     else:
         state.end(error)
+
+
+def _view_that_fits(build: Callable[..., GraphView]) -> GraphView:
+    """A graph with too many routes is shown without them, or its supervisor could never run."""
+    try:
+        return build(routes=True)
+    except GraphError as error:
+        if error.reason != "view_too_large":
+            raise
+    return build(routes=False)
 
 
 def _identity(value: object) -> object:

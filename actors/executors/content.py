@@ -98,11 +98,24 @@ class LoggedContent(msgspec.Struct, frozen=True):
 
     @property
     def inputs(self) -> Mapping[str, Any]:
-        return outputs_of(self.task.inputs, self.read)
+        inputs = self.task.inputs
+        if prefix := self._sibling_prefix:
+            inputs = [
+                (msgspec.structs.replace(entry, name=entry.name.removeprefix(prefix)), ref)
+                for entry, ref in inputs
+            ]
+        return outputs_of(inputs, self.read)
 
     @property
     def failures(self) -> dict[str, Failure]:
-        return failures_of(self.task.inputs, self.read, self.task.stop_reasons)
+        found = failures_of(self.task.inputs, self.read, self.task.stop_reasons)
+        return {name.removeprefix(self._sibling_prefix): error for name, error in found.items()}
+
+    @property
+    def _sibling_prefix(self) -> str:
+        """A child knows its siblings by the ids that their parent gave them."""
+        spec = self.task.spec
+        return "" if spec.parent is None else f"{spec.parent}/{spec.call}/"
 
     @property
     def prompt(self) -> str:

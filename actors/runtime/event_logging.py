@@ -3,6 +3,7 @@
 import logging
 
 from ...eventlog import events as ev
+from ...eventlog.errors import Erased, Pruned
 from ...eventlog.frames import Frame
 from ...projections.content.failures import ReadPayload, decode_failure
 from .logs import logger
@@ -24,7 +25,10 @@ def log_events(frames: list[Frame], read: ReadPayload) -> None:
             else:
                 is_trouble = type(event) in _ALWAYS_TROUBLE
             if is_trouble:
-                payload = read(position, ev.payload_digest(event))
+                try:
+                    payload = read(position, ev.payload_digest(event))
+                except (Erased, Pruned):  # Right after it was committed.
+                    payload = None
                 error = "" if payload is None else f": {str(decode_failure(payload))!r}"
                 logger.warning("%s%s", _line(frame.graph_id, event), error)
             elif everything:

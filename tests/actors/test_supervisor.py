@@ -3,10 +3,12 @@
 import queue
 import threading
 
+import pytest
 from support import PATIENCE, refused, wait_for
 from support.contract import AGENTS, drive, events_of, job, states_of, wait, writes_nothing
 
-from graphfold.actors import Finish, Stop
+from graphfold.actors import Finish, Stop, Work
+from graphfold.actors.engine import Engine
 
 
 def wakes_of(system):
@@ -248,3 +250,44 @@ def test_a_supervisor_may_not_wait_for_its_own_graph(open_system):
 
     open_system(AGENTS, supervisor=supervisor).graph("g").wake()
     wait(done)
+
+
+@pytest.mark.parametrize("when", ["at once", "after a change", "after the close"])
+def test_a_turns_view_is_at_its_own_position_whenever_it_is_read(open_system, when):
+    turns = []
+
+    def supervisor(turn):
+        turns.append(turn)
+        if when == "at once":
+            assert turn.view is turn.view
+
+    system = open_system({"a": str}, supervisor=supervisor)
+    graph = system.graph("g")
+    for work_id in "ab":
+        graph.schedule_update([Work(work_id, "a")])
+        graph.reconcile_and_wait(PATIENCE)
+    if when == "after the close":
+        system.close()
+    seen = [[(row.work_id, row.state) for row in turn.view.readiness.work] for turn in turns]
+    assert seen == [[("a", "completed")], [("a", "completed"), ("b", "completed")]]
+
+
+def test_a_view_is_built_only_if_it_is_read_and_without_routes_if_they_are_too_many(
+    open_system, monkeypatch
+):
+    built, views, view = [], [], Engine.view
+
+    def counted(engine, graph_id, routes=True):
+        built.append(routes)
+        return view(engine, graph_id, routes)
+
+    monkeypatch.setattr(Engine, "view", counted)
+    monkeypatch.setattr("graphfold.projections.routes.MAX_ROUTES", 0)
+    system = open_system(
+        {"a": str}, supervisor=lambda turn: turn.graph.id == "read" and views.append(turn.view)
+    )
+    for graph_id, expected in [("unread", []), ("read", [True, False])]:
+        graph = system.graph(graph_id)
+        graph.schedule_update([Work("a", "a"), Work("b", "a", after=["a"])])
+        assert (graph.reconcile_and_wait(PATIENCE).supervisor_error, built) == (None, expected)
+    assert [len(each.readiness.work) for each in views] == [2]

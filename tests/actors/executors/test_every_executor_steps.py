@@ -292,7 +292,7 @@ def test_calls_give_outputs_leave_skips_out_and_raise_for_a_failure(begin):
     def child(run):
         if run.args == "skip":
             raise Skip("not needed")
-        return 10 // run.args + sum(run.input(name, int) for name in run.inputs)
+        return 10 // run.args + (run.input("x", int) if run.inputs else 0)
 
     async def body(run, do):
         one = await do.call("one", Work("x", "child", args=5))
