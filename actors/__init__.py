@@ -3,6 +3,7 @@
 from ..eventlog.events import Source
 from ..projections.content.work import Question, WorkState
 from .async_graph import AsyncGraph
+from .client import AsyncClient, Client, connect, connect_async
 from .control_store import ControlStore
 from .coordinator.messages import Inspection
 from .coordinator.status import DriveResult
@@ -23,11 +24,13 @@ from .system import AsyncSystem, System
 __all__ = [
     "Activation",
     "Agent",
+    "AsyncClient",
     "AsyncGraph",
     "AsyncSubscription",
     "AsyncSystem",
     "AsyncTurn",
     "ClaimRow",
+    "Client",
     "ControlStore",
     "DriveResult",
     "Executor",
@@ -58,5 +61,7 @@ __all__ = [
     "Work",
     "WorkState",
     "command",
+    "connect",
+    "connect_async",
     "current_run",
 ]

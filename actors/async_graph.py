@@ -74,6 +74,7 @@ class AsyncGraph(_Twin):
     questions = _off_the_loop(Graph.questions)
     usage = _off_the_loop(Graph.usage)
     set_budget = _off_the_loop(Graph.set_budget)
+    forget = _off_the_loop(Graph.forget)
 
     @property
     def is_closed(self) -> Awaitable[bool]:

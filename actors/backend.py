@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
+from ..eventlog.storage.pruning import Prune, PruneOutcome
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView
 from ..projections.state.graph import GraphState
@@ -48,6 +49,8 @@ class Backend(Store, Protocol):
 
     @property
     def is_leader(self) -> bool: ...
+
+    def prune(self, command: Prune) -> PruneOutcome: ...
 
     def summary(self, graph_id: str) -> GraphSummary: ...
 

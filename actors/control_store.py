@@ -27,9 +27,10 @@ from ..projections.schedule import ScheduleUpdate
 from ..projections.state.graph import GraphState
 from .backend import Store
 from .coordinator.prepare import encode_prompt, fresh_ids
+from .remote.opening import open_unshared
 from .store import commands as c
 from .store import reads
-from .store.client import StoreClient, check_callable, random_ids
+from .store.client import check_callable, random_ids
 from .store.decision_requests import encode_resolve
 from .store.requests import Finish, Stop, Work, check_author, encode_update, many
 from .store.rows import (
@@ -76,7 +77,7 @@ class ControlStore:
         """Open or create a log with the store actor alone."""
         new_id = check_callable(new_id or random_ids(), "new_id")
         version = check_optional_id(version, "version")
-        client = StoreClient(path, clock or time.time)
+        client = open_unshared(path, clock or time.time)
         return cls(client, new_id, version, client.close)
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ..eventlog.errors import GraphError
 from ..eventlog.events import AttemptBegun
 from ..eventlog.identity import identity_key
+from ..eventlog.storage.pruning import Prune, PruneOutcome
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView, assemble_view
 from ..projections.state.graph import GraphState
@@ -112,6 +113,9 @@ class Engine:
 
     def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
         return self.store.write_each(graph_ids, command, wakes)
+
+    def prune(self, command: Prune) -> PruneOutcome:
+        return self.store.prune(command)
 
     def view(self, graph_id: str, routes: bool = True) -> GraphView:
         whole = methodcaller("snapshot")

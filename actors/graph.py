@@ -237,6 +237,11 @@ class Graph:
         """At a limit no new step or attempt starts. None lifts one, and unnamed ones stay."""
         self._decide(encode_budget(limits, by, reason))
 
+    def forget(self, work_id: str | None = None, *, by: str | None = None, reason: str = "") -> int:
+        """Erase the content of one item, or of the whole graph. Returns how many payloads went."""
+        work_id = None if work_id is None else check_work_ref(work_id)
+        return self._decide(c.Forget(work_id, *check_author(by, reason)), wakes=False)
+
     def _decide(self, command: c.Command[T], wakes: bool = True) -> T:
         return self._backend.write_each([self.id], command, wakes)[0]
 

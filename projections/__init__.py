@@ -1,6 +1,7 @@
 """Pure functions over a log or over plain data. Nothing here starts a thread or writes."""
 
 from ..eventlog.events import Finished
+from .audit.verify import Verified, verify
 from .content.failures import Failure
 from .content.handoff import (
     HANDOFF_PROTOCOL,
@@ -53,6 +54,7 @@ __all__ = [
     "SettledInput",
     "StoppedWork",
     "Trace",
+    "Verified",
     "WorkPage",
     "WorkProgress",
     "build_readiness_snapshot",
@@ -65,4 +67,5 @@ __all__ = [
     "render_scheduled_work_prompt",
     "replay",
     "validate_trace_topology",
+    "verify",
 ]

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_id, check_number, invalid
+from ...eventlog.storage.pruning import Prune, PruneOutcome
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
 from ...projections.audit.reindex import index_segments
@@ -15,7 +16,7 @@ from ...projections.state.graph import GraphState
 from ..runtime.actor import logger, send, stop
 from ..runtime.replies import Replies, Reply
 from ..subscriptions import CommitNotifier
-from .actor import End, Read, StoreActor
+from .actor import End, Read, StoreActor, WritePrune
 from .commands import Command
 from .core import Write
 
@@ -23,16 +24,18 @@ T = TypeVar("T")
 
 
 class StoreClient:
-    def __init__(self, path: str | os.PathLike[str], clock: Callable[[], float]) -> None:
-        check_number(check_callable(clock, "clock")(), "the time from clock")
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        clock: Callable[[], float],
+        notifier: CommitNotifier | None = None,
+    ) -> None:
+        check_clock(clock)
         self.replies = Replies()
-        self.notifier = CommitNotifier(self.replies)
+        self.notifier = notifier or CommitNotifier(self.replies)
         self.log = EventLog.open(path)
         try:
-            writer = LogWriter(self.log)
-            if not self.log.index_is_current():
-                logger.warning("rebuilding the index of the log at %s", self.log.path)
-                writer.rebuild_index(index_segments(self.log))
+            writer = writer_of(self.log)
             self.address = StoreActor.start(self.replies, self.log, writer, clock, self.notifier)
         except BaseException:
             self.log.close()
@@ -56,6 +59,14 @@ class StoreClient:
         send(self.address, Write(graph_ids, command, reply, wakes, receipt))
         return reply
 
+    def prune(self, command: Prune) -> PruneOutcome:
+        return self.start_prune(command).result()
+
+    def start_prune(self, command: Prune) -> Reply:
+        reply = self.replies.new()
+        send(self.address, WritePrune(command, reply))
+        return reply
+
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
         return self.start_read(graph_id, ask).result()
 
@@ -67,8 +78,7 @@ class StoreClient:
 
     def end(self) -> None:
         """Commit what was already sent, then answer everyone else with `system_closed`."""
-        message = f"the system at {self.log.path} is closed. Open it again to go on."
-        error = GraphError("system_closed", message)
+        error = closed_error(self.log)
         try:
             with contextlib.suppress(GraphError):
                 ended = self.replies.new()
@@ -84,6 +94,23 @@ class StoreClient:
             stop(self.address)
             self.log.close()
             logger.flush()
+
+
+def writer_of(log: EventLog) -> LogWriter:
+    writer = LogWriter(log)
+    if not log.index_is_current():
+        logger.warning("rebuilding the index of the log at %s", log.path)
+        writer.rebuild_index(index_segments(log))
+    return writer
+
+
+def closed_error(log: EventLog) -> GraphError:
+    message = f"the system at {log.path} is closed. Open it again to go on."
+    return GraphError("system_closed", message)
+
+
+def check_clock(clock: Callable[[], float]) -> None:
+    check_number(check_callable(clock, "clock")(), "the time from clock")
 
 
 def check_callable(value: T, what: str) -> T:

@@ -1,0 +1,136 @@
+"""The `Backend` of a process that does not lead. It sends its writes, and reads the log itself."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar, cast
+
+from ...eventlog.errors import GraphError
+from ...eventlog.storage.pruning import Prune, PruneOutcome
+from ...eventlog.storage.reader import EventLog
+from ...projections.replay import GraphView, replay
+from ...projections.state.graph import GraphState
+from ...projections.summary import GraphSummary, summary_of
+from ..backend import ASYNC_CALLS
+from ..coordinator.status import DriveResult, look_up_result
+from ..runtime.replies import Replies, Reply
+from ..runtime.workers import Workers
+from ..store.client import closed_error
+from ..store.commands import Command, HostCommand
+from . import hostless
+from . import protocol as p
+from .link import Link, OpenCall
+from .opening import open_reader
+from .reading import LocalStates, PollingNotifier
+
+T = TypeVar("T")
+
+# For this long after a leader has gone, a wait expects another, which may owe a supervisor a turn.
+_TAKEOVER_SECONDS = 2.0
+
+
+class RemoteBackend:
+    def __init__(self, path: object, cache_events: int | None = None) -> None:
+        self.log = open_reader(path)
+        self.replies = Replies()
+        self.calls = Workers("call", limit=ASYNC_CALLS)
+        self.notifier = PollingNotifier(self.replies, self.log)
+        self._states = LocalStates(self.log, cache_events)
+        self._link = Link(self.log.path, self.replies, self)
+        # The reply that a waiter has → that of its call.
+        self._joined: dict[Reply, Reply] = {}
+
+    @property
+    def is_leader(self) -> bool:
+        return False
+
+    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
+        request = p.Write(graph_ids, cast("HostCommand", command), wakes, p.new_receipt())
+        reply = self._link.start(request)
+        try:
+            results = reply.result()
+        except GraphError:
+            # A leader may have committed it and died, before whatever went wrong since.
+            if self.replies.ended_with or not (results := self.log.receipt(request.receipt)):
+                raise
+        return p.decode_results(results, command)
+
+    def prune(self, command: Prune) -> PruneOutcome:
+        return p.decode_value(self._link.start(command).result(), PruneOutcome)
+
+    def recover(self) -> list[str]:
+        return p.decode_value(self._link.start(p.Recover()).result(), list[str])
+
+    def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        self.replies.check()
+        return self._states.read(graph_id, ask)
+
+    def summary(self, graph_id: str) -> GraphSummary:
+        """The leader has a busy graph in memory, so asking it spares this process the fold."""
+        with contextlib.suppress(GraphError):  # The log has the answer too, or the same refusal.
+            if answer := self._link.start(p.Summarize(graph_id)).result():
+                return p.decode_value(answer, GraphSummary)
+        return self.read(graph_id, summary_of)
+
+    def view(self, graph_id: str, routes: bool = True) -> GraphView:
+        self.replies.check()
+        return replay(self.log, graph_id, routes=routes)
+
+    def is_on_agents_loop(self) -> bool:
+        return False
+
+    def join_drive(self, graph_id: str) -> Reply:
+        reply = self.replies.new()
+        called = self._joined[reply] = self._link.start(p.JoinDrive(graph_id))
+
+        def pass_on(_: object) -> None:
+            load = called.exception() or partial(p.decode_value, called.result(), DriveResult)
+            self.replies.settle(reply, load)
+
+        called.add_done_callback(pass_on)
+        return reply
+
+    def leave_drive(self, graph_id: str, reply: Reply) -> None:
+        self._link.withdraw(self._joined.pop(reply))
+
+    def close(self, grace: float) -> None:
+        if not self.replies.in_forked_child:
+            with contextlib.closing(self.log):
+                self._link.close(grace, closed_error(self.log))
+            self.calls.close()
+            self._states.clear()
+
+    # While nobody leads.
+
+    def wants_to_lead(self) -> bool:
+        return False
+
+    def answer_from_log(self, calls: list[OpenCall]) -> list[OpenCall]:
+        for call in calls:
+            if isinstance(call.request, p.Summarize):
+                self._link.settle(call.reply, None)
+        return [call for call in calls if self._is_answered_alone(call.request)]
+
+    def write_alone(self, calls: list[OpenCall]) -> None:
+        with EventLog.open(self.log.path) as log:
+            answers = hostless.commit(log, self._states, calls)
+            for call in calls:
+                if isinstance(call.request, p.JoinDrive):
+                    answers[call] = self._states.read(call.request.graph_id, self._result_if_idle)
+        # Only now, so that a caller who goes on to open the log finds it free.
+        for call, answer in answers.items():
+            if answer is not None:
+                self._link.settle(call.reply, answer)
+
+    def _is_answered_alone(self, request: p.Request) -> bool:
+        if not isinstance(request, p.JoinDrive):
+            return isinstance(request, p.Write | Prune)
+        if time.monotonic() < self._link.lost_at + _TAKEOVER_SECONDS:
+            return False
+        return not self._states.read(request.graph_id, hostless.needs_a_host)
+
+    def _result_if_idle(self, state: GraphState) -> bytes | None:
+        if hostless.needs_a_host(state):
+            return None
+        return p.encode_value(look_up_result(state, self.log.payload)())

@@ -1,0 +1,146 @@
+"""The Unix socket in a log's directory, on which its leader listens."""
+
+import contextlib
+import os
+import socket
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Generator
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import TypeVar
+
+from ...eventlog.storage.locks import DATA_FILE, copy_access, file_id
+from ..runtime.workers import Workers
+from .protocol import unpack
+
+T = TypeVar("T")
+
+SOCKET_FILE = "leader.sock"
+# Windows has none.
+HAS_SOCKETS = hasattr(socket, "AF_UNIX")
+# `sun_path` has 104 bytes on macOS and 108 on Linux, with the closing zero.
+_MAX_PATH_BYTES = 103
+
+_descriptors = weakref.WeakSet[Connection | socket.socket]()
+
+
+def _close_in_child() -> None:
+    """Otherwise a leader that has forked would still seem to be there after its death."""
+    for each in list(_descriptors):
+        each.close()
+
+
+if HAS_SOCKETS:
+    os.register_at_fork(after_in_child=_close_in_child)
+
+
+class Channel:
+    """One connection. One thread receives and closes, and any may send or hang up."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        connected.setblocking(True)  # The host may have set a default timeout.
+        self._connection = Connection(connected.detach())
+        _descriptors.add(self._connection)
+        # So that a peer which does not read holds up nobody else.
+        self._sender = Workers("send", limit=1)
+        # Each keeps the descriptor from being closed, and its number reused, while it is in use.
+        self._sending = threading.Lock()
+        self._hanging_up = threading.Lock()
+
+    def receive(self, kind: type[T], limit: int) -> T:
+        """Raises EOFError or OSError at the end or past the limit, and `Garbled`."""
+        return unpack(self._connection.recv_bytes(limit), kind)
+
+    def send_now(self, packed: bytes) -> None:
+        try:
+            with self._sending:
+                self._connection.send_bytes(packed)
+        except OSError:
+            self.hang_up()
+
+    def send(self, packed: bytes) -> None:
+        self.on_sender(lambda: self.send_now(packed))
+
+    def on_sender(self, job: Callable[[], object]) -> None:
+        if not self._connection.closed:
+            self._sender.submit(job)
+
+    def hang_up(self) -> None:
+        """Ends whatever is blocked on either side."""
+        with self._hanging_up, contextlib.suppress(OSError):
+            borrowed = socket.socket(fileno=self._connection.fileno())
+            try:
+                borrowed.shutdown(socket.SHUT_RDWR)
+            finally:
+                borrowed.detach()
+
+    def close(self) -> None:
+        self.hang_up()
+        with self._sending, self._hanging_up:
+            self._connection.close()
+        self._sender.close()
+
+
+def dial(directory: Path) -> Channel | None:
+    """None if no leader listens."""
+    if not HAS_SOCKETS or not (directory / SOCKET_FILE).exists():
+        return None
+    with socket.socket(socket.AF_UNIX) as client, _address(directory) as address:
+        client.setblocking(True)
+        try:
+            client.connect(address)
+        except (ConnectionError, FileNotFoundError):
+            return None
+        return Channel(client)
+
+
+class Listener:
+    """Only the log's writer may make one, under the opening lock."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / SOCKET_FILE
+        self._path.unlink(missing_ok=True)  # A killed leader's.
+        with contextlib.ExitStack() as undo:
+            self._socket = undo.enter_context(socket.socket(socket.AF_UNIX))
+            _descriptors.add(self._socket)
+            with _address(directory) as address:
+                self._socket.bind(address)
+            # Connecting takes the right to write to the socket, and nobody can before `listen`.
+            self._path.chmod(0o600)
+            copy_access(directory / DATA_FILE, self._path)
+            self._socket.listen(socket.SOMAXCONN)
+            self._socket.setblocking(False)
+            self._id = file_id(self._path)
+            self._stopped, self._stopper = map(undo.enter_context, socket.socketpair())
+            self._sockets = undo.pop_all()
+
+    def accept(self) -> Channel | None:
+        """None once `stop` was called."""
+        if self._stopped in wait([self._socket, self._stopped]):
+            return None
+        return Channel(self._socket.accept()[0])
+
+    def stop(self) -> None:
+        self._stopper.send(b"\0")
+
+    def remove(self) -> None:
+        """Under the opening lock, as the path may be the next leader's by now."""
+        if file_id(self._path) == self._id:
+            self._path.unlink()
+
+    def close(self) -> None:
+        self._sockets.close()
+
+
+@contextlib.contextmanager
+def _address(directory: Path) -> Generator[str]:
+    """The socket's path or, if that is too long, a way to it through a private link."""
+    if len(os.fsencode(directory / SOCKET_FILE)) <= _MAX_PATH_BYTES:
+        yield str(directory / SOCKET_FILE)
+        return
+    with tempfile.TemporaryDirectory(prefix="graphfold-", dir="/tmp") as private:
+        link = Path(private, "log")
+        link.symlink_to(directory)
+        yield str(link / SOCKET_FILE)

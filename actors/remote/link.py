@@ -1,0 +1,228 @@
+"""A process's connection to whichever process leads. It sends a call again until it is answered."""
+
+import concurrent.futures
+import contextlib
+import itertools
+import os
+import threading
+import time
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from ...eventlog.errors import GraphError
+from ..runtime.logs import logger
+from ..runtime.replies import Replies, Reply
+from ..runtime.threads import spawn_thread
+from . import protocol as p
+from .channel import Channel, dial
+from .opening import explained, not_shared, opening_lock
+
+_RETRY_SECONDS = 0.02
+# A dead leader's socket and lock do not go in the same instant.
+_LOCKED_PATIENCE_SECONDS = 0.5
+_RETRY_SECONDS_AFTER_AN_ERROR = 0.5
+_JOIN_SECONDS = 1.0
+
+
+class OpenCall(msgspec.Struct, frozen=True, eq=False):
+    """`reply` gets the answer's MessagePack."""
+
+    number: int
+    request: p.Request
+    packed: bytes
+    reply: Reply
+
+
+class Owner(Protocol):
+    """Says what the process does while nobody leads. All run on the link's thread."""
+
+    def wants_to_lead(self) -> bool: ...
+
+    def answer_from_log(self, calls: list[OpenCall]) -> list[OpenCall]:
+        """Settle what takes no writer. Returns the calls for `write_alone`."""
+        ...
+
+    def write_alone(self, calls: list[OpenCall]) -> None:
+        """Become the writer, for these calls or for good. It runs under the opening lock."""
+        ...
+
+
+class Link:
+    def __init__(self, directory: Path, replies: Replies, owner: Owner) -> None:
+        # On the monotonic clock, when the last leader went.
+        self.lost_at = float("-inf")
+        self._directory = directory
+        self._replies = replies
+        self._owner = owner
+        self._numbers = itertools.count()
+        self._changed = threading.Condition()
+        self._calls: dict[Reply, OpenCall] = {}
+        self._by_number: dict[int, Reply] = {}
+        self._channel: Channel | None = None
+        self._is_greeted = False
+        self._locked_since: float | None = None
+        self._last_error: str | None = None
+        self._thread: threading.Thread | None = None
+
+    def start(self, request: p.Request) -> Reply:
+        """Does not block. The first call starts the link's thread."""
+        self._replies.check()
+        number = next(self._numbers)
+        packed = p.check_size(
+            p.pack(p.Call(number, request)), p.MAX_REQUEST_BYTES, "the call", "Split it up."
+        )
+        with self._changed:
+            self._thread = self._thread or spawn_thread(self._run, "link")
+            reply = self._replies.new()
+            self._calls[reply] = OpenCall(number, request, packed, reply)
+            self._by_number[number] = reply
+            if self._channel is not None and self._is_greeted:
+                self._channel.send(packed)
+            self._changed.notify_all()
+        return reply
+
+    def settle(self, reply: Reply, value: object) -> OpenCall | None:
+        with self._changed:
+            if call := self._calls.pop(reply, None):
+                del self._by_number[call.number]
+        self._replies.settle(reply, value)
+        return call
+
+    def withdraw(self, reply: Reply) -> None:
+        """Give up a `JoinDrive`."""
+        if call := self.settle(reply, None):
+            with self._changed:
+                if self._channel is not None and self._is_greeted:
+                    self._channel.send(p.pack(p.Call(call.number, p.LeaveDrive())))
+
+    def close(self, grace: float, error: GraphError) -> None:
+        """Writes that are under way get `grace` seconds. Everyone else gets the error."""
+        try:
+            writes = [call.reply for call in self._open() if isinstance(call.request, p.Write)]
+            concurrent.futures.wait(writes, min(grace, threading.TIMEOUT_MAX))
+        finally:
+            self._replies.end(error)
+            with self._changed:
+                self._calls.clear()
+                self._by_number.clear()
+                if self._channel is not None:
+                    self._channel.hang_up()
+                self._changed.notify_all()
+        if self._thread not in (None, threading.current_thread()):
+            self._thread.join(_JOIN_SECONDS)
+
+    def _open(self) -> list[OpenCall]:
+        with self._changed:
+            return list(self._calls.values())
+
+    def _has_ended(self) -> bool:
+        return self._replies.ended_with is not None
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._has_ended() or self._calls or self._owner.wants_to_lead()
+                )
+            if self._has_ended():
+                return
+            try:
+                pause = self._try_once()
+            except Exception as error:
+                self._fail_all(error)
+                pause = _RETRY_SECONDS_AFTER_AN_ERROR
+            with self._changed:
+                if pause and not self._has_ended():
+                    self._changed.wait(pause)
+
+    def _try_once(self) -> float:
+        """Talk to a leader until it goes, or do without one. Returns how long to pause."""
+        with explained(self._directory):
+            channel = dial(self._directory)
+            if channel is None:
+                calls = self._owner.answer_from_log(self._open())
+                if not (calls or self._owner.wants_to_lead()):
+                    return _RETRY_SECONDS
+                with opening_lock(self._directory):
+                    channel = dial(self._directory)
+                    if channel is None:
+                        return self._write_alone(calls)
+        self._locked_since = None
+        with contextlib.closing(channel):
+            return self._talk(channel)
+
+    def _write_alone(self, calls: list[OpenCall]) -> float:
+        try:
+            self._owner.write_alone(calls)
+        except GraphError as error:
+            if error.reason != "log_locked":
+                raise
+            self._locked_since = self._locked_since or time.monotonic()
+            if time.monotonic() < self._locked_since + _LOCKED_PATIENCE_SECONDS:
+                return _RETRY_SECONDS
+            self._locked_since = None
+            raise not_shared(self._directory) from None
+        self._locked_since = None
+        return 0.0
+
+    def _talk(self, channel: Channel) -> float:
+        with self._changed:
+            if self._has_ended():
+                return 0.0
+            self._channel = channel
+        try:
+            self._greet(channel)
+            while True:
+                answer = channel.receive(p.Answer, p.MAX_ANSWER_BYTES)
+                if reply := self._by_number.get(answer.number):
+                    refusal = answer.refusal and GraphError(*answer.refusal)
+                    self.settle(reply, refusal or answer.value)
+        except (EOFError, OSError):
+            self.lost_at = time.monotonic()
+            return 0.0 if self._is_greeted else _RETRY_SECONDS
+        except p.Garbled as error:
+            raise self._mismatch(f"sent a message that this one cannot read ({error})") from None
+        finally:
+            with self._changed:
+                self._channel, self._is_greeted = None, False
+
+    def _greet(self, channel: Channel) -> None:
+        hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
+        if hello.protocol != p.PROTOCOL:
+            raise self._mismatch(
+                f"is process {hello.pid}, with protocol {hello.protocol} and not {p.PROTOCOL}"
+            )
+        if hello.is_full:
+            raise GraphError(
+                "too_many_clients",
+                f"the leader of the log at {self._directory} has as many clients as it takes. "
+                "Share one connection among a process's threads, and close those that are done.",
+            )
+        with self._changed:
+            channel.send(p.pack(p.Hello(p.PROTOCOL, os.getpid())))
+            for call in self._calls.values():
+                channel.send(call.packed)
+            self._is_greeted, self._last_error = True, None
+
+    def _mismatch(self, how: str) -> GraphError:
+        return GraphError(
+            "release_mismatch",
+            f"the leader of the log at {self._directory} {how}. Run the same release of "
+            "graphfold in all processes: stop the old ones before the new ones start.",
+        )
+
+    def _fail_all(self, cause: Exception) -> None:
+        error = cause
+        if not isinstance(error, GraphError):
+            error = GraphError(
+                "takeover_failed", f"this process cannot become the log's writer: {cause!r}."
+            )
+            error.__cause__ = cause
+        calls = self._open()
+        if not (calls or self._has_ended() or self._last_error == error.message):
+            logger.error("%s", error)  # No caller hears of it.
+        self._last_error = error.message
+        for call in calls:
+            self.settle(call.reply, error)

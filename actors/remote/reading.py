@@ -1,0 +1,129 @@
+"""Reading a log that another process writes. It asks nothing of that process."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import TypeVar
+
+from ...eventlog.errors import GraphError
+from ...eventlog.limits import MAX_SAFE_INTEGER
+from ...eventlog.storage.reader import EventLog
+from ...projections.state.apply import apply_frames
+from ...projections.state.graph import GraphState
+from ...projections.state.load import folding
+from ..runtime.replies import Replies, Reply
+from ..runtime.threads import spawn_thread
+from ..store.cache import GraphCache
+from ..subscriptions import CommitNotifier
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.01
+
+
+class LocalStates:
+    """Graphs' states, each brought up to the end of the log when it is used."""
+
+    def __init__(self, log: EventLog, cache_events: int | None) -> None:
+        self._log = log
+        self._lock = threading.Lock()
+        self._cache = GraphCache(log, lambda change: None)
+        if cache_events is not None:
+            self._cache.max_events = cache_events
+
+    def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        with self.current([graph_id]) as cache:
+            return ask(cache.get(graph_id))
+
+    @contextlib.contextmanager
+    def current(self, graph_ids: list[str]) -> Generator[GraphCache]:
+        """The cache, with none of these graphs behind the log."""
+        with self._lock:
+            try:
+                for graph_id in graph_ids:
+                    if graph_id in self._cache:
+                        self._catch_up(graph_id)
+                yield self._cache
+            except BaseException as error:
+                if not isinstance(error, GraphError):  # Ctrl-C may have cut an event in two.
+                    self._drop(graph_ids)
+                raise
+            finally:
+                self._cache.sweep(time.monotonic())
+
+    def clear(self) -> None:
+        with self._lock:
+            self._cache = GraphCache(self._log, lambda change: None)
+
+    def _catch_up(self, graph_id: str) -> None:
+        state, log = self._cache.get(graph_id), self._log
+        try:
+            if log.pruned_at(graph_id) or log.last_frame_position(graph_id) > state.position:
+                for page in log.frame_pages(graph_id, state.position):
+                    with folding(page[0].position):
+                        apply_frames(state, page)
+                    self._cache.count(page)
+        except GraphError:  # Loading it afresh says what is wrong.
+            self._drop([graph_id])
+
+    def _drop(self, graph_ids: list[str]) -> None:
+        for graph_id in graph_ids:
+            if graph_id in self._cache:
+                self._cache.drop(graph_id)
+
+
+class PollingNotifier(CommitNotifier):
+    """Looks at the end of the log while anyone watches, until a store of this process publishes.
+
+    So a subscription depends on no leader, and sees clients' own commits too.
+    """
+
+    def __init__(self, replies: Replies, log: EventLog) -> None:
+        super().__init__(replies)
+        self._log = log
+        self._poll_lock = threading.Lock()
+        self._is_polling = False
+        self._has_store = False
+
+    def watch(self, graph_id: str) -> Reply:
+        self.replies.check()
+        with self._poll_lock:
+            if not (self._is_polling or self._has_store):
+                spawn_thread(partial(self._poll, *self._log.tip()), "poll")
+                self._is_polling = True
+            return super().watch(graph_id)
+
+    def stop_polling(self) -> None:
+        with self._poll_lock:
+            self._has_store = True
+        self._wake_all()
+
+    def _poll(self, position: int, head: bytes) -> None:
+        while self._goes_on():
+            time.sleep(POLL_SECONDS)
+            try:
+                if (latest := self._log.hash_before(MAX_SAFE_INTEGER)) != head:
+                    head = latest
+                    for page in self._log.frame_pages(None, position):
+                        self.publish(page)
+                        position = page[-1].last_position
+            except GraphError:  # Each subscriber finds out whether its own graph is readable.
+                with self._poll_lock:
+                    self._is_polling = False
+                self._wake_all()
+                return
+
+    def _goes_on(self) -> bool:
+        with self._poll_lock:
+            has_ended = self._has_store or self.replies.ended_with is not None
+            self._is_polling = bool(self._watchers) and not has_ended
+            return self._is_polling
+
+    def _wake_all(self) -> None:
+        with self._lock:
+            watchers, self._watchers = self._watchers, {}
+        for replies in watchers.values():
+            for reply in replies:
+                self.replies.settle(reply, None)

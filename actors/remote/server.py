@@ -1,0 +1,173 @@
+"""The leader's side: it hands other processes' calls to its own actors."""
+
+import contextlib
+import os
+import threading
+import time
+from functools import partial
+
+from ...eventlog.errors import GraphError
+from ...eventlog.limits import check_id
+from ...eventlog.storage.pruning import Prune
+from ...projections.summary import summary_of
+from ..engine import Engine
+from ..runtime.logs import logger
+from ..runtime.replies import Reply
+from ..runtime.threads import spawn_thread
+from . import protocol as p
+from .channel import Channel, Listener
+from .opening import opening_lock
+
+MAX_CLIENTS = 512
+# With this many calls unanswered, waits apart, a client is not read until it takes an answer.
+MAX_OPEN_CALLS = 64
+_ACCEPT_RETRY_SECONDS = 0.05
+
+
+class Server:
+    """Make it under the opening lock, and close it after its engine."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._lock = threading.Lock()
+        self._channels: set[Channel] = set()
+        self._is_closed = False
+        self._listener = Listener(engine.log.path)
+        try:
+            self._accepting = spawn_thread(self._accept, "accept")
+        except BaseException:
+            self._listener.close()
+            raise
+
+    def close(self) -> None:
+        """Clients send what is unanswered to the next leader."""
+        with self._lock:
+            if self._is_closed:
+                return
+            self._is_closed = True
+        with contextlib.suppress(OSError), opening_lock(self._engine.log.path):
+            self._listener.remove()
+        self._listener.stop()
+        self._accepting.join()
+        self._listener.close()
+        for channel in self._channels.copy():
+            channel.hang_up()
+
+    def _accept(self) -> None:
+        while True:
+            channel = None
+            try:
+                if (channel := self._listener.accept()) is None:
+                    return
+                is_full = len(self._channels) >= MAX_CLIENTS
+                channel.send_now(p.pack(p.Hello(p.PROTOCOL, os.getpid(), is_full)))
+                if not is_full:
+                    self._channels.add(channel)
+                    spawn_thread(partial(self._serve, channel), "client")
+                    continue
+            except (OSError, GraphError):  # Out of descriptors or threads. Clients try again.
+                time.sleep(_ACCEPT_RETRY_SECONDS)
+            if channel is not None:
+                self._drop(channel)
+
+    def _serve(self, channel: Channel) -> None:
+        session = _Session(self._engine, channel)
+        try:
+            if channel.receive(p.Hello, p.MAX_HELLO_BYTES).protocol == p.PROTOCOL:
+                while True:
+                    session.take(channel.receive(p.Call, p.MAX_REQUEST_BYTES))
+        except (EOFError, OSError):
+            pass
+        except p.Garbled as error:
+            logger.warning("dropped a client whose message makes no sense: %.200s", error)
+        finally:
+            session.leave_all()
+            self._drop(channel)
+
+    def _drop(self, channel: Channel) -> None:
+        self._channels.discard(channel)
+        channel.close()
+
+
+class _Session:
+    """One client's calls. They start on its receiving thread, and end on its sending one."""
+
+    def __init__(self, engine: Engine, channel: Channel) -> None:
+        self._engine = engine
+        self._channel = channel
+        self._room = threading.Semaphore(MAX_OPEN_CALLS)
+        self._waits: dict[int, tuple[str, Reply]] = {}
+
+    def take(self, call: p.Call) -> None:
+        if isinstance(call.request, p.LeaveDrive):
+            self._leave(call.number)
+            return
+        self._room.acquire()
+        try:
+            reply = self._start(call)
+        except GraphError as refusal:
+            if self._engine.replies.ended_with is not None:
+                self._room.release()
+                return
+            reply = Reply()
+            reply.set_exception(refusal)
+        if isinstance(call.request, p.JoinDrive):
+            self._room.release()
+        answer = partial(self._answer, call, reply)
+        reply.add_done_callback(lambda _: self._channel.on_sender(answer))
+
+    def leave_all(self) -> None:
+        for number in self._waits.copy():
+            self._leave(number)
+
+    def _start(self, call: p.Call) -> Reply:
+        engine, request = self._engine, call.request
+        if isinstance(request, p.Write):
+            return engine.store.start_write(
+                request.graph_ids, request.command, request.wakes, request.receipt
+            )
+        if isinstance(request, Prune):
+            return engine.store.start_prune(request)
+        if isinstance(request, p.Summarize):
+            return engine.start_read(check_id(request.graph_id, "the graph id"), summary_of)
+        if isinstance(request, p.JoinDrive):
+            reply = engine.join_drive(check_id(request.graph_id, "the graph id"))
+            self._waits[call.number] = request.graph_id, reply
+            return reply
+        engine.replies.check()
+        reply = Reply()
+        reply.set_result(engine.recover() if isinstance(request, p.Recover) else None)
+        return reply
+
+    def _leave(self, number: int) -> None:
+        if wait := self._waits.pop(number, None):
+            self._engine.leave_drive(*wait)
+
+    def _answer(self, call: p.Call, reply: Reply) -> None:
+        is_wait = isinstance(call.request, p.JoinDrive)
+        try:
+            value = reply.result()
+            if is_wait:
+                if self._waits.pop(call.number, None) is None:
+                    return
+                value = value()
+            if not isinstance(call.request, p.Write):
+                value = p.encode_value(value)
+            answer = p.pack(p.Answer(call.number, value))
+            remedy = "Read the graph with summary() and list_work()."
+            self._channel.send_now(p.check_size(answer, p.MAX_ANSWER_BYTES, "the answer", remedy))
+        except GraphError as refusal:
+            if not self._is_for_the_next_leader(call, refusal):
+                message = refusal.message.encode(errors="backslashreplace").decode()
+                self._channel.send_now(
+                    p.pack(p.Answer(call.number, b"", (refusal.reason, message)))
+                )
+        finally:
+            if not is_wait:
+                self._room.release()
+
+    def _is_for_the_next_leader(self, call: p.Call, refusal: GraphError) -> bool:
+        # A write under which an actor failed might make every leader fail in turn.
+        if refusal.reason == "actor_failed":
+            return not isinstance(call.request, p.Write)
+        return refusal.reason == "system_closed" or self._engine.replies.ended_with is not None

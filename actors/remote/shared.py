@@ -1,0 +1,147 @@
+"""The `Backend` of a shared system. It follows until it gets the writer lock, and then leads."""
+
+import contextlib
+import contextvars
+import os
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...eventlog.errors import GraphError
+from ...eventlog.limits import invalid
+from ...eventlog.storage.pruning import Prune, PruneOutcome
+from ...projections.replay import GraphView
+from ...projections.state.graph import GraphState
+from ...projections.summary import GraphSummary
+from ..backend import DEFAULT_GRACE, Backend
+from ..engine import Engine
+from ..runtime.logs import logger
+from ..runtime.replies import Reply
+from ..runtime.workers import run_on_a_thread
+from ..store.client import StoreClient
+from ..store.commands import Command
+from . import protocol as p
+from .backend import RemoteBackend
+from .channel import HAS_SOCKETS
+from .link import OpenCall
+from .server import Server
+
+T = TypeVar("T")
+
+
+class SharedBackend(RemoteBackend):
+    """A new leader connects to itself, so its calls from before go the way of everyone else's."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        clock: Callable[[], float],
+        start_engine: Callable[[StoreClient], Engine],
+        cache_events: int | None,
+    ) -> None:
+        if not HAS_SOCKETS:
+            raise invalid("shared", True, "False on a platform with no Unix sockets")
+        super().__init__(path, cache_events)
+        self._clock = clock
+        self._start_engine = start_engine
+        self._context = contextvars.copy_context()
+        self._role_lock = threading.Lock()
+        self._engine: Engine | None = None
+        self._server: Server | None = None
+        self._has_met_a_leader = False
+        self._is_closing = False
+        try:
+            self._link.start(p.Ping()).result()
+        except BaseException:
+            self.close(0.0)
+            raise
+        self._has_met_a_leader = True
+
+    @property
+    def is_leader(self) -> bool:
+        return self._engine is not None and self._engine.is_leader
+
+    @property
+    def _current(self) -> Backend:
+        return self._engine or super()
+
+    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
+        return self._current.write_each(graph_ids, command, wakes)
+
+    def prune(self, command: Prune) -> PruneOutcome:
+        return self._current.prune(command)
+
+    def recover(self) -> list[str]:
+        return self._current.recover()
+
+    def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        return self._current.read(graph_id, ask)
+
+    def summary(self, graph_id: str) -> GraphSummary:
+        return self._current.summary(graph_id)
+
+    def view(self, graph_id: str, routes: bool = True) -> GraphView:
+        return self._current.view(graph_id, routes)
+
+    def is_on_agents_loop(self) -> bool:
+        return self._current.is_on_agents_loop()
+
+    def join_drive(self, graph_id: str) -> Reply:
+        return self._current.join_drive(graph_id)
+
+    def leave_drive(self, graph_id: str, reply: Reply) -> None:
+        (super() if reply in self._joined else self._current).leave_drive(graph_id, reply)
+
+    def close(self, grace: float) -> None:
+        """A leader commits for the others until its runs have had their grace."""
+        if self.replies.in_forked_child:
+            return
+        with self._role_lock:
+            self._is_closing = True
+        with contextlib.ExitStack() as steps:  # In reverse order.
+            steps.callback(super().close, grace)
+            if self._server is not None:
+                steps.callback(self._server.close)
+            if self._engine is not None:
+                steps.callback(self._engine.close, grace)
+
+    def wants_to_lead(self) -> bool:
+        return self._engine is None and not self._is_closing
+
+    def write_alone(self, calls: list[OpenCall]) -> None:
+        with self._role_lock:
+            if self.wants_to_lead():
+                self._context.copy().run(self._lead)
+                return
+        super().write_alone(calls)
+
+    def _lead(self) -> None:
+        store = StoreClient(self.log.path, self._clock, self.notifier)
+        engine = self._start_engine(store)
+        try:
+            ended = engine.replies.new()
+            self._server = Server(engine)
+        except BaseException:
+            engine.close(0.0)
+            raise
+        self._engine = engine
+        self.notifier.stop_polling()
+        ended.add_done_callback(lambda _: run_on_a_thread(self._step_down))
+        run_on_a_thread(self._states.clear)
+        # Opening starts no work, but the work of a leader that has gone goes on.
+        if self._has_met_a_leader or self._link.lost_at > 0:
+            logger.info("took over the log at %s", self.log.path)
+            engine.calls.submit(self._recover)
+
+    def _recover(self) -> None:
+        try:
+            self.recover()
+        except GraphError as error:
+            if not self._is_closing:
+                logger.error("cannot recover the log at %s: %s", self.log.path, error)
+
+    def _step_down(self) -> None:
+        """Actors that have failed, or lost their event loop, must not keep the others waiting."""
+        if not self._is_closing and self._engine and (error := self._engine.replies.ended_with):
+            self.replies.end(error)
+            self.close(DEFAULT_GRACE)
