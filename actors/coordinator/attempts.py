@@ -14,6 +14,7 @@ from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_rep
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import claimed_inputs, stop_reasons
+from ...projections.state.lifecycle import CANCELLED_STAGES
 from ...projections.state.nodes import Claim, Entry, Node, Ref
 from ..store import commands as c
 from . import run_requests as rq
@@ -36,12 +37,15 @@ _STOP_REASONS = {
 
 def launch(context: Context, active: ActiveAttempt, claim: Claim) -> None:
     """Hand an attempt whose begin is durable to the executor, unless it is no longer wanted."""
-    context.slots.unplan_start(active.node.spec.agent)
+    slots, agent = context.slots, active.node.spec.agent
+    if slots.limits:
+        slots.unplan_start(agent)
     active.claim, active.attempt, active.stage = claim, claim.attempt, "running"
     if context.closing or active.drive.state.paused or is_withdrawn(active.node):
         _rearm(context, active, claim, "undispatched")
         return
-    context.slots.count_start(active.node.spec.agent, context.now)
+    if slots.limits:
+        slots.count_start(agent, context.now)
     context.effects.append(Launch(_task(active, claim)))
     active.drive.to_review.pop(active.node.work_id, None)  # The lines above were its review.
 
@@ -74,7 +78,7 @@ def on_reported(context: Context, active: ActiveAttempt, message: Reported) -> N
     claim, request, receipt = active.claim, message.request, message.receipt
     if active.stage not in ("running", "inspecting") or claim is None:
         answer_late(context, message, active.node.work_id)
-    elif isinstance(request, _ENDS) or (isinstance(request, Report) and request.facet in TERMINALS):
+    elif (isinstance(request, Report) and request.facet in TERMINALS) or isinstance(request, _ENDS):
         _on_ended(context, active, claim, request, receipt)
     elif isinstance(request, rq.AgentCalled):
         if active.stage == "running" and not (active.timer or active.stop_cause):
@@ -162,9 +166,9 @@ def _on_ended(
     receipt: object,
 ) -> None:
     cause, timeout = active.stop_cause, active.node.spec.timeout or 0.0
-    took = None if isinstance(end, rq.Interrupted) else end.took
-    if cause == "timeout" and took is not None and took <= timeout:
-        cause = None  # It came in time, and waited in our own queues.
+    if cause == "timeout" and not isinstance(end, rq.Interrupted):
+        is_in_time = end.took is not None and end.took <= timeout  # And waited in our own queues.
+        cause = None if is_in_time else cause
     if cause == "timeout":
         error = Failure("TimeoutError", f"the attempt took over {timeout:g} s")
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)
@@ -199,7 +203,7 @@ def await_straggler(context: Context, active: ActiveAttempt) -> None:
 
 def is_withdrawn(node: Node) -> bool:
     return node.status != "requested" or (
-        node.claim is not None and node.claim.state == "cancelled"
+        node.claim is not None and node.claim.stage in CANCELLED_STAGES
     )
 
 

@@ -23,13 +23,17 @@ class PriorityQueue(Generic[T]):
             heapq.heappush(self._heap, entry)
 
     def discard(self, item: T) -> None:
-        self.entries.pop(item, None)
-        if len(self._heap) > 2 * len(self.entries):
+        entry, heap = self.entries.pop(item, None), self._heap
+        if entry is None:
+            return
+        if entry is heap[0]:
+            heapq.heappop(heap)
+        if len(heap) > 2 * len(self.entries):
             self._heap = sorted(self.entries.values())
 
     def first(self) -> tuple[int, int, T]:
         """Its negated priority, its serial and the item. The queue must not be empty."""
         heap = self._heap
-        while self.entries.get(heap[0][2]) is not heap[0]:
+        while len(heap) > len(self.entries) and self.entries.get(heap[0][2]) is not heap[0]:
             heapq.heappop(heap)
         return heap[0]

@@ -51,7 +51,7 @@ class Selection:
         offered: list[str] = []
 
         def admits(agent: str, priority: int) -> bool:
-            if not slots.is_limited(agent):
+            if agent not in slots.limits:
                 return True
             queue = self._agent_queues.setdefault(agent, PriorityQueue(self._serials))
             if drive not in queue.entries or -queue.entries[drive][0] < priority:
@@ -74,7 +74,7 @@ class Selection:
             if not (drive.frontier.lanes and self._may_start(drive)):
                 continue
             offered.clear()
-            node = drive.frontier.best(self._allows_new(drive), admits)
+            node = drive.frontier.best(self._allows_new(drive), admits if slots.limits else None)
             if node is not None and node.spec.priority < -rank:
                 rotation.put(drive, node.spec.priority)  # Its most urgent work cannot start.
                 continue
@@ -82,15 +82,28 @@ class Selection:
                 self._agent_queues[agent].discard(drive)
             if node is None:
                 continue
-            drive.frontier.take(node)
-            drive.new_claims += node.claim is None
-            if drive.backoffs:
-                forget_backoff(context, drive, node.work_id)
-            slots.plan_start(node.spec.agent)
-            selected.setdefault(drive, []).append(context.start_attempt(drive, node, "planned"))
+            planned = selected.setdefault(drive, [])
+            planned.append(self._plan(drive, node))
+            # With no rival and no limits, it needs no turns.
+            while (
+                slots.free > 0 and drive.frontier.lanes and not (rotation.entries or slots.limits)
+            ):
+                if (node := drive.frontier.best(self._allows_new(drive), None)) is None:
+                    break
+                planned.append(self._plan(drive, node))
             if drive.frontier.lanes:
                 rotation.put(drive, drive.frontier.top_priority())
         return selected
+
+    def _plan(self, drive: Drive, node: Node) -> ActiveAttempt:
+        context = self._context
+        drive.frontier.take(node)
+        drive.new_claims += node.claim is None
+        if drive.backoffs:
+            forget_backoff(context, drive, node.work_id)
+        if context.slots.limits:
+            context.slots.plan_start(node.spec.agent)
+        return context.start_attempt(drive, node, "planned")
 
     def _call_up(self) -> None:
         """For each limited agent that has room, put the drive whose turn it is in the rotation."""

@@ -17,7 +17,7 @@ class AgentLimits(msgspec.Struct, frozen=True):
 class Slots:
     def __init__(self, total: int, limits: Mapping[str, AgentLimits]) -> None:
         self.free = total
-        self._limits = limits
+        self.limits = limits
         self._running: Counter[str] = Counter()
         self._loans: Counter[object] = Counter()
         self._lent: Counter[str] = Counter()
@@ -25,12 +25,9 @@ class Slots:
         self._starting: set[str] = set()
         self.next_start = {agent: limit.first_start for agent, limit in limits.items()}
 
-    def is_limited(self, agent: str) -> bool:
-        return agent in self._limits
-
     def admits(self, agent: str, now: float, borrows: bool = False) -> bool:
         """An agent's lent slots go only to graphs that an agent waits for, so 1 works as a lock."""
-        limit = self._limits.get(agent)
+        limit = self.limits.get(agent)
         if limit is None:
             return True
         running = self._running[agent] + (0 if borrows else self._lent[agent])
@@ -42,12 +39,12 @@ class Slots:
 
     def take(self, agent: str) -> None:
         self.free -= 1
-        if agent in self._limits:
+        if agent in self.limits:
             self._running[agent] += 1
 
     def release(self, agent: str) -> None:
         self.free += 1
-        if agent in self._limits:
+        if agent in self.limits:
             self._running[agent] -= 1
 
     def lend(self, agent: str, loan: object) -> None:
@@ -65,7 +62,7 @@ class Slots:
 
     def plan_start(self, agent: str) -> None:
         """Else starts that are slow to prepare or commit would pile up, and launch together."""
-        limit = self._limits.get(agent)
+        limit = self.limits.get(agent)
         if limit is not None and limit.interval:
             self._starting.add(agent)
 
@@ -73,6 +70,6 @@ class Slots:
         self._starting.discard(agent)
 
     def count_start(self, agent: str, now: float) -> None:
-        limit = self._limits.get(agent)
+        limit = self.limits.get(agent)
         if limit is not None and limit.interval:
             self.next_start[agent] = now + limit.interval

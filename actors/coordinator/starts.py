@@ -61,7 +61,11 @@ def begin_starts(
 
 def on_prepared(context: Context, drive: Drive, preparations: list[Preparation]) -> None:
     """If one item is at fault, none is dispatched. The others are selected again without it."""
-    abort = context.closing or any(each.error is not None for each in preparations)
+    abort = (
+        context.closing
+        or drive.write_failed
+        or any(each.error is not None for each in preparations)
+    )
     ready: list[tuple[ActiveAttempt, Preparation | None]] = []
     for preparation in preparations:
         active = context.attempts[preparation.ticket]

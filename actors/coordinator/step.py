@@ -48,9 +48,10 @@ class Coordinator:
     def next_due(self) -> float | None:
         """When `plan` must be called again if no message comes, on the clock of `now`."""
         context = self._context
-        due, deadline = context.timers.next_due(), self._deadlines.next_due()
-        if deadline is None or context.closing:
+        due = context.timers.next_due()
+        if not self._deadlines.of_graph or context.closing:
             return due
+        deadline = self._deadlines.next_due() or 0.0
         wait = min(max(deadline - context.settings.clock(), 0.001), CLOCK_CHECK_SECONDS)
         return context.now + wait if due is None else min(due, context.now + wait)
 
@@ -85,7 +86,7 @@ class Coordinator:
         context = self._context
         context.now = now
         context.timers.run_due(now)
-        if self._deadlines.next_due() is not None and not context.closing:
+        if self._deadlines.of_graph and not context.closing:
             for graph_id in self._deadlines.take_due(context.settings.clock()):
                 self._wake(m.WakeUp(graph_id))
         self._review()
@@ -125,8 +126,10 @@ class Coordinator:
     def _review(self) -> None:
         for drive in self._context.touched:
             if drive.active:
-                review_changes(self._context, drive)
-                self._selection.enter(drive)
+                if drive.to_review:
+                    review_changes(self._context, drive)
+                if drive.frontier.lanes:
+                    self._selection.enter(drive)
 
     def _on_attempt_news(self, message: m.Reported | m.Inspected) -> None:
         context = self._context

@@ -31,7 +31,7 @@ class Timers:
         return self._heap[0][0] if self._heap else None
 
     def run_due(self, now: float) -> None:
-        while (due := self.next_due()) is not None and due <= now:
+        while self._heap and (due := self.next_due()) is not None and due <= now:
             self._actions.pop(heapq.heappop(self._heap)[1])()
 
 
@@ -40,25 +40,25 @@ class Deadlines:
 
     def __init__(self) -> None:
         self._timers = Timers()
-        self._of_graph: dict[str, tuple[float, int]] = {}
+        self.of_graph: dict[str, tuple[float, int]] = {}
         self._due: list[str] = []
 
     def set(self, graph_id: str, due: float | None) -> None:
-        known, serial = self._of_graph.get(graph_id, (None, 0))
+        known, serial = self.of_graph.get(graph_id, (None, 0))
         if known != due:
             self._timers.cancel(serial)
-            self._of_graph.pop(graph_id, None)
+            self.of_graph.pop(graph_id, None)
             if due is not None:
                 serial = self._timers.add(due, partial(self._due.append, graph_id))
-                self._of_graph[graph_id] = due, serial
+                self.of_graph[graph_id] = due, serial
 
     def next_due(self) -> float | None:
-        return self._timers.next_due() if self._of_graph else None
+        return self._timers.next_due()
 
     def take_due(self, clock: float) -> list[str]:
         self._timers.run_due(clock)
         due = self._due.copy()
         self._due.clear()
         for graph_id in due:
-            del self._of_graph[graph_id]
+            del self.of_graph[graph_id]
         return due

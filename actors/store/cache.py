@@ -78,6 +78,8 @@ class GraphCache:
 
     def sweep(self, now: float) -> float | None:
         """Drop what is idle for too long, or over the budget. Returns when to sweep again."""
+        if not (self._used or self._small or self._large):
+            return None
         for graph_id in list(self._used):
             self._forget_use(graph_id)
             if graph_id not in self.pinned:

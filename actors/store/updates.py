@@ -48,7 +48,8 @@ def commit_update(
     """With `agents`, new work must name one of them."""
     plan = Planner(tx.state, agents).plan(request)
     if plan.created and plan.update is not None:
-        for work in [_with_shared_content(tx, work, request) for work in plan.update.added]:
+        added = plan.update.added
+        for work in [_with_shared_content(tx, w, request) if w.version > 1 else w for w in added]:
             tx.append(work, request.payloads.get(work.work_id) if work.payload else None)
         for stop in plan.update.stops:
             tx.append(stop)
@@ -251,7 +252,11 @@ def _fingerprint(graph_id: str, request: UpdateRequest) -> str:
     """As release 1 computed it, so that its keyed updates are still duplicates."""
     stops = [msgspec.structs.astuple(stop) for stop in request.stops]
     finish = request.finish and msgspec.structs.astuple(request.finish)
-    parts = ([_as_format_1(work) for work in request.added], stops, finish)
+    parts = (
+        [w if w.version == 1 and not w.sorted_payload else _as_format_1(w) for w in request.added],
+        stops,
+        finish,
+    )
     flattened = [work.work_id for work in request.added if work.flatten]
     content = digest(msgspec.msgpack.encode((*parts, flattened) if flattened else parts))
     return ids.fingerprint(graphId=graph_id, content=content.hex())

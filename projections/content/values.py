@@ -79,7 +79,7 @@ def instruction_and_args(node: Node, read: ReadPayload) -> tuple[str, Any]:
 
 def instruction_of(node: Node, read: ReadPayload) -> str:
     """Leaves the args, which can be large, undecoded."""
-    return msgspec.json.decode(_part(node, 0, read))
+    return "" if node.spec.payload is None else msgspec.json.decode(_part(node, 0, read))
 
 
 def _part(node: Node, index: int, read: ReadPayload) -> bytes | msgspec.Raw:

@@ -54,6 +54,8 @@ def resolve_inputs(
 
 def entries_of(inputs: list[ResolvedInput]) -> tuple[Input, ...]:
     """The inputs as a claim stores them."""
+    if not inputs or inputs[0][0].role != "item":
+        return tuple(map(_entry, inputs))
     return tuple(
         [
             entry if type(entry) is Input else Input(entry.name, None, "group", entry.key)

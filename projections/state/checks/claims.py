@@ -96,7 +96,7 @@ def check_provision(state: GraphState, event: OperatorProvisioned) -> None:
 
 def check_claim(state: GraphState, event: IntentClaimed, is_held: Callable[[bytes], bool]) -> None:
     require_open(state)
-    node = find_work(state, event.work_id)
+    node = state.nodes.get(event.work_id) or find_work(state, event.work_id)
     if node.claim is not None:
         raise claim_conflict(event.work_id, "its intent is already claimed")
     operator = require_operator(state, node)
@@ -114,9 +114,8 @@ def check_claim(state: GraphState, event: IntentClaimed, is_held: Callable[[byte
             f"the prompt of {event.work_id!r} is neither stored nor of a known version"
         )
     first = _first_claim(state, node)
-    if (
-        first is not None and (first.turn_id == event.turn_id or first.run_id == event.run_id)
-    ) or any(map(is_held, holds_of(state, event))):
+    repeats_first = first and (first.turn_id == event.turn_id or first.run_id == event.run_id)
+    if repeats_first or any(map(is_held, _holds(event, first))):
         raise UnusableId(
             "intent_claim_conflict",
             f"work {event.work_id!r} cannot be claimed: another claim holds its turn or run id in "
@@ -131,10 +130,12 @@ def holds_of(state: GraphState, event: object) -> list[bytes]:
     """
     if type(event) is not IntentClaimed:
         return []
+    return _holds(event, _first_claim(state, state.nodes[event.work_id]))
+
+
+def _holds(event: IntentClaimed, first: IntentClaimed | None) -> list[bytes]:
     session = event.session_id
-    if session.startswith(ids.SESSION_PREFIX) and not _first_claim(
-        state, state.nodes[event.work_id]
-    ):
+    if first is None and session.startswith(ids.SESSION_PREFIX):
         return []
     return [hold_key(session, "turn", event.turn_id), hold_key(session, "run", event.run_id)]
 
@@ -188,8 +189,9 @@ def find_claim(state: GraphState, work_id: str) -> tuple[Node, Claim]:
 
 def require_operator(state: GraphState, node: Node) -> OperatorProvisioned:
     """The operator of work that can be claimed now."""
-    require_claimable(state, node)
-    operator = state.operators.get(node.operator_owner)
+    if state.closed or node.phase not in CLAIMABLE:
+        require_claimable(state, node)
+    operator = state.operators.get(node.spec.operator or node.work_id)
     if operator is None:
         raise GraphError(
             "operator_not_provisioned",
