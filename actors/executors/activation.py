@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Awaitable, Generator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +33,7 @@ class Attempt:
         self.content = content
         self.channel = channel
         self.progress = AttemptProgress(identity.work_id)
+        self.before_end: Callable[[], None] | None = None
         self._event_prefix = event_prefix
         self._made_steps: list[Steps] = []
         self._called_at: float | None = None
@@ -61,7 +62,9 @@ class Attempt:
         self.progress.end(partial(self._send_end, outcome, on_durable))
 
     def _send_end(self, outcome: Report | None, on_durable: OnDurable) -> None:
-        progress = self.progress
+        progress, before_end, self.before_end = self.progress, self.before_end, None
+        if before_end is not None:
+            before_end()
         if outcome is None:
             request = requests.Interrupted()
         elif progress.waits_for:

@@ -10,7 +10,6 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, cast
 
 from ...eventlog.storage.reader import EventLog
@@ -24,7 +23,7 @@ from .errors import Fatal
 from .protocol import OperatorRequest
 from .run import Run, RunWrapper, run_scope
 
-_RunKey = tuple[Path | None, str, str]
+_RunKey = tuple[str, str, str]
 _POLL_SECONDS = 0.02
 _LONG_TEXT = 100_000
 
@@ -38,15 +37,26 @@ class _Job:
         self.caller = Caller(system, activation.graph_id, activation.agent)
         self.activation = activation
         self.attempt = attempt_of(activation)
-        self.progress = self.attempt.progress
         self.key = key
         self.run = run
         self.is_cancelled = False
-        # Whether a thread or a task has taken it, or a stop that came first.
-        self.is_taken = False
+        # Held by whichever comes first: its thread or task, or a stop.
+        self.taken = threading.Lock()
         self.task: asyncio.Task[Any] | None = None
         # The wrappers, from the agent's call to its return.
         self.scope: contextlib.AbstractContextManager[None] | None = None
+        # How things stood when the agent returned.
+        self.ended_cancelled = False
+        self.error: BaseException | None = None
+
+    def report(self, output: object) -> None:
+        error, self.error = self.error, None
+        if self.ended_cancelled:
+            self.activation.interrupted()
+        elif error is None:
+            self.activation.complete(output)
+        else:
+            self.activation.fail(error)
 
 
 class LocalExecutor:
@@ -68,7 +78,7 @@ class LocalExecutor:
         self._system = system
         self._patience = patience
         self._wrappers = wrappers
-        self._log_path: Path | None = None
+        self._log_path = ""
         self._pid = os.getpid()
         self._threads = Workers("agent")
         self._encoder = Workers("encoder", limit=1)
@@ -76,7 +86,7 @@ class LocalExecutor:
         self._jobs: dict[str, _Job] = {}
 
     def attach(self, log: EventLog) -> None:
-        self._log_path = log.path.resolve()
+        self._log_path = str(log.path.resolve())
 
     def provision_operator(self, request: OperatorRequest) -> str | None:
         return request.session_id if request.agent in self.agents else None
@@ -90,6 +100,7 @@ class LocalExecutor:
             if known is not None and (known.key, known.run.attempt) == (key, activation.attempt):
                 return
             self._jobs[activation.session_id] = job
+        job.attempt.before_end = partial(self._forget, job)
         if activation.agent in self._async_agents:
             start = partial(self._start_task, job, function)
             self._loop.spawn(start, partial(self._withdraw, job))
@@ -100,7 +111,7 @@ class LocalExecutor:
         job = self._jobs.get(session_id)
         if job is not None:
             job.is_cancelled = True
-            job.progress.stop()
+            job.attempt.progress.stop()
             if job.task is not None:
                 self._loop.call(job.task.cancel)
             self._withdraw(job)
@@ -115,37 +126,39 @@ class LocalExecutor:
         self._threads.close()
         self._encoder.close()
 
-    def _take(self, job: _Job) -> bool:
-        with self._lock:
-            was_taken, job.is_taken = job.is_taken, True
-        return not was_taken
-
     def _withdraw(self, job: _Job) -> None:
         """End a job that still waits for its thread or its loop."""
-        if self._take(job):
-            self._end(job, job.activation.interrupted)
+        if job.taken.acquire(blocking=False):
+            job.activation.interrupted()
 
     def _start_thread(self, job: _Job, function: Callable[[Run], object]) -> None:
-        if self._take(job):
-            context = contextvars.copy_context()
-            # A wrapper around an async function gives an awaitable, which goes on in its context.
-            if (pending := context.run(self._call, job, function)) is not None:
-                go_on = partial(self._await, job, pending)
-                self._loop.spawn(
-                    go_on, partial(self._end, job, job.activation.interrupted), context
-                )
+        if not job.taken.acquire(blocking=False):
+            return
+        # A wrapper may reset a context variable only in the very context that set it.
+        context = contextvars.copy_context() if self._wrappers else None
+        pending = (
+            self._call(job, function) if context is None else context.run(self._call, job, function)
+        )
+        if pending is not None:
+            go_on = partial(self._await, job, pending)
+            context = contextvars.copy_context() if context is None else context
+            self._loop.spawn(go_on, job.activation.interrupted, context)
 
     def _call(self, job: _Job, function: Callable[[Run], object]) -> Awaitable[object] | None:
+        """Gives what is left to await, as from a lambda around an async function."""
         try:
-            for _ in self._while_predecessor_runs(job):
-                time.sleep(_POLL_SECONDS)
+            if _running.setdefault(job.key, job) is not job:
+                for _ in self._while_predecessor_runs(job):
+                    time.sleep(_POLL_SECONDS)
             output = self._enter(job, function)
         except BaseException as error:
-            self._end(job, self._leave(job, None, error))
+            self._leave(job, error)
+            job.report(None)
             return None
         if hasattr(type(output), "__await__"):
             return cast("Awaitable[object]", output)
-        self._end(job, self._leave(job, output, None))
+        self._leave(job, None)
+        job.report(output)
         return None
 
     async def _start_task(self, job: _Job, function: Callable[[Run], object]) -> None:
@@ -155,7 +168,7 @@ class LocalExecutor:
             pending = self._enter(job, function)
             return None if pending is None else await cast("Awaitable[object]", pending)
 
-        if self._take(job):
+        if job.taken.acquire(blocking=False):
             await self._await(job, call())
 
     async def _await(self, job: _Job, pending: Awaitable[object]) -> None:
@@ -165,20 +178,20 @@ class LocalExecutor:
         try:
             output = await pending
         except BaseException as error:
-            report = self._leave(job, None, error)
+            self._leave(job, error)
             if job.is_cancelled or not self._came_from_the_host(error, task):
-                self._end(job, report)
+                job.report(None)
             else:
-                self._loop.after_cancel(partial(self._end, job, job.activation.interrupted))
+                self._loop.after_cancel(job.activation.interrupted)
                 if not isinstance(error, Exception | asyncio.CancelledError):
                     raise
         else:
-            end = partial(self._end, job, self._leave(job, output, None))
+            self._leave(job, None)
             # Only a string is safe to encode elsewhere: other tasks may change a list or a dict.
             if isinstance(output, str) and len(output) > _LONG_TEXT:
-                self._encoder.submit(end)
+                self._encoder.submit(partial(job.report, output))
             else:
-                end()
+                job.report(output)
 
     def _came_from_the_host(self, error: BaseException, task: asyncio.Task[Any]) -> bool:
         """Whether the error is the host's way of shutting down, and so no fault of the agent's."""
@@ -215,35 +228,27 @@ class LocalExecutor:
         job.attempt.mark_called()
         return function(job.run)
 
-    def _leave(self, job: _Job, output: object, error: BaseException | None) -> Callable[[], None]:
-        """The agent has returned or raised this very moment. Gives the report to make."""
+    def _leave(self, job: _Job, error: BaseException | None) -> None:
+        """The agent has returned or raised this very moment."""
         job.attempt.mark_returned()
-        was_cancelled = job.is_cancelled
+        job.ended_cancelled, job.error = job.is_cancelled, error
         if os.getpid() != self._pid:  # A child that an agent forked has no actors to return to.
             code = error.code if isinstance(error, SystemExit) else error
             os._exit(code if isinstance(code, int) else int(code is not None))
-        try:
-            if job.scope is not None and error is None:
-                job.scope.__exit__(None, None, None)
-            elif job.scope is not None and error is not None:
-                job.scope.__exit__(type(error), error, error.__traceback__)
-        except BaseException as raised:
-            error = raised
-        if was_cancelled:
-            return job.activation.interrupted
-        if error is None:
-            return partial(job.activation.complete, output)
-        return partial(job.activation.fail, error)
+        if job.scope is not None:
+            try:
+                if error is None:
+                    job.scope.__exit__(None, None, None)
+                else:
+                    job.scope.__exit__(type(error), error, error.__traceback__)
+            except BaseException as raised:
+                job.error = raised
 
-    def _end(self, job: _Job, report: Callable[[], None]) -> None:
-        job.progress.end(partial(self._report, job, report))
-
-    def _report(self, job: _Job, report: Callable[[], None]) -> None:
-        # The next attempt may come the moment that this one is reported.
+    def _forget(self, job: _Job) -> None:
+        """Called just before its end is sent, as the next attempt may come at once."""
         with self._lock:
             if self._jobs.get(job.activation.session_id) is job:
                 del self._jobs[job.activation.session_id]
         if _running.get(job.key) is job:
             del _running[job.key]
         job.caller.agent = None  # A task that it left behind has no slot to lend.
-        report()
