@@ -11,7 +11,7 @@ from ..engines.graphfold import AGENT, NO_OP, work_of
 from ..workloads import Workload, chain, fan_out
 from .fold import EVENTS_PER_ITEM
 
-GRAPHS_AT_ONCE = 16
+GRAPHS_AT_ONCE = 100
 
 
 def write_chains(directory: Path, graphs: int, steps: int) -> dict[str, float]:

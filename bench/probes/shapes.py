@@ -132,7 +132,7 @@ def long_chat(directory: Path, size: int, log: str) -> dict[str, float]:
     costs: list[float] = []
     with System(copy_of(log, directory), NO_OP) as system:
         chat = system.graph(GRAPH_ID)
-        for number in range(size, size + 1 + 3 * ROUNDS):
+        for number in range(size, size + 1 + ROUNDS):
             for other in range(OTHER_GRAPHS):
                 _expect_outputs(system.graph(f"other-{other}"), ["only"])
             with spending() as spent:
