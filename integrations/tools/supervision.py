@@ -173,7 +173,7 @@ class Supervision:
         return work if self._prepare is None else self._prepare(work)
 
     async def _is_guarded(self, work_id: str, uncommitted: dict[str, Work]) -> bool:
-        """Whether a person has a say in that work, or in unfinished work that it comes after."""
+        """Whether a person has a say in that work, or in unfinished work that it waits for."""
         names, seen = [work_id], {work_id}
         for name in names:
             work = uncommitted.get(name) or await self._work(name)
@@ -181,8 +181,10 @@ class Supervision:
                 continue
             if work.approval or work.replay == "confirm" or _asks_a_person(work):
                 return True
-            names += [each for each in work.after if each not in seen]
-            seen.update(work.after)
+            deferred = work.deferred if isinstance(work, WorkState) else None
+            inputs = {*work.after, *(deferred.waiting_for if deferred else ())}
+            names += inputs - seen
+            seen |= inputs
             if len(names) > _UPSTREAM_CHECKED:
                 return True
         return False

@@ -21,6 +21,8 @@ AGENTS = {
     "echo": lambda run: run.args or run.instruction,
     "fail": fail,
     "ask": lambda run: run.wait("answer"),
+    "delegate": lambda run: run.call("pay", Work("child", "echo", approval=True)),
+    "split": lambda run: run.emit("part", key="k") and None,
 }
 
 
@@ -199,6 +201,13 @@ def test_replacing_work_behind_a_gate_needs_approval_until_the_gate_is_passed(gr
     graph.approve("gate")
     drive(graph)
     assert model.add("b 2", replaces="b")["needs_approval"] == []
+
+
+@pytest.mark.parametrize("replaced", ["parent", "parent/pay/child", "parts", "parts/k"])
+def test_gated_children_and_items_cannot_be_got_round_either(graph, model, replaced):
+    parts = Work("parts", "echo", each="split", approval=True)
+    drive(graph, Work("parent", "delegate"), Work("split", "split"), parts)
+    assert model.add("other", replaces=replaced)["needs_approval"] == ["other"]
 
 
 def test_a_question_cannot_be_dropped(graph, model):
