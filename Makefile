@@ -31,6 +31,8 @@ lint: $(VENV)/has-lint
 soak: $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m simulator --seeds 100000
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
+	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
+	GRAPHFOLD_MCP_ITEMS=100000 $(BIN)/python -m pytest tests/integrations/test_mcp_server.py
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench
