@@ -18,7 +18,7 @@ KILLER = """
     import runpy
     example = runpy.run_path(sys.argv[2])
     moment, step = sys.argv[3], Run.step
-    example["openai"].resources.chat
+    example["openai"].OpenAI().chat.completions.create
 
     def die():
         os.kill(os.getpid(), signal.SIGKILL)

@@ -5,8 +5,10 @@ import contextlib
 import contextvars
 import dataclasses
 import signal
+import threading
 
 import pytest
+from cluster.board import eventually
 from support import PATIENCE, refused, wait_for
 from support.hosting import drive, events_of, reasons
 
@@ -186,3 +188,78 @@ def test_a_kill_loses_only_the_last_emits_and_notes_and_none_before_a_step(
     sent = [(kind, number) for number in range(500) for kind in ("emitted", "noted")]
     assert kept == sent[: len(kept)]
     assert len(sent) - len(kept) <= most_lost
+
+
+@pytest.mark.parametrize("agent_is_async", [False, True])
+def test_a_step_that_ends_after_a_pause_is_kept_and_the_next_does_not_start(
+    open_system, agent_is_async
+):
+    began, paused, calls = threading.Event(), threading.Event(), []
+
+    def work(name):
+        calls.append(name)
+        began.set()
+        assert paused.wait(PATIENCE)
+
+    def plain(run):
+        for name in "ab":
+            run.step(name, work, name)
+
+    async def awaiting(run):
+        await asyncio.to_thread(plain, run)
+
+    system = open_system({"a": awaiting if agent_is_async else plain}, stop_grace=PATIENCE)
+    graph = system.graph("g")
+    graph.schedule_update([Work("a", "a")])
+    assert began.wait(PATIENCE)
+    graph.stop()
+    with pytest.raises(TimeoutError):  # The attempt lasts as long as its step.
+        graph.reconcile_and_wait(0.2)
+    paused.set()
+    assert (drive(graph).status, calls) == ("cancelled", ["a"])
+    graph.wake()
+    assert (drive(graph).status, calls) == ("reconciled", ["a", "b"])
+
+
+def test_a_stop_cancels_a_step_that_the_agent_left_behind(open_system):
+    async def agent(run):
+        began = asyncio.Event()
+
+        async def forever():
+            began.set()
+            await asyncio.sleep(PATIENCE)
+
+        async def broken():
+            await began.wait()
+            raise KeyError("gone")
+
+        await asyncio.gather(run.aio.step("forever", forever), run.aio.step("broken", broken))
+
+    graph = open_system({"a": agent}, stop_grace=PATIENCE).graph("g")
+    graph.schedule_update([Work("a", "a")])
+    wait_for(graph, "step_ended")
+    with pytest.raises(TimeoutError):
+        graph.reconcile_and_wait(0.2)
+    graph.stop()
+    assert graph.reconcile_and_wait(PATIENCE / 2).status == "cancelled"
+    assert list(graph.work("a").steps) == []
+
+
+def test_a_timeout_leaves_out_an_executors_queue_and_a_late_report(open_system, executor):
+    executor.reports_agent_calls = True
+    executor.stop_session = lambda session_id, reason: executor.stopped.append(session_id)
+    graph = open_system(executor=executor, stop_grace=PATIENCE).graph("g")
+    graph.schedule_update([Work(name, "any", timeout=0.3) for name in ("queued", "slow")])
+    activations = executor.take(2)
+
+    class SlowToEncode(dict):
+        def items(self):
+            eventually(lambda: activations["queued"].session_id in executor.stopped, "its stop")
+            return super().items()
+
+    with activations["slow"].running():
+        eventually(lambda: executor.stopped, "the timeout")
+        activations["slow"].complete("too late")
+    with activations["queued"].running():
+        activations["queued"].complete(SlowToEncode(a=1))
+    assert (list(drive(graph).failures), graph.output("queued")) == (["slow"], {"a": 1})
