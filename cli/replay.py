@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 from typer import Option
 
+from ..eventlog import EventLog, GraphError
 from ..eventlog.limits import invalid
 from ..projections import GraphView, ScheduledWork
 from ..projections import replay as replay_view
@@ -24,10 +25,16 @@ At = Annotated[
 ]
 
 
+NoRoutes = Annotated[
+    bool, Option("--no-routes", help="Leave out the routes, which are records times edges.")
+]
+
+
 def replay(
     path: Log,
     graph: GraphId,
     at: At = None,
+    no_routes: NoRoutes = False,
     everything: Everything = False,
     as_json: AsJson = False,
 ) -> None:
@@ -35,7 +42,7 @@ def replay(
     with reading(path, graph, as_json) as log:
         if at is not None and at > (end := log.position):
             raise invalid("--at", at, f"a position from 0 to {end}, where the log ends")
-        view = replay_view(log, graph, at)
+        view = _view(log, graph, at, not no_routes)
         if as_json:
             terminal.json_line(view)
             return
@@ -49,12 +56,22 @@ def replay(
             return
         terminal.line(f"  {label(readiness)}, last event {view.position} at {utc(readiness.time)}")
         print_facts(readiness, everything)
-        _print_views(view, limit)
+        _print_views(view, limit, not no_routes)
         terminal.heading("Readiness", f": {tally(readiness)}")
         print_work(readiness, everything)
 
 
-def _print_views(view: GraphView, limit: int | None) -> None:
+def _view(log: EventLog, graph_id: str, at: int | None, routes: bool) -> GraphView:
+    try:
+        return replay_view(log, graph_id, at, routes=routes)
+    except GraphError as error:
+        if error.reason != "view_too_large":
+            raise
+        problem = f"graph {graph_id!r} has too many routes to list. Add --no-routes."
+        raise GraphError(error.reason, problem) from None
+
+
+def _print_views(view: GraphView, limit: int | None, routes: bool) -> None:
     def rows(
         header: Sequence[str], items: Sequence[Row], cells: Callable[[Row], Sequence[str]]
     ) -> None:
@@ -86,7 +103,8 @@ def _print_views(view: GraphView, limit: int | None) -> None:
 
     owner = {operator.operator_id: operator.work_id or "" for operator in view.operators}
     edges = terminal.plural(len(view.edges), "edge")
-    terminal.heading("Routes", f": {len(view.routes):,} over {edges}")
+    count = f"{len(view.routes):,}" if routes else "left out,"
+    terminal.heading("Routes", f": {count} over {edges}")
     rows(
         ("from", "to", "record"),
         view.routes,

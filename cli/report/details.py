@@ -14,10 +14,10 @@ from ...projections.audit.why import input_name, result_of, terms_of, with_membe
 from ...projections.audit.wording import amounts, utc
 from ...projections.audit.work_status import OpenQuestion, needs_a_person, work_status
 from ...projections.content.erased import unless_erased
-from ...projections.content.failures import ReadPayload, decode_failure, encode_failure
+from ...projections.content.failures import ReadPayload, encode_failure
 from ...projections.content.handoff import HOST_PROMPT
 from ...projections.content.timeline import holds_error, kind_of
-from ...projections.content.values import instruction_and_args, prompt_of
+from ...projections.content.values import instruction_and_args, prompt_of, read_failure
 from ...projections.content.work import look_up_error
 from ...projections.state.explain import WorkProgress
 from ...projections.state.inputs import claimed_inputs
@@ -237,8 +237,8 @@ class Details:
 
     def _error(self, node: Node) -> int | None:
         load = look_up_error(self._state, node, self._read)
-        failure, erased = unless_erased(load)
-        key = node.work_id, erased or (failure and digest(encode_failure(failure)))
+        failure = load()
+        key = node.work_id, failure and digest(encode_failure(failure))
         return self._text(key, Priority.ERROR, lambda: error_content(load()), node.work_id)
 
     def _record(self, ref: Ref) -> int | None:
@@ -253,7 +253,7 @@ class Details:
                 return None
 
             def load() -> Content:
-                return error_content(decode_failure(read(position, payload)))
+                return error_content(read_failure(read, position, payload))
 
             def command() -> str:
                 return self.why_command(work_id) if work_id else self.events_command(position - 1)

@@ -9,8 +9,8 @@ from ...eventlog import events as ev
 from ...eventlog.identity import identity_key
 from ...eventlog.storage import index
 from ...eventlog.storage.reader import EventLog
-from ..content.erased import erased_note, unless_erased
-from ..content.failures import ReadPayload, decode_failure
+from ..content.failures import ReadPayload
+from ..content.values import read_failure
 from ..content.work import as_numbers, usage_of
 from ..state.explain import WorkProgress, describe
 from ..state.graph import GraphState
@@ -132,12 +132,8 @@ def graph_label(closed: bool, paused: bool) -> str:
 
 
 def supervisor_status(state: GraphState, read: ReadPayload) -> str | None:
-    wakes, error = state.wakes, ""
-    if (place := wakes.last_error) is not None and place[1] is not None:
-        payload, erased = unless_erased(lambda: read(*place))
-        error = (
-            f" (its error was {erased_note(erased)})" if erased else f" ({decode_failure(payload)})"
-        )
+    wakes, place = state.wakes, state.wakes.last_error
+    error = f" ({read_failure(read, *place)})" if place and place[1] else ""
     if wakes.exhausted and not state.closed:
         return f"exhausted; waits for graph.wake{error}"
     wake = next(iter(wakes.open.values()), None)

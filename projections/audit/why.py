@@ -8,11 +8,11 @@ import msgspec
 from ...eventlog import events as ev
 from ...eventlog.errors import Removal
 from ...eventlog.storage.reader import EventLog
-from ..content.erased import erased_note, unless_erased
-from ..content.failures import ReadPayload, decode_failure
+from ..content.erased import unless_erased
+from ..content.failures import ReadPayload
 from ..content.handoff import HOST_PROMPT
 from ..content.timeline import GraphEvent, graph_event, holds_error
-from ..content.values import instruction_and_args, prompt_of
+from ..content.values import instruction_and_args, prompt_of, read_failure
 from ..content.work import look_up_output
 from ..state.explain import describe
 from ..state.graph import GraphState
@@ -269,12 +269,8 @@ class _Collector:
                 attempt.outcome, attempt.ended = outcome, state.time
             payload = ev.payload_digest(event)
             if payload is not None and holds_error(event):
-                error, erased = unless_erased(lambda: self._read(state.position, payload))
-                if erased is None:
-                    failure = decode_failure(error)
-                    attempt.error, attempt.traceback = str(failure), failure.traceback
-                else:
-                    attempt.error = f"its error was {erased_note(erased)}"
+                failure = read_failure(self._read, state.position, payload)
+                attempt.error, attempt.traceback = str(failure), failure.traceback
 
     def _run(self, state: GraphState, work_id: str) -> Run:
         node, claim = state.claimed(work_id)

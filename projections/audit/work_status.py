@@ -86,9 +86,8 @@ class WorkStatus(msgspec.Struct, frozen=True):
 def work_status(state: GraphState, row: WorkProgress, read: ReadPayload, log: str) -> WorkStatus:
     """`log` stands for the log in the commands."""
     node = state.nodes[row.work_id]
-    failure, erased = unless_erased(look_up_error(state, node, read))
-    # A subclass of str cannot be encoded.
-    error = f"its error was {erased_note(erased)}" if erased else failure and str(failure)
+    failure = look_up_error(state, node, read)()
+    error = None if failure is None else str(failure)  # A subclass of str cannot be encoded.
     asks = row.deferred is not None and row.deferred.reason == "answer_required"
     return WorkStatus(
         row.work_id,

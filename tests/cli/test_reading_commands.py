@@ -9,7 +9,7 @@ from support.audit import AGENTS, AWKWARD, cli, cli_json
 
 from graphfold.actors import Agent, ControlStore, Finish, Retry, Work
 from graphfold.eventlog import EventLog
-from graphfold.projections import replay
+from graphfold.projections import replay, routes
 from graphfold.projections.audit import status
 
 
@@ -146,6 +146,12 @@ def test_replay_gives_the_view_at_every_position(sample):
         )
     text = cli("replay", sample, "-g", "report").stdout
     assert re.findall(r"^(\w+): ", text, re.M) == ["Schedule", "Records", "Routes", "Readiness"]
+
+
+def test_replay_can_leave_out_routes_that_are_too_many(sample, monkeypatch):
+    monkeypatch.setattr(routes, "MAX_ROUTES", 1)
+    assert "Add --no-routes" in cli("replay", sample, "-g", "report", code=2).stderr
+    assert "Routes: left out" in cli("replay", sample, "-g", "report", "--no-routes").stdout
 
 
 def test_events_are_those_that_a_subscriber_gets(open_system, log_path):

@@ -67,7 +67,7 @@ def test_one_items_erasure(system, log_path):
     assert [name for name, text in printed.items() if "SECRET" in text] == []
     for name in ("status --all", "replay --all"):
         assert re.search(r"ticket: content erased at \S+ by privacy .* request 7", printed[name])
-    for label in ("instruction and args: ", "Output: ", "its error was ", r"look +step .*"):
+    for label in ("instruction and args: ", "Output: ", "the error was ", r"look +step .*"):
         assert re.search(label + ERASED, printed["why ticket --all"])
     assert re.search("or what it quotes, was " + ERASED, printed["why reader --all"])
     assert "count them" in printed["why reader --all"]
@@ -88,7 +88,9 @@ def test_a_whole_graphs_erasure_reads_at_every_position(system, log_path):
     graph.forget(by="privacy", reason="request 7")
     printed = everything_printed(log_path)
     assert [name for name, text in printed.items() if "SECRET" in text] == []
-    assert re.search(r"broken +fail +failed +its error was " + ERASED, printed["status --all"])
+    assert re.search(
+        r"broken +fail +failed +Erased: the error was " + ERASED, printed["status --all"]
+    )
     assert re.search("its reason was " + ERASED, printed["status --all"])
     assert "changed instruction or args" in printed["why reader --all"]
     assert "Graph's content erased by privacy" in printed["why ticket --all"]

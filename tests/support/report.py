@@ -79,10 +79,7 @@ def assert_agrees_with_replay(path, unnamed=None):
                 assert (row.state, row.attempts) == (expected.state, expected.attempts), place
                 assert (row.error is None) == (work.error is None), place
                 if work.error is not None:
-                    error = text_of(data, row.error)
-                    assert (error.start or f"its error was {error.about}").startswith(work.error), (
-                        place
-                    )
+                    assert text_of(data, row.error).start.startswith(work.error), place
                 if work.state != "failed":
                     assert data["phrases"][row.detail] in (work.detail, unnamed), place
                 reasons.add(expected.deferred and expected.deferred.reason)
