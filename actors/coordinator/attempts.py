@@ -318,5 +318,14 @@ def _task(active: ActiveAttempt, claim: Claim) -> Task:
     entries: Mapping[str, Entry] = journal.entries if journal else {}
     copy = msgspec.structs.replace(node)  # A redo changes the work under a run that lingers.
     return Task(
-        active.ticket, state.graph_id, copy, claim, active.attempt, inputs, reasons, entries, state
+        active.ticket,
+        state.graph_id,
+        copy,
+        claim,
+        active.attempt,
+        inputs,
+        reasons,
+        entries,
+        active.drive.heads,
+        state,
     )

@@ -40,6 +40,7 @@ class Task(_Message, frozen=True):
     stop_reasons: Mapping[str, str]
     # What the work has already done, by name.
     journal: Mapping[str, Entry]
+    heads: Heads
     _state: GraphState
 
     @property

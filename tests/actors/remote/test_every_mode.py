@@ -164,7 +164,11 @@ def test_approvals(graph, handle):
 def test_a_failure_keeps_its_parts_and_is_retried_and_redone(graph, handle):
     result = drive(graph, Work("a", "flaky", args={"fails": True}, retry=Retry(1)))
     failure = result.failures["a"]
-    assert (failure, failure.type, failure.message) == ("ValueError: not yet", "ValueError", "not yet")
+    assert (failure, failure.type, failure.message) == (
+        "ValueError: not yet",
+        "ValueError",
+        "not yet",
+    )
     assert "fail_at_first" in failure.traceback
     assert handle.graph_ids(failed=True) == ["g"]
     first_run = graph.work("a").run_id
@@ -180,7 +184,9 @@ def test_a_failure_keeps_its_parts_and_is_retried_and_redone(graph, handle):
 
 def test_questions_are_listed_and_answered(graph):
     assert reasons(drive(graph, Work("a", "refund"))) == {"a": "answer_required"}
-    assert [(q.work_id, q.name, q.ask) for q in graph.questions()] == [("a", "amount", {"most": 50})]
+    assert [(q.work_id, q.name, q.ask) for q in graph.questions()] == [
+        ("a", "amount", {"most": 50})
+    ]
 
     graph.stop()
     graph.send("a", "amount", 40)
@@ -284,7 +290,9 @@ def test_a_followers_control_store_gives_the_leaders_rows(leader, log_path):
         assert store.commit_runtime_events("g", claim.intent_id, attempt, ended)[0].created
         assert store.claim_supervisor_wake("g", "wake").created
         store.begin_supervisor_wake_attempt("g", "wake", "1")
-        wake = store.complete_supervisor_wake_attempt("g", "wake", "1", "retryable_failed", error="no")
+        wake = store.complete_supervisor_wake_attempt(
+            "g", "wake", "1", "retryable_failed", error="no"
+        )
         assert wake.attempts[0].error == "Error: no"
         assert store.supersede_supervisor_wakes(["g"], "over") == 1
         assert store.list_claims("g") == leader.store.list_claims("g")
