@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...eventlog.errors import GraphError
 from ...eventlog.storage.connection import make_directory
-from ...eventlog.storage.locks import DATA_FILE, _LockedFile, copy_access
+from ...eventlog.storage.locks import DATA_FILE, LockedFile, copy_access
 from ...eventlog.storage.opening import log_directory
 from ...eventlog.storage.reader import EventLog
 from ..store.client import StoreClient
@@ -24,7 +24,7 @@ OPENING_FILE = "opening.lock"
 def opening_lock(directory: Path) -> Generator[None]:
     path = directory / OPENING_FILE
     is_new = not path.exists()
-    with contextlib.closing(_LockedFile(path, os.O_RDONLY | os.O_CREAT)) as file:
+    with contextlib.closing(LockedFile(path, os.O_RDONLY | os.O_CREAT)) as file:
         if is_new:
             copy_access(directory / DATA_FILE, path)
         file.lock(wait=True)

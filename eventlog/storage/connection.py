@@ -15,6 +15,7 @@ from .locks import (
     READERS_FILE,
     ReaderTable,
     file_id,
+    replace_if_it_may_be_stuck,
     replace_reader_table,
 )
 
@@ -40,6 +41,8 @@ class Connection:
         self.writable = writable
         self.tables: dict[bytes, Table] = {}
         self.readers: ReaderTable | None = None
+        # Whether it replaced a lock.mdb that others were using.
+        self.displaced_readers = False
         self._data_file, self._readers_file = str(path / DATA_FILE), str(path / READERS_FILE)
         try:
             self._open_somehow(map_sizes, is_new)
@@ -83,12 +86,15 @@ class Connection:
         if not self.writable:
             return self._open(map_sizes, None)
         replace_reader_table(self.path)
+        self.displaced_readers = True
         return self._open(map_sizes, self._join_readers(is_new))
 
     def _join_readers(self, is_new: bool) -> ReaderTable | None:
         """A reader that may not write lock.mdb, or has no room for it, goes without."""
         try:
-            return ReaderTable.open(self.path, as_new_writer=self.writable and is_new)
+            if self.writable and is_new and replace_if_it_may_be_stuck(self.path):
+                self.displaced_readers = True
+            return ReaderTable.open(self.path)
         except PermissionError as error:
             if self.writable:
                 raise unreadable(self.path, error) from None

@@ -35,8 +35,10 @@ INITIAL_MAP_BYTES = 1 << 30
 # What is added instead, where address space is scarce.
 _SMALL_MAP_STEP = 16 << 20
 
-# A reader that starts this long after the data file was replaced reads the new one.
+# A read that starts this long after a file was replaced uses the new one.
 SECONDS_TO_NOTICE = 0.002
+# Reads that began on a replaced lock.mdb are unknown to the writer, so it lets them end.
+_SECONDS_FOR_OLD_READS = 0.25
 
 _READ_TRIES = 1000
 _WRITE_TRIES = 3
@@ -62,6 +64,7 @@ class Environment:
         self._users = self._writers = self._writes = 0
         self._writable = writable
         self._look_again_at = 0.0
+        self._must_pause = False
         # Reconnecting and closing take both of these, in this order.
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self._closed = self._is_lost = False
@@ -143,6 +146,8 @@ class Environment:
                     if connection.readers is not None:
                         connection.readers.renew()
                     with connection.env.begin() as txn:
+                        if not self._writable and self._may_look() and connection.is_superseded():
+                            raise _Outdated
                         try:
                             result = reader(txn)
                         except (lmdb.Error, GraphError):
@@ -192,6 +197,9 @@ class Environment:
             raise self._lost_data_file()
         if connection.readers is not None:
             connection.readers.renew()
+        if self._must_pause:
+            time.sleep(_SECONDS_FOR_OLD_READS)
+            self._must_pause = False
         self._new_tables.clear()  # A handle dies with a transaction that fails.
         self._writes += 1
         # A killed reader keeps its slot, and no page is reused until that is cleared.
@@ -199,21 +207,23 @@ class Environment:
             connection.env.reader_check()
         with connection.env.begin(write=True) as txn:
             # LMDB builds on the commit that lock.mdb names. A wrong one would undo later ones.
-            if txn.id() != connection.last_commit() + 1:
+            commit = txn.id()
+            if commit != connection.last_commit() + 1:
                 raise _Outdated
             result = writer(txn)
-        self._committed = connection.last_commit()
+        self._committed = commit  # Too high if it wrote nothing, which costs one reconnect.
         connection.tables.update(self._new_tables)
         return result
 
     def _after_commit(self, connection: Connection) -> None:
         """Readers of a new lock.mdb are unknown to us, and one commit more could harm them."""
-        if connection.lost_data_file():
+        is_replaced = connection.lost_reader_table()
+        if (is_replaced or self._may_look()) and connection.lost_data_file():
             # A log whose whole directory was moved is still a log.
             self._is_lost = file_id(self.path) == connection.directory_id
             if self._is_lost:
                 raise self._lost_data_file()
-        elif connection.lost_reader_table():
+        elif is_replaced:
             with contextlib.suppress(GraphError):  # The commit stands. The next one says why.
                 self._reconnect(connection)
 
@@ -223,14 +233,19 @@ class Environment:
             if snapshot < committed:
                 raise _Outdated
             return True
-        newest, now = connection.last_commit(), time.monotonic()
-        # Looking at the files for every read would make `verify` half as slow again.
-        if newest != snapshot or now >= self._look_again_at:
-            if connection.is_superseded():
-                raise _Outdated
-            self._look_again_at = now + SECONDS_TO_NOTICE
+        newest = connection.last_commit()
+        if newest != snapshot and connection.is_superseded():
+            raise _Outdated
         # A writer cannot see an unlocked reader, and reuses its pages after two more commits.
         return connection.readers is not None or newest <= snapshot + 1
+
+    def _may_look(self) -> bool:
+        """Looking for replaced files at every read would make `verify` half as slow again."""
+        now = time.monotonic()
+        if now < self._look_again_at:
+            return False
+        self._look_again_at = now + SECONDS_TO_NOTICE
+        return True
 
     def _check_open(self) -> None:
         if self._closed:
@@ -262,6 +277,7 @@ class Environment:
                 return False
             if self._writable and outdated.lost_data_file():
                 raise self._lost_data_file()
+            self._must_pause |= self._writable and outdated.lost_reader_table()
             self._disconnect()
             self._connect(map_sizes)
             return True
@@ -279,6 +295,7 @@ class Environment:
             with contextlib.suppress(lmdb.MapResizedError):
                 connection = Connection(self.path, sizes, writable=self._writable, is_new=is_new)
         self._connection, self._is_connected = connection, True
+        self._must_pause |= connection.displaced_readers
         self._committed = connection.last_commit()
         tables = connection.tables
         self.meta, self.frames, self.payloads = tables[META], tables[FRAMES], tables[PAYLOADS]

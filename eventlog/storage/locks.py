@@ -30,7 +30,7 @@ _SET_LASTING_LOCK: int | None = fcntl.F_OFD_SETLK if sys.platform == "linux" els
 
 FileId = tuple[int, int]
 
-_open_files: set["_LockedFile"] = set()
+_open_files: set["LockedFile"] = set()
 _no_fork = threading.RLock()
 
 
@@ -42,7 +42,7 @@ def file_id(path: str | Path) -> FileId | None:
     return status.st_dev, status.st_ino
 
 
-class _LockedFile:
+class LockedFile:
     """A descriptor that a forked child does not keep."""
 
     def __init__(self, path: Path, flags: int) -> None:
@@ -93,7 +93,7 @@ class WriterLock:
     """Locks the directory, which outlasts any file in it, and the file that release 1 locks."""
 
     def __init__(self) -> None:
-        self._files: list[_LockedFile] = []
+        self._files: list[LockedFile] = []
 
     @classmethod
     def take(cls, directory: Path) -> Self | None:
@@ -105,7 +105,7 @@ class WriterLock:
         with contextlib.ExitStack() as undo:
             undo.callback(lock.release)
             for path, flags in targets:
-                lock._files.append(_LockedFile(path, flags))
+                lock._files.append(LockedFile(path, flags))
                 if not lock._files[-1].lock():
                     return None
             undo.pop_all()
@@ -122,11 +122,11 @@ def removal_lock(directory: Path, *, shared: bool) -> Generator[bool]:
     if sys.platform == "win32" or not (directory / DATA_FILE).exists():
         yield True
         return
-    with contextlib.closing(_LockedFile(directory / DATA_FILE, os.O_RDONLY)) as file:
+    with contextlib.closing(LockedFile(directory / DATA_FILE, os.O_RDONLY)) as file:
         yield file.lock(shared=shared, wait=shared)
 
 
-class ReaderTable(_LockedFile):
+class ReaderTable(LockedFile):
     """LMDB's lock.mdb, opened before LMDB opens it.
 
     Each process that uses the table locks its byte 0, and the byte of its process id. LMDB resets a
@@ -143,15 +143,16 @@ class ReaderTable(_LockedFile):
             copy_access(directory / DATA_FILE, self._path)
 
     @classmethod
-    def open(cls, directory: Path, *, as_new_writer: bool) -> Self:
+    def open(cls, directory: Path) -> Self:
         """The table, with its room on the disk: LMDB maps it, so a hole would end in SIGBUS."""
         table = cls(directory)
         try:
-            if sys.platform != "win32" and table._must_be_replaced(as_new_writer):
+            # Where no lock lasts, a table that only seems unused must not be reset.
+            if _SET_LASTING_LOCK is None and table.is_unused() and any(table.header()):
                 table.close()
                 replace_reader_table(directory)
                 table = cls(directory)
-            if sys.platform != "win32" and table._is_unused():
+            if table.is_unused():
                 table._allocate()
         except BaseException:
             table.close()
@@ -172,16 +173,13 @@ class ReaderTable(_LockedFile):
         if _SET_LASTING_LOCK is None:
             self.hold()
 
-    def _must_be_replaced(self, as_new_writer: bool) -> bool:
-        header = os.pread(self.descriptor, 128, 0)
-        if self._is_unused():
-            # Where no lock lasts, a table that only seems unused must not be reset.
-            return _SET_LASTING_LOCK is None and any(header)
-        # Unlike a mutex, a named semaphore stays taken when the writer that has it is killed.
-        return as_new_writer and b"/MDBw" in header
+    def header(self) -> bytes:
+        return b"" if sys.platform == "win32" else os.pread(self.descriptor, 128, 0)
 
-    def _is_unused(self) -> bool:
+    def is_unused(self) -> bool:
         """If so, others wait from now until LMDB has set the table up."""
+        if sys.platform == "win32":
+            return False
         try:
             fcntl.lockf(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 0)
         except (BlockingIOError, PermissionError):
@@ -202,6 +200,15 @@ class ReaderTable(_LockedFile):
         if _SET_LASTING_LOCK is not None:
             request = struct.pack("hhqqi4x", kind, os.SEEK_SET, start, length, 0)
             fcntl.fcntl(self.descriptor, _SET_LASTING_LOCK, request)
+
+
+def replace_if_it_may_be_stuck(directory: Path) -> bool:
+    """For a new writer. Unlike a mutex, a named semaphore stays taken when its holder is killed."""
+    with contextlib.closing(ReaderTable(directory)) as table:
+        may_be_stuck = b"/MDBw" in table.header() and not table.is_unused()
+    if may_be_stuck:
+        replace_reader_table(directory)
+    return may_be_stuck
 
 
 def replace_reader_table(directory: Path) -> None:

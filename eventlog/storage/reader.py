@@ -4,6 +4,7 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
+from operator import itemgetter
 from typing import Self
 
 from ..errors import Erased, GraphError, Removal, corrupt
@@ -16,6 +17,7 @@ from .connection import FORMAT_KEY, INDEX_KEY, PRUNED, RECEIPTS, Txn
 from .environment import Environment, closed
 from .erasure import NO_PRUNE_LOGGED, erased_at, pruned_at, pruned_error, removal_of, tombstone_of
 from .gaps import Gaps
+from .graph_pages import LAST_POSITION, PAGE_BYTES, PAGE_ROWS, graph_pages, key_before
 from .index import (
     CLOSED,
     DEFERRED_REASONS,
@@ -28,11 +30,6 @@ from .index import (
 from .locks import WriterLock
 from .opening import log_directory, open_as_writer, require_log
 
-# One read transaction takes at most this much. A small page also stays in the processor's cache
-# while all four folds go over it.
-_PAGE_ROWS = 256
-_PAGE_BYTES = 1 << 17
-_LAST_POSITION = b"\xff" * 8
 _KEPT_ERASURES = 16
 
 
@@ -138,52 +135,28 @@ class EventLog:
 
     def frame_pages(self, graph_id: str | None = None, after: int = 0) -> Iterator[list[Frame]]:
         if graph_id is None:
-            pages, follows = self.stored_pages(after), None
+            pages = self._log_pages(after)
         else:
-            pages = self._graph_pages(check_id(graph_id, "the graph id"), after)
-            follows = None if after else 0
-        gaps = Gaps(())
-        for page in pages:
-            frames = [unpack_frame(position, stored) for position, stored in page]
-            for frame in frames:
-                prior = frame.position - 1 if graph_id is None else frame.prior
-                if follows is not None and prior != follows:
-                    if graph_id is None and not gaps.cover(follows + 1, prior):
-                        gaps = Gaps(self.tombstones())
-                    if not gaps.cover(follows + 1, prior):
-                        raise corrupt(frame.position, "the frame before it is missing")
-                if graph_id is not None and frame.graph_id != graph_id:
-                    raise corrupt(frame.position, "the index lists it under another graph")
-                follows = frame.position + len(frame.events) - 1
-            if frames and frames[0].last_position <= after:
+            check_id(graph_id, "the graph id")
+            self._require_index()
+            pages = map(itemgetter(0), graph_pages(self.environment, graph_id, after))
+        for frames in pages:
+            if after and frames and frames[0].last_position <= after:
                 del frames[0]
-            if graph_id is None and self.pruned_count():
-                frames = [f for f in frames if self.pruned_at(f.graph_id) in (0, f.position)]
             if frames:
                 yield frames
 
     def stored_frames(self, graph_id: str) -> Iterator[tuple[Frame, bytes]]:
         """A graph's checked frames, each with its stored bytes."""
-        follows = 0
-        for page in self._graph_pages(graph_id, 0):
-            for position, stored in page:
-                frame = unpack_frame(position, stored)
-                if (frame.graph_id, frame.prior) != (graph_id, follows):
-                    raise corrupt(position, "the frame before it is missing")
-                follows = frame.last_position
-                yield frame, stored
+        self._require_index()
+        for frames, stored in graph_pages(self.environment, graph_id, 0):
+            yield from zip(frames, stored, strict=True)
 
     def last_frame_position(self, graph_id: str) -> int:
         """Where the graph's last frame starts, or 0 if it has none."""
         self._require_index()
         environment, prefix = self.environment, graph_key(graph_id)
-
-        def read(txn: Txn) -> bytes:
-            cursor = txn.cursor(environment.index)
-            _ = cursor.prev() if cursor.set_range(prefix + _LAST_POSITION) else cursor.last()
-            return cursor.key()
-
-        key = environment.read(read)
+        key = environment.read(lambda txn: key_before(txn, environment, prefix + LAST_POSITION))
         return int.from_bytes(key[GRAPH_KEY_BYTES:]) if key.startswith(prefix) else 0
 
     def hash_before(self, position: int) -> bytes:
@@ -217,7 +190,7 @@ class EventLog:
             if last is not None and cursor.set_range(position_key(start)):
                 for key, stored in cursor:
                     position = int.from_bytes(key)
-                    if position > last[0] or len(page) == _PAGE_ROWS or size > _PAGE_BYTES:
+                    if position > last[0] or len(page) == PAGE_ROWS or size > PAGE_BYTES:
                         break
                     page.append((position, stored))
                     size += len(stored)
@@ -279,7 +252,7 @@ class EventLog:
             table = environment.table(txn, PRUNED)
             if table is None or not (cursor := txn.cursor(table)).set_range(start):
                 return []
-            rows = islice(cursor, _PAGE_ROWS)
+            rows = islice(cursor, PAGE_ROWS)
             return [(key, at, txn.get(at, db=environment.frames)) for key, at in rows]
 
         while page := environment.read(read_page):
@@ -317,9 +290,9 @@ class EventLog:
             page: list[tuple[bytes, bytes, bytes, bool]] = []
             cursor = txn.cursor(self.environment.index)
             more = cursor.set_range(start)
-            while more and len(page) < _PAGE_ROWS:
+            while more and len(page) < PAGE_ROWS:
                 key, name = cursor.item()
-                end = key[:GRAPH_KEY_BYTES] + _LAST_POSITION
+                end = key[:GRAPH_KEY_BYTES] + LAST_POSITION
                 _ = cursor.prev() if cursor.set_range(end) else cursor.last()
                 is_pruned = bool(pruned_at(self.environment, txn, key[:GRAPH_KEY_BYTES]))
                 page.append((end, name, cursor.value(), is_pruned))
@@ -365,6 +338,21 @@ class EventLog:
                 )
             self.environment.index_checked = True
 
+    def _log_pages(self, after: int) -> Iterator[list[Frame]]:
+        follows, gaps = None, Gaps(())
+        for page in self.stored_pages(after):
+            frames = [unpack_frame(position, stored) for position, stored in page]
+            for frame in frames:
+                if follows is not None and frame.position != follows + 1:
+                    if not gaps.cover(follows + 1, frame.position - 1):
+                        gaps = Gaps(self.tombstones())
+                    if not gaps.cover(follows + 1, frame.position - 1):
+                        raise corrupt(frame.position, "the frame before it is missing")
+                follows = frame.last_position
+            if self.pruned_count():
+                frames = [f for f in frames if self.pruned_at(f.graph_id) in (0, f.position)]
+            yield frames
+
     def _load_erasure(self, at: int) -> tuple[ContentErased, Removal] | None:
         if not 0 < at <= self.position:
             return None
@@ -388,48 +376,3 @@ class EventLog:
             return None
 
         return self.environment.read(read)
-
-    def _graph_pages(self, graph_id: str, after: int) -> Iterator[list[tuple[int, bytes]]]:
-        self._require_index()
-        environment = self.environment
-        prefix = graph_key(graph_id)
-        first, last = prefix + position_key(1), prefix + _LAST_POSITION
-
-        def refuse_if_pruned(txn: Txn) -> None:
-            if at := pruned_at(environment, txn, prefix):
-                stored = txn.get(position_key(at), b"", environment.frames)
-                raise pruned_error(unpack_frame(at, stored))
-
-        def read_bounds(txn: Txn) -> tuple[bytes, bytes]:
-            refuse_if_pruned(txn)
-            cursor = txn.cursor(environment.index)
-
-            def row_before(key: bytes) -> bytes:
-                found = cursor.prev() if cursor.set_range(key) else cursor.last()
-                return cursor.key() if found else b""
-
-            return max(first, row_before(prefix + position_key(after + 1))), row_before(last)
-
-        start, end = environment.read(read_bounds)
-
-        def read_page(txn: Txn) -> list[tuple[int, bytes]]:
-            page: list[tuple[int, bytes]] = []
-            size = 0
-            refuse_if_pruned(txn)
-            cursor = txn.cursor(environment.index)
-            frame_at = txn.cursor(environment.frames).get
-            if cursor.set_range(start):
-                for key in cursor.iternext(values=False):
-                    if key > end or len(page) == _PAGE_ROWS or size > _PAGE_BYTES:
-                        break
-                    position = key[GRAPH_KEY_BYTES:]
-                    stored = frame_at(position)
-                    if stored is None:
-                        raise corrupt(int.from_bytes(position), "its frame is missing")
-                    page.append((int.from_bytes(position), stored))
-                    size += len(stored)
-            return page
-
-        while start <= end and (page := environment.read(read_page)):
-            yield page
-            start = prefix + position_key(page[-1][0] + 1)

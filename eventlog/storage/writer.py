@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 
 import msgspec
 
-from ..events import Event, format_of
+from ..events import Event, format_of_all
 from ..frames import HASH_BYTES, Frame, pack_frame
 from .connection import FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
 from .erasure import carry_out, removes_something, tombstone_of
@@ -49,6 +49,7 @@ class LogWriter:
         """
         environment = self._log.environment
         frames: list[Frame] = []
+        removals: list[Frame] = []
         frame_table: _Rows = []
         payload_table: _Rows = []
         index_table: _Rows = []
@@ -71,9 +72,11 @@ class LogWriter:
             frames.append(frame)
             frame_table.append((position_key(frame.position), stored))
             payload_table += [(position_key(at), data) for at, data in segment.payloads]
-            if not tombstone_of(frame):
-                _index(segment, index_table, hold_table)
-        removals = list(filter(removes_something, frames))
+            if removes_something(frame):
+                removals.append(frame)
+                if tombstone_of(frame):
+                    continue
+            _index(segment, index_table, hold_table)
         needed = self._format
         if needed < FORMATS[-1]:
             needed = max(needed, format_needed(frames))
@@ -157,7 +160,7 @@ class LogWriter:
 
 
 def format_needed(frames: Iterable[Frame]) -> int:
-    return max((format_of(event) for frame in frames for event in frame.events), default=FORMATS[0])
+    return max([format_of_all(frame.events) for frame in frames], default=FORMATS[0])
 
 
 def _index(segment: Segment, index_table: _Rows, hold_table: _Rows) -> None:

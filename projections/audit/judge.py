@@ -7,7 +7,7 @@ from ...eventlog.errors import CorruptLog, Erased, GraphError, corrupt
 from ...eventlog.events import ContentErased, Event, IntentClaimed, tag_of
 from ...eventlog.frames import Frame
 from ..content.failures import ReadPayload
-from ..content.values import prompt_of
+from ..content.values import Heads, prompt_of
 from ..state.apply import apply_event
 from ..state.checks import rules
 from ..state.checks.claims import holds_of
@@ -28,6 +28,7 @@ class Judge:
         # Hold → the position of the claim that took it.
         self.holds: dict[bytes, int] = {}
         self._read = read
+        self._heads: Heads = {}
         self._erased_at = erased_at
         self._owners = None if erased_at is None else ContentOwners(self.state)
         self._erasable: tuple[str | None, set[int]] | None = None
@@ -59,7 +60,7 @@ class Judge:
             node, claim = state.claimed(event.work_id)
             # Its digest is all that is left of a prompt whose parts were erased.
             with suppress(Erased):
-                prompt_of(node, claim, claimed_inputs(state, event.inputs), self._read)
+                prompt_of(node, claim, claimed_inputs(state, event.inputs), self._read, self._heads)
         else:
             if type(event) is ContentErased:
                 self._check_erasure(event, position)

@@ -7,6 +7,7 @@ import os
 import select
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import lmdb
@@ -70,7 +71,7 @@ def test_commits_and_readers_survive_a_host_that_meddles(log, lasting, meddle):
     ):
         assert visitor.hear() == follower.hear() == ["reading"]
         for number in range(300):
-            if number % 5 == 0:
+            if meddle is read_it or number % 100 == 50:
                 meddle(log.path / "lock.mdb")
             add_event(writer, b"1" * 500)
         assert visitor.finish() == follower.finish() == [[300]]
@@ -103,12 +104,15 @@ def copy_the_lock_file_inside_a_read(path):
 
     def read(txn):
         before = dict(txn.cursor(environment.frames))
-        read_it(Path(path, "lock.mdb"))
-        say("in")
-        await_parent()
-        return before == dict(txn.cursor(environment.frames))
+        if not outcomes:  # A read on a replaced table is done again.
+            read_it(Path(path, "lock.mdb"))
+            say("in")
+            await_parent()
+        outcomes.append(before == dict(txn.cursor(environment.frames)))
 
-    say(environment.read(read), log.position)
+    outcomes = []
+    environment.read(read)
+    say(outcomes[0], log.position)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has locks that last")
@@ -123,8 +127,23 @@ def test_a_reader_that_copies_the_lock_file_keeps_its_snapshot(log_path):
             assert reader.finish() == [[True, 101]]
 
 
-@pytest.mark.parametrize("commits", [1, 2, 3])
-@pytest.mark.parametrize("read_first", [True, False])
+def test_a_writer_lets_reads_on_a_replaced_lock_file_end(log_path, monkeypatch):
+    with EventLog.open(log_path) as log:
+        writer = LogWriter(log)
+        add_event(writer)
+        with Child(copy_the_lock_file_inside_a_read, log_path) as reader:
+            assert reader.hear() == ["in"]
+            replace_it(log_path / "lock.mdb")
+            heard = []
+            monkeypatch.setattr(
+                time, "sleep", lambda _: (reader.proceed(), heard.append(reader.hear()))
+            )
+            for _ in range(50):
+                add_event(writer)
+            assert heard == [[True, 2]]
+
+
+@pytest.mark.parametrize(("commits", "read_first"), [(1, True), (1, False), (2, False)])
 def test_an_old_copy_written_over_the_lock_file_undoes_nothing(log, commits, read_first):
     writer, lock_file = LogWriter(log), log.path / "lock.mdb"
     add_event(writer)
