@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from ..eventlog import EventLog, GraphError
 from ..eventlog.errors import CorruptLog
-from ..eventlog.transfer.importing import BadExport
 from ..projections.audit.graphs import require_graph
 from . import terminal
 
@@ -31,10 +30,19 @@ _WRONG_CALLS = (
     "view_too_large",
     "work_not_found",
 )
+_BAD_LOGS = (
+    "index_outdated",
+    "log_corrupt",
+    "log_format_unsupported",
+    "log_unreadable",
+    "log_write_failed",
+    "not_a_log",
+)
 
 
 @contextmanager
-def reporting_errors(as_json: bool = False) -> Generator[None]:
+def reporting_errors(as_json: bool = False, *, is_write: bool = False) -> Generator[None]:
+    """A write has many refusals, so there every error that is not the log's own counts as one."""
     try:
         yield
         sys.stdout.flush()
@@ -42,7 +50,8 @@ def reporting_errors(as_json: bool = False) -> Generator[None]:
         _discard_output()
         raise SystemExit(0) from None
     except GraphError as error:
-        _fail(error, WRONG_CALL if error.reason in _WRONG_CALLS else BAD_LOG, as_json)
+        is_refusal = error.reason in _WRONG_CALLS or (is_write and error.reason not in _BAD_LOGS)
+        _fail(error, WRONG_CALL if is_refusal else BAD_LOG, as_json)
     except OSError as error:
         message = f"{error.filename or 'the output'}: {error.strerror}."
         _fail(GraphError("file_unavailable", message), WRONG_CALL, as_json)
@@ -73,6 +82,8 @@ def _fail(error: GraphError, code: int, as_json: bool) -> NoReturn:
 
 
 def _place(error: GraphError) -> dict[str, int]:
+    from ..eventlog.transfer.importing import BadExport
+
     if isinstance(error, BadExport):
         return {"line": error.line}
     return {"position": error.position} if isinstance(error, CorruptLog) else {}

@@ -9,9 +9,6 @@ import signal
 import sys
 import threading
 
-from . import terminal
-from .exits import BAD_LOG
-
 
 def continue_in_child() -> None:
     """Returns in the child. The parent waits, and exits as the child did or with one line."""
@@ -28,6 +25,9 @@ def continue_in_child() -> None:
         signal.signal(number, lambda number, _: os.kill(child, number))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if -code in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE):
+        from . import terminal
+        from .exits import BAD_LOG
+
         terminal.error(
             "the log is damaged: the pages of its data.mdb are malformed, and LMDB crashed on "
             f"them ({signal.Signals(-code).name}). Restore it from a backup."

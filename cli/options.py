@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 Log = Annotated[Path, Argument(metavar="LOG", help="The log's directory.", readable=False)]
 GraphId = Annotated[str, Option("--graph", "-g", metavar="G", help="The graph's id.")]
+WorkId = Annotated[str, Argument(metavar="WORK", help="The work's id.")]
 OnlyGraph = Annotated[str | None, Option("--graph", "-g", metavar="G", help="Only this graph.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, with nothing left out.")]
 Everything = Annotated[bool, Option("--all", help="Leave out no rows and cut no text.")]

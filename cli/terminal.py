@@ -1,17 +1,19 @@
 """All printing goes through here, so that users' text is never taken for markup or a control."""
 
+import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.progress import Progress
-from rich.text import Text
 
 from ..eventlog.jsonlines import UNSAFE_CHARACTERS, json_text
+
+# Importing these takes longer than most commands do, and only a terminal needs them.
+if TYPE_CHECKING:
+    from rich.console import Console
 
 # Text, or text and its style.
 Part = str | tuple[str, str]
@@ -24,9 +26,12 @@ STATE_STYLES = {
     "failed": "red",
     "stopped": "magenta",
     "superseded": "dim",
+    "skipped": "dim",
 }
 # One long id does not push a whole table off the screen.
 _WIDEST_COLUMN = 48
+# By these, rich may take a pipe for a terminal.
+_MAY_BE_FORCED = "FORCE_COLOR" in os.environ or "TTY_COMPATIBLE" in os.environ
 
 
 def visible(text: str) -> str:
@@ -53,7 +58,9 @@ def state(name: str) -> Part:
 
 def line(*parts: Part) -> None:
     pieces = [(visible(text), style) for text, style in map(_styled, parts)]
-    if _console().is_terminal:
+    if (sys.stdout.isatty() or _MAY_BE_FORCED) and _console().is_terminal:
+        from rich.text import Text
+
         _console().print(Text.assemble(*pieces), soft_wrap=True)
     else:
         sys.stdout.write("".join([text for text, _ in pieces]).rstrip(" ") + "\n")
@@ -110,13 +117,18 @@ def progress_bar(label: str, *, wanted: bool = True) -> Generator[Callable[[int,
     if not (wanted and sys.stderr.isatty()):
         yield lambda done, total: None
         return
+    from rich.console import Console
+    from rich.progress import Progress
+
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 @cache
-def _console() -> Console:
+def _console() -> "Console":
+    from rich.console import Console
+
     return Console()
 
 

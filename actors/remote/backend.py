@@ -45,6 +45,10 @@ class RemoteBackend:
     def is_leader(self) -> bool:
         return False
 
+    @property
+    def has_met_a_leader(self) -> bool:
+        return self._link.has_met_a_leader
+
     def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
         request = p.Write(graph_ids, cast("HostCommand", command), wakes, p.new_receipt())
         reply = self._link.start(request)

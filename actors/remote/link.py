@@ -66,6 +66,10 @@ class Link:
         self._last_error: str | None = None
         self._thread: threading.Thread | None = None
 
+    @property
+    def has_met_a_leader(self) -> bool:
+        return self._is_greeted or self.lost_at > 0
+
     def start(self, request: p.Request) -> Reply:
         """Does not block. The first call starts the link's thread."""
         self._replies.check()
@@ -200,8 +204,9 @@ class Link:
                 f"the leader of the log at {self._directory} has as many clients as it takes. "
                 "Share one connection among a process's threads, and close those that are done.",
             )
+        has_lost = self.has_met_a_leader and self._owner.wants_to_lead()
         with self._changed:
-            channel.send(p.pack(p.Hello(p.PROTOCOL, os.getpid())))
+            channel.send(p.pack(p.Hello(p.PROTOCOL, os.getpid(), has_lost_a_leader=has_lost)))
             for call in self._calls.values():
                 channel.send(call.packed)
             self._is_greeted, self._last_error = True, None

@@ -30,11 +30,15 @@ _RECEIPT_BYTES = 24
 
 
 class Hello(msgspec.Struct, frozen=True):
-    """The one message that every release must be able to read."""
+    """The one message that every release must be able to read.
+
+    `has_lost_a_leader` is a follower's. It asks the next leader to recover, even a newcomer.
+    """
 
     protocol: int
     pid: int
     is_full: bool = False
+    has_lost_a_leader: bool = False
 
 
 class _Request(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True):

@@ -32,12 +32,21 @@ class Server:
         self._lock = threading.Lock()
         self._channels: set[Channel] = set()
         self._is_closed = False
+        self._has_recovered = False
         self._listener = Listener(engine.log.path)
         try:
             self._accepting = spawn_thread(self._accept, "accept")
         except BaseException:
             self._listener.close()
             raise
+
+    def take_over(self) -> None:
+        """Go on, once, with the work of the leader before. Opening alone starts no work."""
+        with self._lock:
+            has_recovered, self._has_recovered = self._has_recovered, True
+        if not has_recovered:
+            logger.info("took over the log at %s", self._engine.log.path)
+            self._engine.calls.submit(self._recover)
 
     def close(self) -> None:
         """Clients send what is unanswered to the next leader."""
@@ -52,6 +61,13 @@ class Server:
         self._listener.close()
         for channel in self._channels.copy():
             channel.hang_up()
+
+    def _recover(self) -> None:
+        try:
+            self._engine.recover()
+        except GraphError as error:
+            if self._engine.is_leader:
+                logger.error("cannot recover after a takeover: %s", error)
 
     def _accept(self) -> None:
         while True:
@@ -73,7 +89,10 @@ class Server:
     def _serve(self, channel: Channel) -> None:
         session = _Session(self._engine, channel)
         try:
-            if channel.receive(p.Hello, p.MAX_HELLO_BYTES).protocol == p.PROTOCOL:
+            hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
+            if hello.protocol == p.PROTOCOL:
+                if hello.has_lost_a_leader:
+                    self.take_over()
                 while True:
                     session.take(channel.receive(p.Call, p.MAX_REQUEST_BYTES))
         except (EOFError, OSError):

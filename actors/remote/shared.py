@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...eventlog.errors import GraphError
 from ...eventlog.limits import invalid
 from ...eventlog.storage.pruning import Prune, PruneOutcome
 from ...projections.replay import GraphView
@@ -15,7 +14,6 @@ from ...projections.state.graph import GraphState
 from ...projections.summary import GraphSummary
 from ..backend import DEFAULT_GRACE, Backend
 from ..engine import Engine
-from ..runtime.logs import logger
 from ..runtime.replies import Reply
 from ..runtime.workers import run_on_a_thread
 from ..store.client import StoreClient
@@ -48,14 +46,12 @@ class SharedBackend(RemoteBackend):
         self._role_lock = threading.Lock()
         self._engine: Engine | None = None
         self._server: Server | None = None
-        self._has_met_a_leader = False
         self._is_closing = False
         try:
             self._link.start(p.Ping()).result()
         except BaseException:
             self.close(0.0)
             raise
-        self._has_met_a_leader = True
 
     @property
     def is_leader(self) -> bool:
@@ -128,17 +124,8 @@ class SharedBackend(RemoteBackend):
         self.notifier.stop_polling()
         ended.add_done_callback(lambda _: run_on_a_thread(self._step_down))
         run_on_a_thread(self._states.clear)
-        # Opening starts no work, but the work of a leader that has gone goes on.
-        if self._has_met_a_leader or self._link.lost_at > 0:
-            logger.info("took over the log at %s", self.log.path)
-            engine.calls.submit(self._recover)
-
-    def _recover(self) -> None:
-        try:
-            self.recover()
-        except GraphError as error:
-            if not self._is_closing:
-                logger.error("cannot recover the log at %s: %s", self.log.path, error)
+        if self.has_met_a_leader:
+            self._server.take_over()
 
     def _step_down(self) -> None:
         """Actors that have failed, or lost their event loop, must not keep the others waiting."""

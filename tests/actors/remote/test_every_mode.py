@@ -293,7 +293,7 @@ def test_a_followers_control_store_gives_the_leaders_rows(leader, log_path):
         wake = store.complete_supervisor_wake_attempt(
             "g", "wake", "1", "retryable_failed", error="no"
         )
-        assert wake.attempts[0].error == "Error: no"
+        assert wake.attempts[0].error == "no"
         assert store.supersede_supervisor_wakes(["g"], "over") == 1
         assert store.list_claims("g") == leader.store.list_claims("g")
         assert (follower.is_leader, follower.recover()) == (False, [])

@@ -1,0 +1,242 @@
+"""The commands by which a person steers work: each is one method of `Graph`."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET
+from typer import Argument, Option
+
+from ..actors.store.requests import Retry, Stop
+from ..eventlog import GraphError
+from ..eventlog.limits import invalid
+from .options import AsJson, GraphId, Log, WorkId
+from .writing import By, Reason, changing, parse_json
+
+WorkIds = Annotated[list[str], Argument(metavar="WORK...", help="The ids of the work.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The name that the run waits for.")]
+Value = Annotated[
+    str | None, Argument(metavar="[VALUE]", help="JSON. Put -- before one that starts with -.")
+]
+AsText = Annotated[bool, Option("--text", help="VALUE is plain text, not JSON.")]
+Error = Annotated[str | None, Option(metavar="TEXT", help="It failed, with this error.")]
+Step = Annotated[str | None, Option(metavar="NAME", help="This step, and not the whole run.")]
+Cascade = Annotated[bool, Option("--cascade", help="Also stop all that depends on it.")]
+Limits = Annotated[
+    list[str], Argument(metavar="NAME=LIMIT...", help="Such as usd=5, or usd=none to lift it.")
+]
+Instruction = Annotated[str | None, Option(metavar="TEXT", help="A new instruction.")]
+Args = Annotated[str | None, Option(metavar="JSON", help="New args.")]
+NewRetry = Annotated[
+    str | None, Option(metavar="JSON", help='Such as {"attempts": 3}, or null for no retries.')
+]
+Timeout = Annotated[str | None, Option(metavar="SECONDS", help="A new timeout, or none.")]
+FromStep = Annotated[str | None, Option(metavar="NAME", help="Keep the steps before this one.")]
+Downstream = Annotated[bool, Option(help="Whether what read its result runs again too.")]
+
+
+def approve(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Let work that waits for approval run."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.approve(work, **change.author)
+        change.report(f"Approved {work}.", work_id=work)
+
+
+def reject(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Refuse approval, which stops the work."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.reject(work, **change.author)
+        change.report(f"Rejected {work}.", starts_work=False, work_id=work)
+
+
+def send(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    name: Name,
+    value: Value = None,
+    as_text: AsText = False,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Answer a run's question, also ahead of time. With no VALUE, the answer is null."""
+    with changing(path, graph, by, reason, as_json) as change:
+        answer = _value_of(value, as_text)
+        change.graph.send(work, name, None if answer is UNSET else answer, **change.author)
+        change.report(f"Sent {name} to {work}.", work_id=work, name=name)
+
+
+def retry(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Run failed work again. Its finished steps are kept."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.retry(work, **change.author)
+        change.report(f"{work} will be tried again.", work_id=work)
+
+
+def redo(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    instruction: Instruction = None,
+    args: Args = None,
+    retry: NewRetry = None,
+    timeout: Timeout = None,
+    from_step: FromStep = None,
+    downstream: Downstream = True,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Run ended work again, with what is given changed and all else kept."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.redo(
+            work,
+            instruction=UNSET if instruction is None else instruction,
+            args=UNSET if args is None else parse_json(args, "--args", "Quote it for the shell."),
+            retry=UNSET if retry is None else _retry_of(retry),
+            timeout=UNSET if timeout is None else _number_or_none(timeout, "--timeout"),
+            from_step=from_step,
+            downstream=downstream,
+            **change.author,
+        )
+        change.report(f"{work} will run again.", work_id=work)
+
+
+def confirm(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Let an interrupted run or step with replay="confirm" go again."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.confirm_replay(work, **change.author)
+        change.report(f"Confirmed that {work} may go again.", work_id=work)
+
+
+def resolve(
+    path: Log,
+    graph: GraphId,
+    work: WorkId,
+    value: Value = None,
+    as_text: AsText = False,
+    error: Error = None,
+    step: Step = None,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Record how an interrupted run or step really ended: with a VALUE, or with --error."""
+    with changing(path, graph, by, reason, as_json) as change:
+        if (value is None) == (error is None):
+            raise GraphError("invalid_argument", "give either its result as VALUE, or --error.")
+        change.graph.resolve(work, _value_of(value, as_text), error, step=step, **change.author)
+        what = work if step is None else f"step {step} of {work}"
+        change.report(f"Resolved {what}.", work_id=work, step=step)
+
+
+def stop(
+    path: Log,
+    graph: GraphId,
+    works: WorkIds,
+    cascade: Cascade = False,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Stop work for good. To hold a whole graph for a while, use pause."""
+    with changing(path, graph, by, reason, as_json) as change:
+        stops = [Stop(work, reason, cascade) for work in works]
+        update = change.graph.schedule_update(stop=stops, **change.author)
+        change.report(
+            f"{'Stopped' if update.created else 'Already stopped:'} {', '.join(works)}.",
+            starts_work=False,
+            work_ids=works,
+            revision=update.revision,
+            created=update.created,
+        )
+
+
+def pause(
+    path: Log, graph: GraphId, by: By = None, reason: Reason = "", as_json: AsJson = False
+) -> None:
+    """Pause a graph, and interrupt what runs. Only wake lifts this."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.stop(**change.author)
+        change.report(f"Paused graph {graph}.", starts_work=False)
+
+
+def wake(
+    path: Log, graph: GraphId, by: By = None, reason: Reason = "", as_json: AsJson = False
+) -> None:
+    """Lift a pause and start a drive. A supervisor that is out of turns gets more."""
+    with changing(path, graph, by, reason, as_json) as change:
+        change.graph.wake(**change.author)
+        change.report(f"Woke graph {graph}.")
+
+
+def budget(
+    path: Log,
+    graph: GraphId,
+    limits: Limits,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Set or lift limits on a graph's spending. Those that are not named stay."""
+    with changing(path, graph, by, reason, as_json) as change:
+        amounts: dict[str, float | None] = {}
+        for pair in limits:
+            name, _, limit = pair.rpartition("=")
+            if not name or name in amounts or name in ("self", *change.author):
+                raise invalid("a limit", pair, "each amount once, as in usd=5 or usd=none")
+            amounts[name] = _number_or_none(limit, f"the limit of {name!r}")
+        change.graph.set_budget(**amounts, **change.author)
+        change.report(f"Set the budget of graph {graph}: {', '.join(limits)}.", limits=amounts)
+
+
+def _value_of(value: str | None, as_text: bool) -> Any:
+    if value is None:
+        if as_text:
+            raise GraphError("invalid_argument", "--text needs a VALUE.")
+        return UNSET
+    return value if as_text else parse_json(value, "VALUE", "For plain text, add --text.")
+
+
+def _retry_of(text: str) -> Retry | None:
+    try:
+        return msgspec.json.decode(text, type=Retry | None)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise invalid("--retry", text, f'JSON such as {{"attempts": 3}} ({error})') from None
+
+
+def _number_or_none(text: str, what: str) -> float | None:
+    if text.lower() in ("none", "null"):
+        return None
+    try:
+        return float(text)
+    except ValueError:
+        raise invalid(what, text, "a number such as 2.5, or none") from None

@@ -1,0 +1,122 @@
+"""The commands that take things out of a log: forget, prune and compact."""
+
+import re
+import time
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Option
+
+from ..actors import retention
+from ..eventlog import GraphError
+from ..eventlog.limits import invalid
+from ..eventlog.transfer import compacting
+from ..projections.audit.reindex import index_segments
+from . import terminal
+from .exits import reporting_errors
+from .options import AsJson, GraphId, Log
+from .writing import By, Reason, author_of, changing, connected
+
+AnyWork = Annotated[str | None, Argument(metavar="[WORK]", help="Default: the whole graph.")]
+IdleFor = Annotated[
+    str, Option(metavar="TIME", help="How long a graph has had no event, such as 90d, 12h or 30m.")
+]
+Archive = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="First write the graphs to this new file.", readable=False),
+]
+DryRun = Annotated[bool, Option("--dry-run", help="List the graphs, and change nothing.")]
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_IDS_SHOWN = 20
+_UNTIL_COMPACTED = "The bytes stay in the log's file until `graphfold compact`."
+
+
+def forget(
+    path: Log,
+    graph: GraphId,
+    work: AnyWork = None,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Erase the content of one work item, or of a whole graph."""
+    with changing(path, graph, by, reason, as_json) as change:
+        erased = change.graph.forget(work, **change.author)
+        if as_json:
+            terminal.json_line({"ok": True, "graph_id": graph, "work_id": work, "erased": erased})
+            return
+        what = f"graph {graph}" if work is None else f"work {work} in graph {graph}"
+        terminal.line(f"Erased {terminal.plural(erased, 'payload')} of {what}.")
+        terminal.line((_UNTIL_COMPACTED, "dim"))
+
+
+def prune(
+    path: Log,
+    idle_for: IdleFor,
+    archive: Archive = None,
+    dry_run: DryRun = False,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
+) -> None:
+    """Remove the graphs that have ended and have been idle for some time."""
+    with connected(path, as_json) as backend:
+        log, idle_before = backend.log, max(0.0, time.time() - _seconds(idle_for))
+        with terminal.progress_bar("Pruning") as on_progress:
+            if dry_run:
+                chosen = retention.graphs_to_prune(log, idle_before, on_progress)
+                report = retention.PruneReport(chosen, [])
+            else:
+                report = retention.prune(
+                    log, backend.prune, idle_before, archive, author_of(by), reason, on_progress
+                )
+        if as_json:
+            terminal.json_line({"ok": True, "dry_run": dry_run, **msgspec.structs.asdict(report)})
+        else:
+            _print_pruned(report, None if dry_run else archive, dry_run)
+
+
+def compact(path: Log, as_json: AsJson = False) -> None:
+    """Rewrite the log's file without what was erased or pruned. No host may be running."""
+    with reporting_errors(as_json):
+        try:
+            with terminal.progress_bar("Compacting") as on_progress:
+                done = compacting.compact(path, index_segments, on_progress)
+        except GraphError as error:
+            if error.reason != "log_locked":
+                raise
+            message = f"a host has the log at {path} open. Stop it, and then compact."
+            raise GraphError("log_locked", message) from None
+        if as_json:
+            terminal.json_line({"ok": True, **msgspec.structs.asdict(done)})
+            return
+        terminal.line(f"Compacted {path} from {done.bytes_before:,} to {done.bytes_after:,} bytes")
+        terminal.line(f"position  {done.position}")
+        terminal.line(f"head      {done.head}")
+
+
+def _seconds(duration: str) -> float:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", duration)
+    if found is None:
+        raise invalid("--idle-for", duration, "a number and one of s, m, h, d or w, such as 90d")
+    return float(found[1]) * _UNIT_SECONDS[found[2]]
+
+
+def _print_pruned(report: retention.PruneReport, archive: Path | None, dry_run: bool) -> None:
+    count = terminal.plural(len(report.pruned), "graph")
+    terminal.line(f"Would prune {count}." if dry_run else f"Pruned {count}.")
+    for graph_id in report.pruned[:_IDS_SHOWN]:
+        terminal.line(f"  {graph_id}")
+    if len(report.pruned) > _IDS_SHOWN:
+        terminal.left_out(f"{len(report.pruned) - _IDS_SHOWN:,} more, which --json lists")
+    if archive is not None:
+        terminal.line(f"The archive is {archive}. `graphfold verify --archive` proves it.")
+    if report.leftovers:
+        terminal.line(
+            f"A running verify, export or backup kept the rows of "
+            f"{terminal.plural(len(report.leftovers), 'graph')}. The next prune deletes them."
+        )
+    if report.pruned and not dry_run:
+        terminal.line((_UNTIL_COMPACTED, "dim"))

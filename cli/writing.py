@@ -1,0 +1,91 @@
+"""What the commands that write share: their way to the log, and how they read and answer."""
+
+import getpass
+import json
+import os
+from collections import Counter
+from collections.abc import Generator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ..actors.graph import Graph
+from ..actors.remote.backend import RemoteBackend
+from ..eventlog import EventLog, GraphError
+from ..projections.audit.graphs import require_graph
+from . import terminal
+from .exits import reporting_errors
+
+By = Annotated[str | None, Option(metavar="WHO", help="Who does it. Default: your login.")]
+Reason = Annotated[str, Option(metavar="TEXT", help="Why. It stays in the log.")]
+
+
+@contextmanager
+def connected(path: Path, as_json: bool, *, create: bool = False) -> Generator[RemoteBackend]:
+    """The way to the log's leader or, with no host running, to the log itself."""
+    with reporting_errors(as_json, is_write=True):
+        if not create:
+            EventLog.open(path, readonly=True).close()
+        backend = RemoteBackend(path)
+        try:
+            yield backend
+        finally:
+            backend.close(0.0)
+
+
+class Change:
+    """One command's write to a graph. `author` holds the `by` and `reason` to pass."""
+
+    def __init__(
+        self, backend: RemoteBackend, graph_id: str, by: str | None, reason: str, as_json: bool
+    ) -> None:
+        self.graph = Graph(backend, graph_id)
+        self.author: dict[str, Any] = {"by": author_of(by), "reason": reason}
+        self._backend = backend
+        self._as_json = as_json
+
+    def report(self, sentence: str, *, starts_work: bool = True, **facts: object) -> None:
+        has_host = self._backend.has_met_a_leader
+        if self._as_json:
+            terminal.json_line(
+                {"ok": True, "graph_id": self.graph.id, **facts, "host_running": has_host}
+            )
+            return
+        terminal.line(sentence)
+        if starts_work and not has_host:
+            terminal.line(("No host is running. The work goes on at the next recover().", "dim"))
+
+
+@contextmanager
+def changing(
+    path: Path, graph_id: str, by: str | None, reason: str, as_json: bool
+) -> Generator[Change]:
+    """Neither the log nor the graph is created, since either may be mistyped."""
+    with connected(path, as_json) as backend:
+        require_graph(backend.log, graph_id)
+        yield Change(backend, graph_id, by, reason, as_json)
+
+
+def author_of(by: str | None) -> str:
+    try:
+        return getpass.getuser() if by is None else by
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"
+
+
+def parse_json(text: str | bytes, what: str, remedy: str) -> Any:
+    """Bytes may be UTF-8, -16 or -32, with or without a byte order mark."""
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise GraphError("not_json", f"{what} is not JSON: {error}. {remedy}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(fields := dict(pairs)) < len(pairs):
+        [(name, _)] = Counter(name for name, _ in pairs).most_common(1)
+        where = f"work {fields['work_id']!r}" if "work_id" in fields else "an object"
+        raise ValueError(f"{where} has {name!r} twice")
+    return fields
