@@ -119,7 +119,8 @@ class LoggedContent(msgspec.Struct, frozen=True):
 
     @property
     def prompt(self) -> str:
-        return prompt_of(self.task.node, self.task.claim, self.task.inputs, self.read)
+        task = self.task
+        return prompt_of(task.node, task.claim, task.inputs, self.read, task.heads)
 
     def recorded(self, name: str) -> Recorded | None:
         entry = self.task.journal.get(name)

@@ -1,8 +1,11 @@
 """Starting a thread, and what to do when the operating system has none to give."""
 
+import contextlib
+import itertools
 import logging
 import os
 import threading
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Protocol
@@ -10,6 +13,7 @@ from typing import Protocol
 from ...eventlog.errors import GraphError
 
 _RETRY_SECONDS = 0.05
+TRIES_BEFORE_WARNING = 100
 _REMEDY = "Lower max_concurrency, or raise the process's limit on threads or memory."
 
 
@@ -79,9 +83,19 @@ class ShortageMonitor:
             logging.getLogger("graphfold").warning(
                 "a thread could not be started, so work waits for one. %s", _REMEDY
             )
-            while self._alerted.is_set() and not self._closed.wait(_RETRY_SECONDS):
+            for tries in itertools.count(1):
+                if not self._alerted.is_set() or self._closed.wait(_RETRY_SECONDS):
+                    break
                 self._alerted.clear()
                 self._redistribute()
+                if tries == TRIES_BEFORE_WARNING:
+                    # A host that has no log handler would otherwise see only a hang.
+                    with contextlib.suppress(RuntimeWarning):
+                        warnings.warn(
+                            f"graphfold is waiting for a thread. {_REMEDY}",
+                            RuntimeWarning,
+                            stacklevel=1,
+                        )
 
     def _redistribute(self) -> None:
         known = [pool for reference in _pools.copy() if (pool := reference()) is not None]

@@ -34,12 +34,16 @@ async def awaiting(run):
 AGENTS = {"plain": lambda run: "thread", "async": awaiting}
 
 
-def test_work_waits_for_a_thread_and_the_host_is_told(open_system, allow, caplog):
+def test_work_waits_for_a_thread_and_the_host_is_told(
+    open_system, allow, caplog, recwarn, monkeypatch
+):
+    monkeypatch.setattr("graphfold.actors.runtime.threads.TRIES_BEFORE_WARNING", 2)
     graph = open_system(AGENTS, stop_grace=0.01).graph("g")
     allow(0)
     work = [Work(name, name, timeout=30) for name in AGENTS]
     graph.schedule_update([*work, Work("unwanted", "plain")])
-    eventually(lambda: "a thread could not be started" in caplog.text, "the warning")
+    eventually(lambda: "a thread could not be started" in caplog.text, "the log record")
+    eventually(lambda: any("waiting for a thread" in str(w.message) for w in recwarn), "a warning")
     graph.schedule_update(stop=[Stop("unwanted")])
     wait_for(graph, "cancelled", "unwanted")
     allow(None)
