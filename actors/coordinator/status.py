@@ -12,11 +12,10 @@ from ...projections.content.work import look_up_error
 from ...projections.state.explain import Deferred, deferral
 from ...projections.state.graph import GraphState
 from ...projections.state.links import inputs_of
-from ...projections.state.nodes import Node, Ref
+from ...projections.state.nodes import Node, Ref, StopOutcome
 from ...projections.state.phases import BAD, DOOMED, FAILED, STARTABLE
 
 Status = Literal["cancelled", "failed", "stale", "limit_reached", "waiting", "reconciled"]
-StopOutcome = Literal["stopped", "already_terminal", "cancelled_before_runtime"]
 
 
 class DriveResult(msgspec.Struct, frozen=True):
@@ -39,12 +38,10 @@ def look_up_result(
     """The result as things stand. The errors' text is read when the returned function is called."""
     errors: dict[str, Callable[[], Failure | None]] = {}
     deferred: dict[str, Deferred] = {}
-    stops: dict[str, StopOutcome] = {}
+    stops = state.stops.copy()
     wakes = state.wakes
     exhausted = wakes.exhausted and not state.closed
     failed = out_of_turns or exhausted
-    for work_id in state.withdrawn:
-        stops[work_id] = _stop_outcome(state.nodes[work_id])
     settled = _settled_behind_failures(state)
     for node in state.incomplete.values():
         waits = deferral(state, node)
@@ -82,15 +79,6 @@ def look_up_result(
     return load
 
 
-def _stop_outcome(node: Node) -> StopOutcome:
-    claim = node.claim
-    if claim is None or not claim.attempt:
-        return "cancelled_before_runtime"
-    if claim.terminal is not None and claim.terminal.event.facet != "cancelled":
-        return "already_terminal"
-    return "stopped"
-
-
 def _settled_behind_failures(state: GraphState) -> set[str]:
     """Doomed work that an all_settled join or a parent has taken in, and the failures behind it."""
     reached = [node for node in state.incomplete.values() if _is_settled(state, node)]
@@ -105,8 +93,19 @@ def _settled_behind_failures(state: GraphState) -> set[str]:
 
 
 def _is_settled(state: GraphState, node: Node) -> bool:
+    """Under its own id, or that of work which it replaces."""
+    if node.outcome not in (BAD, DOOMED):
+        return False
+    while not _is_settled_as(state, node):
+        if node.work_id not in state.stands_in_for:
+            return False
+        node = state.nodes[state.stands_in_for[node.work_id]]
+    return True
+
+
+def _is_settled_as(state: GraphState, node: Node) -> bool:
     call = state.call_of.get(node.work_id)
-    if call is not None and node.outcome in (BAD, DOOMED) and not call.unsettled_children:
+    if call is not None and not call.unsettled_children:
         return True
     return node.outcome == DOOMED and any(
         (reader := state.nodes[work_id]).spec.join == "all_settled"

@@ -42,7 +42,7 @@ def encode_send(work_id: str, name: str, value: object, by: str | None, reason: 
 def encode_budget(limits: dict[str, float | None], by: str | None, reason: str) -> c.SetBudget:
     if not limits:
         raise invalid("the budget", limits, "a limit such as usd=5, or usd=None to lift it")
-    checked = check_amounts({name: limit or 0 for name, limit in limits.items()})
+    checked = check_amounts({name: 0 if n is None else n for name, n in limits.items()})
     return c.SetBudget(
         {name: None if limits[name] is None else limit for name, limit in checked.items()},
         *check_author(by, reason),

@@ -4,6 +4,7 @@ import msgspec
 from msgspec import UNSET
 
 from ...eventlog import events as ev
+from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value, digest_of
 from ...projections.content.values import content_parts
 from ...projections.state.checks.claims import find_claim
@@ -70,6 +71,12 @@ def retry(tx: Transaction, command: c.RetryWork) -> None:
 
 def redo(tx: Transaction, command: c.Redo) -> None:
     node, payload = find_work(tx.state, command.work_id), None
+    if node.staleness == "dropped" and node.item is None:
+        raise GraphError(
+            "already_replaced",
+            f"work {node.work_id!r} is a child that its parent no longer calls. "
+            f"Redo {node.spec.parent!r}.",
+        )
     if command.instruction is not UNSET or command.args is not UNSET:
         instruction, args = command.instruction, command.args
         if instruction is UNSET or args is UNSET:

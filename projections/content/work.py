@@ -205,7 +205,8 @@ def look_up_output(state: GraphState, work_id: str, read: ReadPayload) -> Callab
     elif node.phase == SKIPPED:
         hint = "A skip gives no output."
     elif node.phase == DROPPED:
-        hint = "Its source no longer gives its key."
+        gone = "source no longer gives its key" if node.item else "parent no longer calls it"
+        hint = f"Its {gone}."
     elif state.closed and node.phase in UNCLAIMED:
         hint = "The graph was finished before it ran. Put it in a new graph."
     elif state.paused and node.phase in (*STARTABLE, WAITING):
@@ -229,7 +230,7 @@ def _why(work: WorkState, hint: str | None) -> str:
     if work.state == "failed":
         return f"it failed with {work.error}. Run it again with graph.retry({work.work_id!r})."
     if work.state == "stopped":
-        return "it was stopped. Add work that replaces it."
+        return "it was stopped. Redo it, or add work that replaces it."
     if work.deferred is not None:
         waiting_for = ", ".join(map(repr, work.deferred.waiting_for[:5]))
         return (

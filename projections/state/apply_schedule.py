@@ -4,7 +4,7 @@ import msgspec
 
 from ...eventlog import events as ev
 from . import items, journal
-from .dependencies import link, open_gate, refresh, replace
+from .dependencies import link, open_gate, refresh, replace, stop_outcome
 from .graph import GraphState, StoredUpdate, prefixes_of, source_key
 from .links import parts_of, record_owners
 from .nodes import Node
@@ -58,14 +58,18 @@ def schedule_updated(state: GraphState, event: ev.ScheduleUpdated, position: int
         *[(stop.work_id, stop.reason) for stop in stops],
     ):
         state.withdrawn[work_id] = state.withdrawn.get(work_id) or reason
+        state.stops[work_id] = stop_outcome(nodes[work_id])
         refresh(state, [nodes[work_id]])
         for follow_up in open_gate(state, work_id):
             refresh(state, [follow_up])
     refresh(state, reached)
-    for node in added:
-        # Most new work waits for an input, and is already in the right phase.
-        if node.bad or node.doomed or not node.missing:
+    # Most new work waits for an input, and is already in the right phase.
+    moving = (node for node in added if node.bad or node.doomed or not node.missing)
+    if state.groups:  # The order in which items are added is stored.
+        for node in moving:
             refresh(state, [node])
+    else:
+        refresh(state, list(moving))
 
 
 def item_added(state: GraphState, event: ev.ItemAdded, position: int) -> None:
@@ -75,6 +79,8 @@ def item_added(state: GraphState, event: ev.ItemAdded, position: int) -> None:
     node = Node(item.work_id, group.spec, group.spec_position, item, dependents=(group.work_id,))
     state.nodes[item.work_id] = state.incomplete[item.work_id] = node
     state.counts[WAITING] += 1
+    if group.staleness == "dropped":  # Since this was owed.
+        node.staleness = "dropped"
     link(state, node, group.spec.after)
     refresh(state, [node])
 
@@ -102,16 +108,18 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
             spec = msgspec.structs.replace(spec, shared_instruction=None, shared_args=None)
     parts = map(state.nodes.__getitem__, parts_of(state, node.work_id) if node.is_group else ())
     nodes = [node, *(item for item in parts if item.work_id not in state.replaced_by)]
+    children: list[str] = []
     for each in nodes:
         if spec_position != each.spec_position:
             for claim in (*state.past_claims.get(each.work_id, ()), *filter(None, [each.claim])):
                 state.past_nodes.setdefault(claim.event.intent_id, msgspec.structs.replace(each))
         each.spec, each.spec_position, each.status = spec, spec_position, "requested"
         state.withdrawn.pop(each.work_id, None)
-        done = state.journals.get(each.work_id)
-        step = done and event.from_step and done.entries.get(event.from_step)
-        journal.truncate(state, each, step.position - 1 if step else 0)
-    _run_anew(state, nodes, event.downstream, keeps_emits=event.from_step is not None)
+        state.stops.pop(each.work_id, None)
+        children += journal.keep_before(state, each, event.from_step)
+    if node.item is None:  # A child that its redone parent calls again.
+        node.staleness = None
+    _run_anew(state, nodes, children, event.downstream)
     if node.is_group:  # It may have been stopped while its source gave more keys.
         reached = [node]
         items.catch_up(state, node, reached)
@@ -120,26 +128,24 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
 
 def reopened(state: GraphState, event: ev.Reopened, position: int) -> None:
     state.owed.popleft()
-    node, done = state.nodes[event.work_id], state.journals.get(event.work_id)
-    valid_until = (done and done.valid_until) or 0
-    journal.truncate(state, node, valid_until)
-    _run_anew(state, [node], downstream=True, keeps_emits=valid_until > 0)
+    node = state.nodes[event.work_id]
+    _run_anew(state, [node], journal.keep_valid(state, node), downstream=True)
 
 
-def _run_anew(state: GraphState, nodes: list[Node], downstream: bool, keeps_emits: bool) -> None:
-    """With `keeps_emits`, steps that are kept may have emitted, and will not do so again."""
+def _run_anew(state: GraphState, nodes: list[Node], children: list[str], downstream: bool) -> None:
+    """`each` work follows its source even without `downstream`, or it would mix two runs' keys."""
     for node in nodes:
         _retire_claim(state, node)
         state.approvals.pop(node.work_id, None)
     state.is_redoing = downstream
-    refresh(state, list(nodes))
-    if downstream and not keeps_emits:
-        reached: list[Node] = []
-        for node in nodes:
-            if not node.is_group:
-                items.take_back_emits(state, node, node.work_id, reached)
-                state.offers.pop(node.work_id, None)
-        refresh(state, reached)
+    refresh(state, [*nodes, *journal.drop_children(state, children)])
+    reached: list[Node] = []
+    for node in nodes:
+        if not node.is_group:
+            # Steps that are kept may have emitted, and will not do so again.
+            kept_until = journal.last_step_position(state, node.work_id)
+            items.forget_emits(state, node, kept_until, reached)
+    refresh(state, reached)
     state.is_redoing = False
 
 
@@ -160,6 +166,7 @@ def _register(state: GraphState, node: Node, reached: list[Node]) -> None:
         state.readers.setdefault(name, []).append(work_id)
     if spec.each is not None:
         state.groups[work_id] = {}
+        state.has_flatten |= spec.flatten
         link(state, node, (spec.each,))
         state.followers.setdefault(state.latest(spec.each).work_id, []).append(work_id)
         items.catch_up(state, node, reached)

@@ -8,9 +8,9 @@ from .deadlines import add_deadlines
 from .graph import GraphState
 from .inputs import claimed_inputs, have_same_content, resolve_inputs
 from .items import count_input, on_item_outcome
-from .journal import has_open_call, on_child_outcome, suspended_phase
+from .journal import on_child_outcome, suspended_phase
 from .lifecycle import Stage
-from .nodes import Claim, Node
+from .nodes import Claim, Node, StopOutcome
 from .phases import (
     APPROVAL,
     BAD,
@@ -59,6 +59,7 @@ _STAGE_PHASES: dict[Stage, int] = {
 }
 # A doubt about its inputs waits until such a claim has left its stage.
 _UNSETTLED_PHASES = (RUNNING, CONFIRM, STOPPING, STOPPED)
+_AT_REST = frozenset({COMPLETED, SKIPPED, SUPERSEDED, DROPPED})
 _ENTERED_WITH_EFFECT = frozenset({NOT_DUE, SKIPPED, *SUSPENDED})
 
 
@@ -116,6 +117,8 @@ def refresh(state: GraphState, reached: list[Node]) -> None:
         claim, was = node.claim, node.phase
         if node.status != "requested":
             phase = _withdrawn_phase(state, node, claim)
+            if node.work_id in state.stops:
+                state.stops[node.work_id] = stop_outcome(node)
         elif node.staleness is not None:
             phase = _stale_phase(state, node, claim)
         elif claim is None:
@@ -128,10 +131,10 @@ def refresh(state: GraphState, reached: list[Node]) -> None:
             counts[was] -= 1
             counts[phase] += 1
             node.phase = phase
-            if phase == COMPLETED:
+            if phase in _AT_REST:
                 if state.incomplete.pop(node.work_id, None) and not state.incomplete:
                     state.incomplete.clear()  # Gives the table's memory back.
-            elif was == COMPLETED:
+            elif was in _AT_REST:
                 state.incomplete[node.work_id] = node
             if phase in _ENTERED_WITH_EFFECT:
                 if phase == SKIPPED:
@@ -159,6 +162,15 @@ def linked_source(state: GraphState, work_id: str) -> Node:
     if heir_id is None or state.stands_in_for.get(heir_id) == work_id:
         return state.nodes[work_id]
     return state.latest(work_id)
+
+
+def stop_outcome(node: Node) -> StopOutcome:
+    claim = node.claim
+    if claim is None or not claim.attempt:
+        return "cancelled_before_runtime"
+    if claim.terminal is not None and claim.terminal.event.facet != "cancelled":
+        return "already_terminal"
+    return "stopped"
 
 
 def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) -> None:
@@ -254,8 +266,6 @@ def _stale_phase(state: GraphState, node: Node, claim: Claim | None) -> int:
         return phase
     if node.staleness == "dropped":
         return DROPPED
-    if phase in SUSPENDED and has_open_call(state, node.work_id):
-        return phase
     if node.staleness == "doubted":
         if (held := _input_phase(node)) is not None:
             return held

@@ -7,7 +7,7 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from .nodes import Claim, Item, Journal, Node, Ref, Wait
+from .nodes import Claim, Item, Journal, Node, Ref, StopOutcome, Wait
 from .phases import PHASES
 from .wakes import Wakes
 
@@ -55,12 +55,14 @@ class GraphState(msgspec.Struct, eq=False):
 
     # The work.
     nodes: dict[str, Node] = {}
-    # Kept apart, so that a drive's result costs nothing for finished work.
+    # All but completed, skipped and superseded work, so that those cost a drive nothing.
     incomplete: dict[str, Node] = {}
     # By phase.
     counts: list[int] = msgspec.field(default_factory=lambda: [0] * len(PHASES))
     # The ids of stopped and replaced work, with the reason of its first stop.
     withdrawn: dict[str, str] = {}
+    # What that did to each, kept so that a drive's result need not work it out for all of them.
+    stops: dict[str, StopOutcome] = {}
     replaced_by: dict[str, str] = {}
     # Replaced work → a later replacement, which shortens the way to the last.
     later_replacement: dict[str, str] = {}
@@ -84,6 +86,7 @@ class GraphState(msgspec.Struct, eq=False):
     # A source's id → its keyed records with their order, and the groups that follow it.
     offers: dict[str, dict[str, tuple[Ref, int]]] = {}
     followers: dict[str, list[str]] = {}
+    has_flatten: bool = False
     # A group's id → the position at which it last completed, and its results by that position.
     completed_at: dict[str, int] = {}
     members: dict[tuple[str, int], dict[str, Ref]] = {}

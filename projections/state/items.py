@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from ...eventlog.events import ItemAdded
 from .graph import GraphState
+from .links import children_of
 from .nodes import Item, Node, Ref
 from .phases import BAD, DOOMED, GOOD, OPEN, SKIP
 
@@ -64,14 +65,26 @@ def on_item_outcome(state: GraphState, node: Node, item: Item, reached: list[Nod
             _drop(state, group, item.key, reached)
 
 
-def take_back_emits(state: GraphState, node: Node, heir_id: str, reached: list[Node]) -> None:
-    """The work is replaced or runs anew, so drop the items that were made from it."""
+def take_back_emits(
+    state: GraphState, node: Node, heir_id: str, reached: list[Node], kept_until: int = 0
+) -> None:
+    """Drop the items that were made from the work's records past that position."""
     for group_id in state.followers.get(heir_id, ()):
         group = state.nodes[group_id]
         if _follows_changes(state, group):
-            for key in list(state.groups[group_id]):
-                _drop(state, group, key, reached)
-    _drop_flattened(state, node, reached)
+            for key, item in list(state.groups[group_id].items()):
+                if item.source.position > kept_until:
+                    _drop(state, group, key, reached)
+    _drop_flattened(state, node, reached, kept_until)
+
+
+def forget_emits(state: GraphState, node: Node, kept_until: int, reached: list[Node]) -> None:
+    """The work runs anew, so the keys that it gave past that position may take new values."""
+    take_back_emits(state, node, node.work_id, reached, kept_until)
+    if offers := state.offers.get(node.work_id):
+        state.offers[node.work_id] = {
+            key: offer for key, offer in offers.items() if offer[0].position <= kept_until
+        }
 
 
 def _follows_changes(state: GraphState, group: Node) -> bool:
@@ -96,8 +109,10 @@ def _offers_to(state: GraphState, group: Node, source: Node) -> Iterator[_Offer]
 
 def _flattening(state: GraphState, node: Node) -> Iterator[tuple[Node, Item]]:
     """The groups that make items of this work's emits, if it is an item or replaces one."""
-    while node.item is None and node.spec.replaces is not None:
-        node = state.nodes[node.spec.replaces]
+    if not state.has_flatten:
+        return
+    while node.item is None and node.work_id in state.stands_in_for:
+        node = state.nodes[state.stands_in_for[node.work_id]]
     if node.item is not None and node.staleness != "dropped":
         for group_id in state.followers.get(node.spec.work_id, ()):
             if state.nodes[group_id].spec.flatten:
@@ -111,17 +126,24 @@ def _flattened(state: GraphState, group: Node, item: Item, key: str, ref: Ref) -
     return key, ref, (item.order << _POSITION_BITS) + ref.position
 
 
-def _drop_flattened(state: GraphState, node: Node, reached: list[Node]) -> None:
+def _drop_flattened(
+    state: GraphState, node: Node, reached: list[Node], kept_until: int = 0
+) -> None:
     for group, item in _flattening(state, node):
         for key, (ref, _) in state.offers.get(node.work_id, {}).items():
-            _drop(state, group, _flattened(state, group, item, key, ref)[0], reached)
+            if ref.position > kept_until:
+                _drop(state, group, _flattened(state, group, item, key, ref)[0], reached)
+
+
+def _is_live(group: Node) -> bool:
+    return group.status == "requested" and group.staleness != "dropped"
 
 
 def _take(
     state: GraphState, group: Node, key: str, ref: Ref, order: int, reached: list[Node]
 ) -> None:
     items = state.groups[group.work_id]
-    if key in items or group.status != "requested" or ref.event.record_id is None:
+    if key in items or not _is_live(group) or ref.event.record_id is None:
         return
     dropped = state.dropped_items.get(group.work_id, {}).pop(key, None)
     if dropped is None:
@@ -140,6 +162,12 @@ def _take(
         state.approvals.pop(node.work_id, None)
     count_input(group, node.outcome)
     reached += (group, node)
+    for part in _unfinished_parts(state, node):
+        if part.staleness == "dropped":
+            part.staleness = None if part.claim is None else "doubted"
+            reached.append(part)
+            if part.is_group:
+                catch_up(state, part, reached)
     member = state.latest(node.work_id)
     for follower, item in _flattening(state, member):
         for emitted_key, (emitted, _) in state.offers.get(member.work_id, {}).items():
@@ -151,7 +179,7 @@ def _take(
 
 def _drop(state: GraphState, group: Node, key: str, reached: list[Node]) -> None:
     items = state.groups[group.work_id]
-    if key not in items or group.status != "requested":
+    if key not in items or not _is_live(group):
         return
     item = items.pop(key)
     node = state.nodes.get(item.work_id)
@@ -169,3 +197,19 @@ def _drop(state: GraphState, group: Node, key: str, reached: list[Node]) -> None
     count_input(group, node.outcome, -1)
     node.staleness, node.dependents = "dropped", list(node.dependents[1:])
     reached.append(node)
+    for part in _unfinished_parts(state, node):
+        part.staleness = "dropped"
+        reached.append(part)
+
+
+def _unfinished_parts(state: GraphState, item: Node) -> list[Node]:
+    """Its children and their parts, which are dropped and restored with it."""
+    found = [item]
+    for whole in found:
+        if whole.is_group:
+            names = [each.work_id for each in state.groups[whole.work_id].values()]
+        else:
+            names = children_of(state, whole.work_id)
+        parts = (state.nodes[name] for name in names if name in state.nodes)
+        found += (part for part in parts if part.outcome not in (GOOD, SKIP))
+    return found[1:]

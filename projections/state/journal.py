@@ -3,9 +3,11 @@
 Nodes whose phase may have changed go into `reached`.
 """
 
+from itertools import takewhile
+
 from .graph import GraphState
 from .inputs import content_of, results_of_group
-from .links import first_cause
+from .links import first_cause, parts_of
 from .nodes import ChildFailure, ChildResult, Entry, Node, Ref, Wait
 from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, SLEEPING
 
@@ -22,6 +24,8 @@ def open_wait(state: GraphState, wait: Wait, reached: list[Node]) -> None:
     if wait.kind == "call":
         journal.calls[wait.name] = wait
         state.call_of.update(dict.fromkeys(wait.children, wait))
+        if state.nodes[wait.work_id].staleness == "dropped":  # While it ran.
+            reached += drop_children(state, list(wait.children))
         wait.unsettled_children = sum(state.nodes[child].outcome == OPEN for child in wait.children)
         if not wait.unsettled_children:
             _end_call(state, wait, reached)
@@ -61,11 +65,6 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
         reached.append(parent)
 
 
-def has_open_call(state: GraphState, work_id: str) -> bool:
-    journal = state.journals.get(work_id)
-    return journal is not None and any(wait.kind == "call" for wait in journal.open_waits.values())
-
-
 def forget_failures(state: GraphState, node: Node, reached: list[Node]) -> None:
     """A retry runs failed steps again, and looks at failed children again."""
     journal = state.journals.get(node.work_id)
@@ -76,21 +75,68 @@ def forget_failures(state: GraphState, node: Node, reached: list[Node]) -> None:
                 open_wait(state, journal.calls[name], reached)
 
 
-def truncate(state: GraphState, node: Node, position: int) -> None:
-    """Keep only what lies up to that position. With 0, keep nothing."""
+def keep_before(state: GraphState, node: Node, name: str | None) -> list[str]:
+    """Keep what ended before that name, or with None nothing. Returns the children let go."""
     journal = state.journals.get(node.work_id)
     if journal is None:
-        return
+        return []
+    # By order and not by position, since an answer may lie long before the wait that took it.
+    kept = dict(takewhile(lambda row: row[0] != name, journal.entries.items())) if name else {}
+    return _truncate(state, node, kept, max((e.position for e in kept.values()), default=0))
+
+
+def keep_valid(state: GraphState, node: Node) -> list[str]:
+    """Keep what did not follow from a result that has changed. Returns the children let go."""
+    journal = state.journals.get(node.work_id)
+    if journal is None or not journal.valid_until:
+        return keep_before(state, node, None)
+    position, rows = journal.valid_until, list(journal.entries.items())
+    last = max(
+        index
+        for index, (name, entry) in enumerate(rows)
+        if entry.kind == "call" and journal.calls[name].ended_at <= position
+    )
+    beside = [row for row in rows[last:] if row[1].kind == "call" and row[1].position <= position]
+    return _truncate(state, node, dict(rows[:last] + beside), position)
+
+
+def drop_children(state: GraphState, children: list[str]) -> list[Node]:
+    """They and all their parts count as superseded, unless their parent calls them again."""
+    dropped: list[Node] = []
+    for work_id in children:
+        node = state.nodes.get(work_id)  # An item may still be owed.
+        if node is not None and node.staleness != "dropped":
+            node.staleness = "dropped"
+            dropped.append(node)
+            children += parts_of(state, work_id)
+    return dropped
+
+
+def last_step_position(state: GraphState, work_id: str) -> int:
+    entries = state.journals[work_id].entries.values() if work_id in state.journals else ()
+    return max((entry.position for entry in entries if entry.kind == "step"), default=0)
+
+
+def _truncate(state: GraphState, node: Node, kept: dict[str, Entry], position: int) -> list[str]:
+    """Waits that were open by that position stay open."""
+    journal = state.journals[node.work_id]
     # New tables, since the thread of an earlier attempt may still read the old ones.
-    journal.entries = {name: e for name, e in journal.entries.items() if e.position <= position}
+    journal.entries = kept
+    # A stop took the children of an open call along, so that call is made again.
     journal.open_waits = {
-        name: w for name, w in journal.open_waits.items() if w.position <= position
+        name: wait
+        for name, wait in journal.open_waits.items()
+        if wait.position <= position and wait.kind != "call"
     }
-    for call in [call for call in journal.calls.values() if call.position > position]:
-        _stop_doubting(node, journal.calls.pop(call.name))
-        for child in call.children:
-            del state.call_of[child]
+    children: list[str] = []
+    for name in [name for name in journal.calls if name not in kept]:
+        call = journal.calls.pop(name)
+        _stop_doubting(node, call)
+        children += call.children
+    for child in children:
+        del state.call_of[child]
     journal.early_answers, journal.open_steps, journal.valid_until = {}, {}, None
+    return children
 
 
 def _stop_doubting(parent: Node, call: Wait) -> None:

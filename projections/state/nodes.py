@@ -13,6 +13,7 @@ from .lifecycle import OPEN_STAGES, TRANSITIONS, ClaimState, Stage, Trigger, cla
 from .phases import OPEN, SKIPPED, WAITING
 
 WorkStatus = Literal["requested", "stopped", "superseded"]
+StopOutcome = Literal["stopped", "already_terminal", "cancelled_before_runtime"]
 
 
 class Ref(msgspec.Struct, frozen=True, gc=False):
@@ -87,7 +88,7 @@ class Node(msgspec.Struct, gc=False):
     dependents: tuple[str, ...] | list[str] = ()
     claim: Claim | None = None
     # "doubted": what its claim read may change. "outdated": it has, and `reopened` comes next.
-    # "dropped": its source no longer gives its key.
+    # "dropped": its source no longer gives its key, or its parent no longer calls it.
     staleness: Literal["doubted", "outdated", "dropped"] | None = None
 
     @property

@@ -46,7 +46,7 @@ FAILED = _phase("failed", BAD, None, "nothing")
 STOPPED = _phase("stopped", BAD, None, "nothing")
 SUPERSEDED = _phase("superseded", OPEN, None, "nothing")
 SKIPPED = _phase("skipped", SKIP, None, "nothing")
-# An item whose key its source no longer gives.
+# An item whose key its source no longer gives, or a child that its parent no longer calls.
 DROPPED = _phase("superseded", OPEN, None, "nothing")
 NOT_DUE = _phase("pending", OPEN, "not_due", "other")
 ASKING = _phase("pending", OPEN, "answer_required", "other")

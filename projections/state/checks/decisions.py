@@ -7,7 +7,7 @@ from ..graph import GraphState, find_work
 from ..lifecycle import Trigger
 from ..links import parts_of
 from ..nodes import Node
-from ..phases import APPROVAL, CUT_SHORT, ENDED, FAILED, STOPPING, WAITING
+from ..phases import APPROVAL, CUT_SHORT, DROPPED, ENDED, FAILED, STOPPING, WAITING
 from .refusals import inconsistent, require_open, wrong_state
 
 
@@ -74,6 +74,8 @@ def can_redo(state: GraphState, node: Node) -> bool:
         return node.phase in (*ENDED, CUT_SHORT) and not any(
             item.phase == STOPPING or (item.claim and item.claim.open) for item in items
         )
+    if node.phase == DROPPED:  # A child that its redone parent calls again.
+        return node.item is None
     return node.phase in ENDED or (node.phase == WAITING and node.terminal is not None)
 
 

@@ -65,10 +65,6 @@ def check_answer(state: GraphState, event: ev.Answered) -> None:
     node, name = find_work(state, event.work_id), event.name
     if node.is_group:
         raise wrong_state(state, node, "invalid_work", f"its items, {node.work_id}/<key>")
-    if MEANINGS[node.phase].moved_by == "nothing" or node.phase == STOPPING or node.terminal:
-        raise wrong_state(state, node, "work_ended", "work that has not ended")
-    if node.phase in UNCLAIMED:
-        require_open(state)
     journal = state.journals.get(event.work_id, _NO_JOURNAL)
     known = journal.entries.get(name) or journal.early_answers.get(name)
     if known is not None and known.outcome == "timed_out":
@@ -86,6 +82,10 @@ def check_answer(state: GraphState, event: ev.Answered) -> None:
             f"{name!r} of work {event.work_id!r} already has another answer. "
             "To change it, let the work end, then redo it from that name.",
         )
+    if MEANINGS[node.phase].moved_by == "nothing" or node.phase == STOPPING or node.terminal:
+        raise wrong_state(state, node, "work_ended", "work that has not ended")
+    if node.phase in UNCLAIMED:
+        require_open(state)
     if taken_by is None and len(journal.early_answers) >= MAX_EARLY_ANSWERS:
         raise GraphError(
             "too_many_answers",
