@@ -5,8 +5,10 @@ import threading
 import pytest
 from support import PATIENCE, refused, wait_for
 from support.hosting import Clock, drive, events_of, until_cancelled
+from support.kills import KillableHost
 
 from graphfold.actors import Agent, Retry, Work
+from graphfold.actors.store import cache
 
 
 def running(system):
@@ -81,3 +83,77 @@ def test_a_restart_does_not_reset_the_rate(open_system):
 def test_a_bad_limit_is_refused_naming_the_agent(open_system, limit):
     with refused("invalid_argument", "writer", *limit):
         open_system({"writer": Agent(print, **limit)})
+
+
+@pytest.mark.parametrize("limit", ["the system's", "an agent's"])
+def test_higher_priority_goes_first_across_graphs_and_equals_take_turns(log_path, limit):
+    queued = threading.Event()
+
+    def agent(run):
+        if run.work_id == "first":
+            queued.wait(PATIENCE)
+
+    def add_all(_):
+        host.system.graph("gate").schedule_update([Work("first", "a")])
+        wait_for(host.system.graph("gate"), "attempt_begun")
+        for name in "gh":
+            work = [Work(f"{name}{n}", "a") for n in range(3)]
+            work += [Work(f"{name}-low", "a", priority=-1), Work(f"{name}-high", "a", priority=5)]
+            host.system.graph(name).schedule_update(work)
+        host.system.graph("k").schedule_update([Work("top", "a", priority=9)])
+        with pytest.raises(TimeoutError):
+            host.system.graph("k").reconcile_and_wait(0.1)
+        queued.set()
+
+    with KillableHost(log_path) as host:
+        if limit == "an agent's":
+            host.open(max_concurrency=8, a=Agent(agent, max_concurrency=1))
+        else:
+            host.open(a=agent)
+        host.killed(add_all, at="g-low")
+        order = host.ran()
+        assert order[:2] == ["first", "top"]
+        assert sorted(order[2:4]) == ["g-high", "h-high"]
+        turns = [sorted(order[n : n + 2]) for n in (4, 6, 8)]
+        assert turns == [["g0", "h0"], ["g1", "h1"], ["g2", "h2"]]
+        assert [drive(host.system.graph(name)).status for name in "gh"] == ["reconciled"] * 2
+
+
+def test_priority_outlives_a_kill_and_holds_for_items(log_path):
+    with KillableHost(log_path) as host:
+        host.open()
+        host.drive(Work("s", "emit", args={"a": 1, "b": 2}))
+        host.graph.stop()
+        host.add_and_die(Work("plain", "give"), Work("e", "item", each="s", priority=1))
+        host.graph.wake()
+        host.drive()
+        assert host.ran() == ["s", "e/a", "e/b", "plain"]
+
+
+def test_a_wait_that_times_out_while_its_graph_loads_gives_the_slot_back(open_system, monkeypatch):
+    timed_out, load_graph = threading.Event(), cache.load_graph
+    release = threading.Event()
+
+    def slow_load(log, graph_id, **options):
+        if graph_id == "inner":
+            timed_out.wait(PATIENCE)
+        return load_graph(log, graph_id, **options)
+
+    def outer(run):
+        with pytest.raises(TimeoutError):
+            system.graph("inner").reconcile_and_wait(0.05)
+        timed_out.set()
+        release.wait(PATIENCE)
+
+    monkeypatch.setattr(cache, "load_graph", slow_load)
+    system = open_system({"outer": outer, "a": lambda run: None}, max_concurrency=1)
+    graph = system.graph("g")
+    graph.schedule_update([Work("outer", "outer")])
+    assert timed_out.wait(PATIENCE)
+    other = system.graph("other")
+    other.schedule_update([Work("w", "a")])
+    with pytest.raises(TimeoutError):
+        other.reconcile_and_wait(0.3)
+    assert running(system) == ["outer"]
+    release.set()
+    assert [drive(each).status for each in (graph, other)] == ["reconciled"] * 2
