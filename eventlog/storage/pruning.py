@@ -5,6 +5,7 @@ From its tombstone on, a graph is pruned to every reader, however many of its ro
 
 from collections.abc import Container, Iterable, Iterator
 from hashlib import sha256
+from typing import NamedTuple
 
 import msgspec
 
@@ -49,6 +50,11 @@ class PruneOutcome(msgspec.Struct, frozen=True):
     pruned: tuple[str, ...] = ()
     leftovers: tuple[str, ...] = ()
     is_held_up: bool = False
+
+
+class PruneResult(NamedTuple):
+    frames: list[Frame]
+    outcome: PruneOutcome
 
 
 class Fingerprint:

@@ -10,7 +10,7 @@ from ..frames import HASH_BYTES, Frame, pack_frame
 from .connection import FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
 from .erasure import carry_out, removes_something, tombstone_of
 from .index import INDEX_VERSION, frame_rows, position_key
-from .pruning import Prune, PruneOutcome, remove_rows, tombstones
+from .pruning import Prune, PruneOutcome, PruneResult, remove_rows, tombstones
 from .reader import EventLog
 
 _Rows = list[tuple[bytes, bytes]]
@@ -104,12 +104,10 @@ class LogWriter:
             self.position, self.head = frames[-1].last_position, head
         return frames
 
-    def prune(
-        self, command: Prune, now: float, busy: Container[str] = ()
-    ) -> tuple[list[Frame], PruneOutcome]:
+    def prune(self, command: Prune, now: float, busy: Container[str] = ()) -> PruneResult:
         """One commit of a prune. Graphs in `busy` are left alone."""
         if not command.plans:
-            return [], remove_rows(self._log, command.leftovers)
+            return PruneResult([], remove_rows(self._log, command.leftovers))
         segments = [
             Segment(plan.graph_id, position, plan.position, max(now, plan.time), [event], [], [])
             for position, (plan, event) in enumerate(
@@ -117,7 +115,7 @@ class LogWriter:
             )
         ]
         pruned = tuple(segment.graph_id for segment in segments)
-        return self.append(segments), PruneOutcome(pruned, pruned)
+        return PruneResult(self.append(segments), PruneOutcome(pruned, pruned))
 
     def rebuild_index(self, segments: Iterable[Segment]) -> None:
         """Replace the indexes. Their version goes in last, so a cut-off rebuild starts over."""
