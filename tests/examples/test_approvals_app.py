@@ -87,3 +87,20 @@ def test_refusals_a_rejection_and_ctrl_c_with_a_stream_open(serve, tmp_path):
     with serve() as (host, client):
         assert client.get("/messages/m").json() == {"draft": "completed", "send": "stopped"}
     assert not (tmp_path / "outbox").exists()
+
+
+def test_a_question_is_listed_and_answered_through_another_worker(serve):
+    with serve() as (_, leader), serve() as (_, follower):
+        assert [each.get("/worker").json()["is_leader"] for each in (leader, follower)] == [1, 0]
+        follower.put("/messages/m", json={"topic": "tides", "audience": None})
+        events_until(follower, "m", "attempt_suspended", "draft")
+        asked = {"name": "m", "question": "audience", "ask": "Who is it for?"}
+        assert follower.get("/questions").json() == [asked]
+
+        for value, status in (("all", 204), ("some", 409)):
+            answer = {"by": "ann", "value": value}
+            assert follower.post("/messages/m/answers/audience", json=answer).status_code == status
+
+        events_until(follower, "m", "approval_requested", "send")
+        assert leader.get("/approvals").json() == [{"name": "m", "draft": DRAFT}]
+        assert leader.get("/questions").json() == []
