@@ -6,9 +6,12 @@ from contextlib import contextmanager
 import pytest
 from faults.history import stored_events
 from support import PATIENCE, refused
+from support.hosting import drive
 
 from graphfold.actors import Finish, Retry, Stop, Work
+from graphfold.eventlog import GraphError
 from graphfold.projections import replay
+from graphfold.projections.state.checks import journal as journal_checks
 
 MIB_16 = 16 * 1024 * 1024
 
@@ -225,3 +228,73 @@ def test_a_setting_that_is_no_usable_number_is_refused(system, graph, refusal, n
     ):
         with refusal("invalid_argument"):
             call()
+
+
+def reason_of(action):
+    try:
+        return action()
+    except GraphError as error:
+        return error.reason
+
+
+def test_a_key_takes_8192_characters_and_its_item_can_be_named(open_system):
+    longest = "https://example.test/?sig=".ljust(8192, "界")
+
+    def crawl(run):
+        run.emit(1, key=longest)
+        refusal = reason_of(lambda: run.emit(2, key=longest + "x"))
+        run.emit(3, key="short")
+        return refusal
+
+    agents = {"crawl": crawl, "read": lambda run: [run.key, run.wait("q")]}
+    graph = open_system(agents).graph("g")
+    drive(graph, Work("crawl", "crawl"), Work("read", "read", each="crawl", approval=True))
+    graph = open_system(agents).graph("g")
+    for key in (longest, "short"):
+        graph.approve(f"read/{key}")
+        graph.send(f"read/{key}", "q", 1)
+    assert drive(graph).status == "reconciled"
+    assert graph.output("crawl") == "invalid_id"
+    assert graph.output("read") == {longest: [longest, 1], "short": ["short", 1]}
+
+
+def test_the_step_past_the_limit_is_refused_and_the_others_are_kept(open_system, monkeypatch):
+    monkeypatch.setattr(journal_checks, "MAX_JOURNAL_NAMES", 3)
+
+    def agent(run):
+        run.sleep("nap", 0)
+        kept = [run.step(f"s{n}", int, n) for n in range(2)]
+        return kept, reason_of(lambda: run.step("more", int)), reason_of(lambda: run.wait("q"))
+
+    graph = open_system({"a": agent}).graph("g")
+    assert drive(graph, Work("w", "a")).status == "reconciled"
+    assert graph.output("w") == [[0, 1], "too_many_steps", "too_many_steps"]
+    assert graph.work("w").steps == ["s0", "s1"]
+
+
+def test_calls_go_200_deep(open_system):
+    def descend(run):
+        outcome = reason_of(lambda: run.call("c", Work("w", "descend", args=run.args + 1)))
+        return [run.args, outcome] if isinstance(outcome, str) else outcome
+
+    system = open_system({"descend": descend}, max_concurrency=1)
+    graph = system.graph("g")
+    assert drive(graph, Work("w", "descend", args=0)).status == "reconciled"
+    assert graph.output("w") == [200, "call_too_deep"]
+    assert replay(system.log, "g") == graph.view()
+
+
+def test_work_holds_only_so_many_answers_that_it_has_not_asked_for(open_system, monkeypatch):
+    monkeypatch.setattr(journal_checks, "MAX_EARLY_ANSWERS", 3)
+    graph = open_system({"a": lambda run: [run.wait(name) for name in "qxr"]}).graph("g")
+    drive(graph, Work("w", "a"))
+    for name in "xyz":
+        graph.send("w", name, name)
+    with refused("too_many_answers", "'w'"):
+        graph.send("w", "r")
+    graph.send("w", "q", "asked")
+    drive(graph)
+    graph.send("w", "another", "there is room again")
+    graph.send("w", "r", "asked")
+    drive(graph)
+    assert graph.output("w") == ["asked", "x", "asked"]

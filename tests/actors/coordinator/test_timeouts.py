@@ -6,6 +6,7 @@ from support import PATIENCE, refused, wait_for
 from support.hosting import Clock, drive, events_of, reasons, until_cancelled
 
 from graphfold.actors import Agent, Retry, Stop, Work
+from graphfold.actors.executors.local import LocalExecutor
 
 # Long enough that an agent has started by then, even on a busy machine.
 TIMEOUT = 0.5
@@ -237,3 +238,40 @@ def test_a_confirmed_replay_never_runs_beside_the_stuck_thread(open_system, rele
     graph.confirm_replay("pay")
     assert drive(graph).status != "reconciled"
     assert attempts == [1]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_timeout_counts_from_the_agents_call(open_system, monkeypatch, is_async):
+    async def quick(run):
+        await asyncio.sleep(0.01)
+        return run.cancelled.is_set()
+
+    def slow_dispatch(executor, *args):
+        threading.Timer(2 * TIMEOUT, dispatch, (executor, *args)).start()
+
+    dispatch = LocalExecutor.run_claimed_intent
+    monkeypatch.setattr(LocalExecutor, "run_claimed_intent", slow_dispatch)
+    agent = quick if is_async else lambda run: run.cancelled.wait(0.01)
+    graph = open_system({"a": agent}).graph("g")
+    assert drive(graph, Work("w", "a", timeout=TIMEOUT)).failures == {}
+    assert graph.output("w") is False
+
+
+def test_a_result_that_came_in_time_is_kept_however_late_it_is_looked_at(open_system):
+    class SlowToHandOver:
+        """The agent has returned, and its result is held up until the timeout has fired."""
+
+        def __init__(self, run, step):
+            self.run = run
+
+        def __enter__(self):
+            pass
+
+        def __exit__(self, *exc_info):
+            assert self.run.cancelled.wait(PATIENCE)
+
+    system = open_system({"a": lambda run: "in time"})
+    system.wrap_runs(SlowToHandOver)
+    graph = system.graph("g")
+    assert drive(graph, Work("w", "a", timeout=TIMEOUT)).failures == {}
+    assert (graph.output("w"), graph.work("w").attempts) == ("in time", 1)
