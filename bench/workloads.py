@@ -71,19 +71,15 @@ def chain(steps: int) -> list[Task]:
     return [Task(f"step-{n}", (f"step-{n - 1}",) if n else ()) for n in range(steps)]
 
 
-def fan_out(width: int) -> list[Task]:
+def fan_out(width: int, prefix: str = "") -> list[Task]:
     """`width` independent tasks, then one that joins them all."""
-    branches = [Task(f"branch-{n}") for n in range(width)]
-    return [*branches, Task("join", tuple(branch.id for branch in branches))]
+    branches = [Task(f"{prefix}branch-{n}") for n in range(width)]
+    return [*branches, Task(f"{prefix}join", tuple(branch.id for branch in branches))]
 
 
 def fan_outs(count: int, width: int) -> list[Task]:
     """Separate fan-outs, for more tasks than one join can take as its inputs."""
-    return [
-        Task(f"{task.id}-{n}", tuple(f"{parent}-{n}" for parent in task.parents))
-        for n in range(count)
-        for task in fan_out(width)
-    ]
+    return [task for n in range(count) for task in fan_out(width, f"{n}-")]
 
 
 def uneven_chains(chains: int, steps: int) -> list[Task]:

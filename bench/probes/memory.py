@@ -29,7 +29,7 @@ def loaded_graph(directory: Path, count: int, items: int) -> dict[str, float]:
         tracemalloc.start()
         # An idle graph may leave memory, so a last item keeps running while the heap is read.
         add_work(graph, work_of(Workload(fan_outs(count, items - 1))))
-        add_work(graph, [Work("hold", "hold", after=[f"join-{n}" for n in range(count)])])
+        add_work(graph, [Work("hold", "hold", after=[f"{n}-join" for n in range(count)])])
         try:
             expect("the last item started", holding.wait(WAIT_SECONDS), True)
             # A read makes the view actors catch up.
