@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from ..results import Section
 from ..runner import Runner
 from ..settings import Settings
-from . import against, cores, disk, fold, memory, opening, races, scaling, workflows
+from . import against, cores, disk, fold, memory, opening, races, scaling, shared, workflows
 from .shapes import SHAPES
 
 Measure = Callable[[Runner, Settings], Section]
@@ -26,9 +26,10 @@ STANDARD: dict[str, Measure] = {
     **BESIDE_PEERS,
     "long-run": scaling.long_run,
     **SHAPES,
-    "cores": cores.measure,
+    "shared": shared.measure,
 }
 SLOW: dict[str, Measure] = {
+    "cores": cores.measure,
     "fold-stages": fold.stages,
     "scaling": scaling.measure,
     "open": opening.measure,

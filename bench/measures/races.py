@@ -37,7 +37,14 @@ def fan_out(runner: Runner, settings: Settings) -> Section:
 def uneven(runner: Runner, settings: Settings) -> Section:
     chains, items = settings.sizes.uneven_chains, settings.sizes.uneven_steps
     ours, *peers = _race(
-        runner, settings, UNEVEN, "uneven_chains", [chains, items], "over_critical_path", "x"
+        runner,
+        settings,
+        UNEVEN,
+        "uneven_chains",
+        [chains, items],
+        "over_critical_path",
+        "x",
+        repeats=settings.sizes.long_repeats,
     )
     return Section(
         f"{chains} chains of {items} items of 5 to 100 ms, over critical path (less is better)",
@@ -54,11 +61,12 @@ def _race(
     figure: str,
     unit: str,
     probe: str = "run_workload",
+    repeats: int | None = None,
 ) -> list[Row]:
     """A row for each entrant that is present, graphfold's first."""
     entrants = present(entrants, settings)
     trials = {entrant.label: entrant.trial(shape, *size, probe=probe) for entrant in entrants}
-    samples = runner.interleave(trials, settings.sizes.repeats)
+    samples = runner.interleave(trials, repeats or settings.sizes.repeats)
     return [
         median_row(entrant.label, samples[entrant.label].values(figure), unit, entrant.system)
         for entrant in entrants

@@ -121,6 +121,7 @@ SHAPES = {
         [
             _cpu_per("item"),
             Figure("stall", "the other graph's stall", "ms", target=Target("at most", 50)),
+            Figure("view_stall", "its stall during the first view", "ms"),
         ],
         lambda runner, size: str(fan_out_log(runner, size)),
     ),

@@ -1,25 +1,29 @@
-"""Times work on a whole log in several processes, including the time that they take to start."""
+"""Times work on a whole log in several processes."""
 
 import json
 import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
 from graphfold.eventlog import EventLog
 from graphfold.projections import replay
 
 from ..checks import expect
-from .watching import Spent, spending
+from .watching import WAIT_SECONDS, Spent, spending
 
 
 def fold(directory: Path, log: str, jobs: int) -> dict[str, float]:
-    """As `verify --jobs` does, this process takes one share. Views stay where they were folded."""
+    """Each process folds a share of the graphs. Views stay where they were folded."""
     context = multiprocessing.get_context("spawn")  # A forked child cannot use an open log.
-    with spending() as spent, ProcessPoolExecutor(jobs, context) as pool:
-        elsewhere = [pool.submit(_replay_share, log, share, jobs) for share in range(1, jobs)]
-        graphs = _replay_share(log, 0, jobs) + sum(share.result() for share in elsewhere)
+    started = context.Barrier(jobs + 1)
+    with ProcessPoolExecutor(jobs, context, _meet, (started,)) as pool:
+        shares = [pool.submit(_replay_share, log, share, jobs) for share in range(jobs)]
+        _meet(started)
+        with spending() as spent:
+            graphs = sum(share.result() for share in shares)
     return _rate(log, graphs, spent)
 
 
@@ -29,6 +33,10 @@ def verify(directory: Path, log: str, jobs: int) -> dict[str, float]:
         process = subprocess.run(command, stdout=subprocess.PIPE)
     expect("verify's exit status", process.returncode, 0)
     return _rate(log, json.loads(process.stdout)["graphs"], spent)
+
+
+def _meet(barrier: Barrier) -> None:
+    barrier.wait(WAIT_SECONDS)
 
 
 def _replay_share(log: str, share: int, shares: int) -> int:

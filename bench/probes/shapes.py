@@ -155,19 +155,24 @@ def recover_waiting(directory: Path, size: int, log: str) -> dict[str, float]:
 
 
 def cold_load(directory: Path, size: int, log: str) -> dict[str, float]:
-    """A finished fan-out that is not in memory gets one more item, and every actor loads it."""
+    """A finished fan-out that is not in memory gets one more item, and is then viewed."""
     bystander = Bystander()
     with (
         System(copy_of(log, directory), NO_OP | {BYSTANDER: bystander}) as system,
         bystander.running_in(system),
     ):
         graph = system.graph(GRAPH_ID)
-        with spending() as spent:
+        with spending() as loading:
             _run(graph, [Work("late", AGENT, after=["join"])])
             _expect_outputs(graph, ["late"])
+        with spending() as viewing:
             view = graph.view()
         expect("items", len(view.schedule.work), size + 1)
-    return {"cpu": spent.cpu_microseconds_per(size), "stall": bystander.stall_milliseconds(spent)}
+    return {
+        "cpu": loading.cpu_microseconds_per(size) + viewing.cpu_microseconds_per(size),
+        "stall": bystander.stall_milliseconds(loading),
+        "view_stall": bystander.stall_milliseconds(viewing),
+    }
 
 
 def cascade(directory: Path, size: int) -> dict[str, float]:

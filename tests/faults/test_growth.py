@@ -1,5 +1,7 @@
 """Cost follows change. These count bytes, loads, hashes and lines run, and bench/ has the times."""
 
+import sys
+
 import pytest
 from support import PATIENCE
 
@@ -39,6 +41,23 @@ def chat_turn(number):
 def loads_of(frame_reads):
     """The graphs that were read from their start, given the calls of `frame_pages`."""
     return [graph_id for _, graph_id, *after in frame_reads if not any(after)]
+
+
+def lines_run_by(function, *arguments):
+    lines = 0
+
+    def count(frame, event, argument):
+        nonlocal lines
+        lines += event == "line"
+        return count
+
+    before = sys.gettrace()
+    sys.settrace(count)
+    try:
+        function(*arguments)
+    finally:
+        sys.settrace(before)
+    return lines
 
 
 def test_a_supervisor_that_never_reads_its_view_builds_no_route(tmp_path, calls_of):
@@ -92,6 +111,34 @@ def test_each_work_after_a_join_stores_no_more_per_item_as_it_grows(tmp_path):
 
     with System(tmp_path, NO_OP | {"crawl": crawl}) as system:
         assert bytes_per_item(system, 200) <= 1.3 * bytes_per_item(system, 20)
+
+
+def test_a_chain_of_replacements_loads_in_no_more_lines_per_item_as_it_grows(tmp_path):
+    def lines_per_item(system, size):
+        graph = system.graph(f"g{size}")
+        for number in range(size):
+            replaced = f"draft-{number - 1}" if number else None
+            run_all(graph, [Work(f"draft-{number}", "no-op", replaces=replaced)])
+        return lines_run_by(replay, system.log, graph.id) / size
+
+    with System(tmp_path, NO_OP) as system:
+        # No allowance: lines are counted exactly, and what a load costs once favours the longer.
+        assert lines_per_item(system, 100) <= lines_per_item(system, 10)
+
+
+def test_a_large_output_is_read_once_for_all_its_dependents(tmp_path, calls_of):
+    agents = {"source": lambda run: ["row"] * 100_000, "reader": lambda run: "row" in run.prompt}
+    readers = [Work(f"reader-{number}", "reader", after=["source"]) for number in range(50)]
+    reads = calls_of(EventLog, "payload")
+    with System(tmp_path, agents) as system:
+        graph = system.graph("g")
+        run_all(graph, [Work("source", "source")])
+        reads.clear()
+
+        run_all(graph, readers)
+
+        assert sum(len(system.log.payload(*read[1:]) or b"") > 500_000 for read in reads[:]) == 1
+        assert all(graph.output(reader.work_id) for reader in readers)
 
 
 def test_a_shared_instruction_and_args_are_stored_once(tmp_path):
