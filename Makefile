@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # More requirements for pip, such as exact versions.
 PINS ?=
-# Quick, and in need of nothing but the dependencies and pytest.
+# The tests that need no browser, server or agent library.
 CORE_TESTS = tests/eventlog tests/projections tests/actors/store tests/actors/coordinator \
 	tests/actors/runtime tests/actors/remote tests/actors/test_*.py \
 	tests/actors/executors/test_every_executor.py tests/cli/test_reading_commands.py \
@@ -32,6 +32,8 @@ soak: $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m simulator --seeds 100000
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
+	GRAPHFOLD_LEADER_KILLS=1000 $(BIN)/python -m pytest -s --timeout 0 \
+		tests/examples/test_approvals_app_kills.py
 	GRAPHFOLD_MCP_ITEMS=100000 $(BIN)/python -m pytest tests/integrations/test_mcp_server.py
 
 bench: $(VENV)/has-bench
