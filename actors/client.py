@@ -79,8 +79,10 @@ class AsyncClient(Generic[C]):
         """For hosts that cannot use `async with`."""
         if self._client is not None and self._backend.replies.ended_with is None:
             return self
-        open_ = partial(contextvars.copy_context().run, self._open, asyncio.get_running_loop())
-        opening = asyncio.ensure_future(call_on(spawn_thread, open_))
+        context, loop = contextvars.copy_context(), asyncio.get_running_loop()
+        opening = asyncio.ensure_future(
+            call_on(spawn_thread, lambda: context.run(self._open, loop))
+        )
         try:
             self._client = await asyncio.shield(opening)
         except asyncio.CancelledError:

@@ -111,30 +111,40 @@ class RemoteBackend:
         return False
 
     def answer_from_log(self, calls: list[OpenCall]) -> list[OpenCall]:
+        for_the_writer: list[OpenCall] = []
+        expects_a_leader = time.monotonic() < self._link.lost_at + _TAKEOVER_SECONDS
         for call in calls:
-            if isinstance(call.request, p.Summarize):
-                self._link.settle(call.reply, None)
-        return [call for call in calls if self._is_answered_alone(call.request)]
+            match call.request:
+                case p.Summarize():
+                    self._link.settle(call.reply, None)
+                case p.Write() | Prune():
+                    for_the_writer.append(call)
+                # Only the writer knows that no host runs, whose supervisor might add work.
+                case p.JoinDrive(graph_id) if not expects_a_leader and self._is_idle(graph_id):
+                    for_the_writer.append(call)
+                case _:
+                    pass
+        return for_the_writer
 
     def write_alone(self, calls: list[OpenCall]) -> None:
         with EventLog.open(self.log.path) as log:
             answers = hostless.commit(log, self._states, calls)
             for call in calls:
-                if isinstance(call.request, p.JoinDrive):
-                    answers[call] = self._states.read(call.request.graph_id, self._result_if_idle)
+                if isinstance(call.request, p.JoinDrive) and self._is_idle(call.request.graph_id):
+                    answers[call] = self._drive_result(call.request.graph_id)
         # Only now, so that a caller who goes on to open the log finds it free.
         for call, answer in answers.items():
-            if answer is not None:
-                self._link.settle(call.reply, answer)
+            self._link.settle(call.reply, answer)
 
-    def _is_answered_alone(self, request: p.Request) -> bool:
-        if not isinstance(request, p.JoinDrive):
-            return isinstance(request, p.Write | Prune)
-        if time.monotonic() < self._link.lost_at + _TAKEOVER_SECONDS:
-            return False
-        return not self._states.read(request.graph_id, hostless.needs_a_host)
+    def _is_idle(self, graph_id: str) -> bool:
+        try:
+            return not self._states.read(graph_id, hostless.needs_a_host)
+        except GraphError:  # No host could run it either.
+            return True
 
-    def _result_if_idle(self, state: GraphState) -> bytes | None:
-        if hostless.needs_a_host(state):
-            return None
-        return p.encode_value(look_up_result(state, self.log.payload)())
+    def _drive_result(self, graph_id: str) -> bytes | GraphError:
+        try:
+            load = self._states.read(graph_id, partial(look_up_result, read=self.log.payload))
+            return p.encode_value(load())
+        except GraphError as error:
+            return error

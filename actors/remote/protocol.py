@@ -133,9 +133,12 @@ def decode_value(data: bytes, kind: type[T]) -> T:
 
 
 def decode_results(data: bytes, command: Command[T]) -> list[T]:
+    return decode_value(data, list[result_type(type(command))])
+
+
+def result_type(command: type) -> Any:
     """A command's class names its result as the parameter of its base."""
-    (result,) = get_args(vars(type(command))["__orig_bases__"][0])
-    return decode_value(data, list[result])
+    return get_args(vars(command)["__orig_bases__"][0])[0]
 
 
 @cache

@@ -21,6 +21,7 @@ from .opening import opening_lock
 MAX_CLIENTS = 512
 # With this many calls unanswered, waits apart, a client is not read until it takes an answer.
 MAX_OPEN_CALLS = 64
+MAX_OPEN_WAITS = 100_000
 _ACCEPT_RETRY_SECONDS = 0.05
 
 
@@ -121,6 +122,8 @@ class _Session:
         if isinstance(call.request, p.LeaveDrive):
             self._leave(call.number)
             return
+        if call.number in self._waits:
+            raise p.Garbled("its number is taken")
         self._room.acquire()
         try:
             reply = self._start(call)
@@ -130,9 +133,9 @@ class _Session:
                 return
             reply = Reply()
             reply.set_exception(refusal)
-        if isinstance(call.request, p.JoinDrive):
+        if is_wait := call.number in self._waits:
             self._room.release()
-        answer = partial(self._answer, call, reply)
+        answer = partial(self._answer, call, reply, is_wait)
         reply.add_done_callback(lambda _: self._channel.on_sender(answer))
 
     def leave_all(self) -> None:
@@ -150,6 +153,12 @@ class _Session:
         if isinstance(request, p.Summarize):
             return engine.start_read(check_id(request.graph_id, "the graph id"), summary_of)
         if isinstance(request, p.JoinDrive):
+            if len(self._waits) >= MAX_OPEN_WAITS:
+                raise GraphError(
+                    "too_many_waits",
+                    f"this process already has {MAX_OPEN_WAITS:,} calls of reconcile_and_wait in "
+                    "progress. Work runs without one.",
+                )
             reply = engine.join_drive(check_id(request.graph_id, "the graph id"))
             self._waits[call.number] = request.graph_id, reply
             return reply
@@ -162,14 +171,11 @@ class _Session:
         if wait := self._waits.pop(number, None):
             self._engine.leave_drive(*wait)
 
-    def _answer(self, call: p.Call, reply: Reply) -> None:
-        is_wait = isinstance(call.request, p.JoinDrive)
+    def _answer(self, call: p.Call, reply: Reply, is_wait: bool) -> None:
+        if is_wait and self._waits.pop(call.number, None) is None:
+            return
         try:
-            value = reply.result()
-            if is_wait:
-                if self._waits.pop(call.number, None) is None:
-                    return
-                value = value()
+            value = reply.result()() if is_wait else reply.result()
             if not isinstance(call.request, p.Write):
                 value = p.encode_value(value)
             answer = p.pack(p.Answer(call.number, value))

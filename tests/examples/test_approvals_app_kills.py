@@ -52,11 +52,16 @@ def server(start_python, log_path):
         host.wait()
 
 
+def http_client(url):
+    # There is no TLS here, and loading certificates is slow.
+    return httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False, verify=False)
+
+
 class User:
     """Sends a request again only if its own worker died under it."""
 
     def __init__(self, url):
-        self.http = httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False)
+        self.http = http_client(url)
         self.requests = self.cut_off = 0
 
     def request(self, method, path, body=None):
@@ -89,7 +94,7 @@ def connection_to_a_follower(url, leader):
     """A connection that is kept alive stays with its worker."""
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
-        with httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as http:
+        with http_client(url) as http:
             if http.get("/worker").json()["pid"] != leader:
                 yield http
                 return
@@ -111,6 +116,7 @@ def positions_until_sent(response):
                 return
 
 
+@pytest.mark.timeout(180 + 30 * KILLS)
 def test_nothing_is_lost_or_repeated(server, log_path, tmp_path):
     host, url = server
     chance, is_over = random.Random(15), threading.Event()

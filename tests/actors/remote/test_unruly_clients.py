@@ -1,5 +1,6 @@
 """Clients that are slow, dead, wrong or not allowed harm neither the leader nor the others."""
 
+import asyncio
 import contextlib
 import os
 import random
@@ -10,9 +11,9 @@ from pathlib import Path
 
 import pytest
 from support import PATIENCE
-from support.hosting import drive
+from support.hosting import drive, until_cancelled
 
-from graphfold.actors import System, Work, connect
+from graphfold.actors import System, Work, connect, connect_async
 from graphfold.actors.remote import protocol as p
 from graphfold.actors.remote import server
 from graphfold.actors.remote.channel import dial
@@ -174,3 +175,21 @@ def test_a_user_who_may_only_read_the_log_cannot_connect(open_system, log_path, 
     """)
 
     assert host.output() == "refused\n"
+
+
+def test_a_wait_too_many_is_refused_and_one_that_was_given_up_makes_room(
+    open_system, log_path, monkeypatch
+):
+    monkeypatch.setattr(server, "MAX_OPEN_WAITS", 1)
+    open_system({"hold": until_cancelled}, shared=True)
+
+    async def main():
+        async with connect_async(log_path) as client:
+            graph = client.graph("g")
+            await graph.schedule_update([Work("a", "hold")])
+            for _ in range(2):
+                waits = [graph.reconcile_and_wait(timeout) for timeout in (0.05, PATIENCE)]
+                first, second = await asyncio.gather(*waits, return_exceptions=True)
+                assert (type(first), second.reason) == (TimeoutError, "too_many_waits")
+
+    asyncio.run(main())

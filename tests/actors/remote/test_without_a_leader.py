@@ -1,6 +1,7 @@
 """A client with no host, or with one that is not shared."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -96,3 +97,15 @@ def test_log_locked_says_what_to_do(client, log_path, open_system):
     assert "Join it with System(..., shared=True)" in message(lambda: System(log_path))
     assert "connect(path)" in message(lambda: ControlStore.open(log_path))
     client.graph("g").stop()
+
+
+def test_a_wait_for_a_pruned_graph_fails_alone(client):
+    client.graph("old").schedule_update([Work("a", "echo", approval=True)])
+    client.graph("old").reject("a")
+    assert client.prune(time.time() + 1) == ["old"]
+
+    with ThreadPoolExecutor(2) as pool:
+        for number in range(10):
+            wait = pool.submit(drive, client.graph("old"))
+            assert client.graph("g").schedule_update([Work(f"w{number}", "echo")]).created
+            assert wait.exception().reason == "graph_pruned"

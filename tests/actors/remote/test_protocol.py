@@ -1,0 +1,37 @@
+import hashlib
+from typing import get_args
+
+import msgspec
+from msgspec import inspect
+
+from graphfold.actors import DriveResult
+from graphfold.actors.remote import protocol as p
+from graphfold.actors.store.commands import HostCommand
+from graphfold.eventlog.storage.pruning import PruneOutcome
+from graphfold.projections import GraphSummary
+
+SHAPES = {1: "bfb1d0c0aafd26b3"}
+
+
+def shape_of(kind):
+    """What decides whether two releases read a message alike."""
+    if isinstance(kind, inspect.StructType):
+        fields = [(field.encode_name, shape_of(field.type)) for field in kind.fields]
+        return kind.tag, kind.array_like, fields
+    if isinstance(kind, inspect.UnionType):
+        return sorted(map(repr, map(shape_of, kind.types)))
+    if isinstance(kind, inspect.LiteralType):
+        return sorted(kind.values)
+    if isinstance(kind, inspect.TupleType):
+        return list(map(shape_of, kind.item_types))
+    names = ("item_type", "key_type", "value_type")
+    return type(kind).__name__, [shape_of(getattr(kind, n)) for n in names if hasattr(kind, n)]
+
+
+def test_a_change_to_any_message_needs_a_new_protocol_number():
+    results = [p.result_type(command) for command in get_args(HostCommand)]
+    kinds = [p.Hello, p.Call, p.Answer, DriveResult, GraphSummary, PruneOutcome, *results]
+
+    shape = msgspec.json.encode(list(map(shape_of, inspect.multi_type_info(kinds))))
+
+    assert hashlib.sha256(shape).hexdigest()[:16] == SHAPES[p.PROTOCOL]
