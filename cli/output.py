@@ -7,8 +7,7 @@ from ..projections.content.work import look_up_output
 from ..projections.state.load import load_graph
 from . import terminal
 from .exits import reading
-from .options import AsJson, GraphId, Log
-from .why import WorkId
+from .options import AsJson, GraphId, Log, WorkId
 
 
 def output(path: Log, graph: GraphId, work: WorkId, as_json: AsJson = False) -> None:

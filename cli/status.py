@@ -136,7 +136,7 @@ def _print_entry(entry: Entry, chars: int | None) -> None:
 
 
 def _pruned(log: EventLog) -> list[dict[str, object]]:
-    return [{"graph_id": each} | msgspec.structs.asdict(by) for each, by in log.pruned_graphs()]
+    return [{"graph_id": each, **msgspec.structs.asdict(by)} for each, by in log.pruned_graphs()]
 
 
 def _print_pruned(log: EventLog, count: int, everything: bool) -> None:

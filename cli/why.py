@@ -1,9 +1,6 @@
 """`graphfold why`."""
 
 from collections.abc import Sequence
-from typing import Annotated
-
-from typer import Argument
 
 from ..eventlog.jsonlines import json_text
 from ..projections.audit.redos import Redo
@@ -14,14 +11,12 @@ from ..projections.content.erased import erased_note
 from . import terminal
 from .events import print_event
 from .exits import reading
-from .options import AsJson, Everything, GraphId, Log
+from .options import AsJson, Everything, GraphId, Log, WorkId
 from .status import print_questions_and_commands
 
 ROWS_SHOWN = 30
 TEXT_CHARS = 2000
 STEP_CHARS = 200
-
-WorkId = Annotated[str, Argument(metavar="WORK", help="The work's id.")]
 
 
 def why(

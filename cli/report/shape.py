@@ -65,7 +65,8 @@ class Unit(NamedTuple):
         """The part of it that the page draws, if any."""
         cells = [cell for cell in self.cells if cell in shown]
         left_out = [cell for cell in self.cells if cell not in shown]
-        return Unit(self.owner, cells, left_out) if cells or self.owner in shown else None
+        is_drawn = bool(cells) if self.owner is None else self.owner in shown
+        return Unit(self.owner, cells, left_out) if is_drawn else None
 
 
 class Box(NamedTuple):

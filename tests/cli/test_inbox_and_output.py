@@ -51,8 +51,8 @@ def test_each_command_answers_what_it_is_listed_under(open_system, log_path, nam
     assert cli("inbox", log_path).stdout == "Nothing waits for a person.\n"
     system = open_system(AGENTS)
     for graph, expected in zip(graphs, (1, 50, None), strict=True):
-        system.graph(graph.graph_id).reconcile_and_wait()
-        assert system.graph(graph.graph_id).output(name) == expected
+        system.graph(graph.id).reconcile_and_wait()
+        assert system.graph(graph.id).output(name) == expected
 
 
 def test_a_step_that_was_cut_short_is_resolved_by_its_name(open_system, log_path):
