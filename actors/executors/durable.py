@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, cast
 
@@ -21,8 +21,6 @@ from ..store.requests import Work, encode_work_list
 from .steps import Awaiter, Call, Misuse, Operation, Steps
 
 _Scope = Callable[[str], contextlib.AbstractContextManager[object]]
-# An operation's `send` or its `throw`.
-_Resume = Callable[[Any], Reply | Call]
 
 
 class DurableCalls:
@@ -70,7 +68,7 @@ class DurableCalls:
         """Go on that long after the sleep was first reached. The attempt ends as for a wait."""
         self._block("sleep", _sleep(self._steps, name, seconds, None))
 
-    def call(self, name: str, work: Work | Iterable[Work]) -> Any:
+    def call(self, name: str, work: Work | Sequence[Work]) -> Any:
         """Run child work in this graph, and return its output, or for a list a dict by id.
 
         The attempt ends as for a wait. If a child fails for good, this raises `child_failed`.
@@ -109,18 +107,18 @@ class DurableCalls:
                 "would_block_loop",
                 f"run.{method}() would block the event loop. Use await run.aio.{method}().",
             )
-        resume: _Resume = operation.send
         value: object = None
+        error: BaseException | None = None
         while True:
             try:
-                request = resume(value)
+                request = operation.send(value) if error is None else operation.throw(error)
             except StopIteration as done:
                 return done.value
             try:
                 value = self._make(request) if isinstance(request, Call) else request.result()
-                resume = operation.send
-            except BaseException as error:
-                resume, value = operation.throw, error
+                error = None
+            except BaseException as raised:
+                error = raised
 
     def _make(self, call: Call) -> object:
         with self._step_scope(call.name):
@@ -160,24 +158,24 @@ class AsyncCalls:
     async def sleep(self, name: str, seconds: float) -> None:
         await self._drive(_sleep(self._steps, name, seconds, asyncio.current_task()))
 
-    async def call(self, name: str, work: Work | Iterable[Work]) -> Any:
+    async def call(self, name: str, work: Work | Sequence[Work]) -> Any:
         return await self._drive(_call(self._steps, name, work, asyncio.current_task()))
 
     async def _drive(self, operation: Operation) -> Any:
-        resume: _Resume = operation.send
         value: object = None
+        error: BaseException | None = None
         while True:
             try:
-                request = resume(value)
+                request = operation.send(value) if error is None else operation.throw(error)
             except StopIteration as done:
                 return done.value
             try:
                 value = await (
                     self._make(request) if isinstance(request, Call) else awaited(request)
                 )
-                resume = operation.send
-            except BaseException as error:
-                resume, value = operation.throw, error
+                error = None
+            except BaseException as raised:
+                error = raised
 
     async def _make(self, call: Call) -> object:
         with self._step_scope(call.name):
@@ -226,8 +224,10 @@ def _sleep(steps: Steps, name: str, seconds: float, awaiter: Awaiter) -> Operati
     yield from steps.wait(OpenWait(name, "sleep", None, seconds), awaiter)
 
 
-def _call(steps: Steps, name: str, work: Work | Iterable[Work], awaiter: Awaiter) -> Operation:
+def _call(steps: Steps, name: str, work: Work | Sequence[Work], awaiter: Awaiter) -> Operation:
     name = check_id(name, "the call's name")
+    if not isinstance(work, Work | list | tuple):
+        raise invalid(f"the work of call {name!r}", work, "a Work, or a list of them")
     added, payloads = encode_work_list([work] if isinstance(work, Work) else work)
     recorded = yield from steps.wait(OpenCall(name, added, payloads), awaiter)
     if recorded.outcome != "done":

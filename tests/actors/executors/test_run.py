@@ -61,6 +61,9 @@ def test_a_fake_run_keeps_the_rules_of_a_real_one():
         run.wait("optional", timeout=60)
     with refused("invalid_argument", "'missing'"):
         run.input("missing")
+    for not_work in ("agent", ["agent"]):
+        with refused("invalid_argument", "Work"):
+            run.call("children", not_work)
     with refused("invalid_argument", "'usd'"):
         run.spend(usd=float("nan"))
 
