@@ -3,16 +3,19 @@
 import contextlib
 import threading
 import time
+import weakref
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import TypeVar
 
 from ...eventlog.errors import GraphError
+from ...eventlog.frames import Frame
 from ...eventlog.limits import MAX_SAFE_INTEGER
 from ...eventlog.storage.reader import EventLog
 from ...projections.state.apply import apply_frames
 from ...projections.state.graph import GraphState
-from ...projections.state.load import folding
+from ...projections.state.load import folding, load_graph
+from ..coordinator.messages import Loaded
 from ..runtime.replies import Replies, Reply
 from ..runtime.threads import spawn_thread
 from ..store.cache import GraphCache
@@ -29,11 +32,14 @@ class LocalStates:
     def __init__(self, log: EventLog, cache_events: int | None) -> None:
         self._log = log
         self._lock = threading.Lock()
+        self._loading = weakref.WeakValueDictionary[str, "threading.Lock"]()
         self._cache = GraphCache(log, lambda change: None)
         if cache_events is not None:
             self._cache.max_events = cache_events
 
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
+        if graph_id not in self._cache:
+            self._load(graph_id)
         with self.current([graph_id]) as cache:
             return ask(cache.get(graph_id))
 
@@ -56,6 +62,18 @@ class LocalStates:
     def clear(self) -> None:
         with self._lock:
             self._cache = GraphCache(self._log, lambda change: None)
+
+    def _load(self, graph_id: str) -> None:
+        """Outside the lock, so that a large graph holds up only those who read it."""
+        with self._lock:
+            turn = self._loading.setdefault(graph_id, threading.Lock())
+        with turn:
+            if graph_id not in self._cache:
+                frames: list[Frame] = []
+                state = load_graph(self._log, graph_id, on_page=frames.extend)
+                with self._lock:
+                    if graph_id not in self._cache:
+                        self._cache.add(state, Loaded(graph_id, frames))
 
     def _catch_up(self, graph_id: str) -> None:
         state, log = self._cache.get(graph_id), self._log

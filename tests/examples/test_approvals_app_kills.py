@@ -42,7 +42,8 @@ def eventually(look):
 def server(start_python, log_path):
     app = ["--app-dir", REPOSITORY / "examples", "approvals_app:app"]
     options = ["--workers", 3, "--port", 0, "--no-access-log", "--timeout-graceful-shutdown", 5]
-    env = {"APPROVALS_STATE": str(log_path), "UVICORN_TIMEOUT_WORKER_HEALTHCHECK": "60"}
+    # Uvicorn waits this long for a worker that starts slowly, or that is killed as it is pinged.
+    env = {"APPROVALS_STATE": str(log_path), "UVICORN_TIMEOUT_WORKER_HEALTHCHECK": "15"}
     host = start_python("-m", "uvicorn", *app, *options, env=env)
     try:
         eventually(lambda: host.stderr.count("Application startup complete") == 3)
@@ -50,6 +51,7 @@ def server(start_python, log_path):
     finally:
         host.process.terminate()  # Unlike a kill, this ends the workers too.
         host.wait()
+        (log_path.parent / "server.txt").write_text(host.stderr)
 
 
 def http_client(url):
