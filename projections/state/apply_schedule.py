@@ -4,7 +4,7 @@ import msgspec
 
 from ...eventlog import events as ev
 from . import items, journal
-from .dependencies import link, open_gate, refresh, replace, stop_outcome
+from .dependencies import close_gate, link, open_gate, refresh, replace, stop_outcome
 from .graph import GraphState, StoredUpdate, prefixes_of, source_key
 from .links import parts_of, record_owners
 from .nodes import Node
@@ -119,8 +119,10 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
         children += journal.keep_before(state, each, event.from_step)
     if node.item is None:  # A child that its redone parent calls again.
         node.staleness = None
+    gated = [follow_up for each in nodes for follow_up in close_gate(state, each)]
     _run_anew(state, nodes, children, event.downstream)
-    if node.is_group:  # It may have been stopped while its source gave more keys.
+    refresh(state, gated)
+    if node.is_group:  # It may have been stopped while its source changed.
         reached = [node]
         items.catch_up(state, node, reached)
         refresh(state, reached)
@@ -142,9 +144,7 @@ def _run_anew(state: GraphState, nodes: list[Node], children: list[str], downstr
     reached: list[Node] = []
     for node in nodes:
         if not node.is_group:
-            # Steps that are kept may have emitted, and will not do so again.
-            kept_until = journal.last_step_position(state, node.work_id)
-            items.forget_emits(state, node, kept_until, reached)
+            items.forget_emits(state, node, reached)
     refresh(state, reached)
     state.is_redoing = False
 
@@ -174,6 +174,7 @@ def _register(state: GraphState, node: Node, reached: list[Node]) -> None:
     link(state, node, spec.after)
     if spec.operator is not None:
         state.followed.setdefault(spec.operator)
+        state.follow_ups.setdefault(spec.operator, []).append(work_id)
         if spec.operator not in state.operators and state.nodes[spec.operator].may_run:
             state.gated.setdefault(spec.operator, []).append(work_id)
             node.missing += 1

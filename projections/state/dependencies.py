@@ -109,6 +109,19 @@ def open_gate(state: GraphState, owner_id: str) -> list[Node]:
     return follow_ups
 
 
+def close_gate(state: GraphState, owner: Node) -> list[Node]:
+    """The follow-ups that wait for its operator again, since it may now run after all."""
+    owner_id = owner.work_id
+    names = state.follow_ups.get(owner_id)
+    if not names or not owner.may_run or owner_id in state.operators or owner_id in state.gated:
+        return []
+    state.gated[owner_id] = list(names)
+    follow_ups = [state.nodes[work_id] for work_id in names]
+    for node in follow_ups:
+        node.missing += 1
+    return follow_ups
+
+
 def refresh(state: GraphState, reached: list[Node]) -> None:
     """Put each node in its phase, and then every node that this reaches."""
     counts, changed = state.counts, state.changed
@@ -136,6 +149,8 @@ def refresh(state: GraphState, reached: list[Node]) -> None:
                     state.incomplete.clear()  # Gives the table's memory back.
             elif was in _AT_REST:
                 state.incomplete[node.work_id] = node
+                if was == SKIPPED:
+                    reached += close_gate(state, node)
             if phase in _ENTERED_WITH_EFFECT:
                 if phase == SKIPPED:
                     reached += open_gate(state, node.work_id)

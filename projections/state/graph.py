@@ -95,7 +95,8 @@ class GraphState(msgspec.Struct, eq=False):
     records: dict[str, Ref] = {}
     # Work id of the owner → its operator.
     operators: dict[str, ev.OperatorProvisioned] = {}
-    # Work id of an owner → the follow-ups that wait for its operator.
+    # Work id of an owner → its follow-ups, and those of them that wait for its operator.
+    follow_ups: dict[str, list[str]] = {}
     gated: dict[str, list[str]] = {}
     # Work id of an owner that has follow-ups → the first claim that one of those made.
     followed: dict[str, Claim | None] = {}

@@ -33,9 +33,13 @@ def count_input(node: Node, outcome: int, sign: int = 1) -> None:
 
 
 def catch_up(state: GraphState, group: Node, reached: list[Node]) -> None:
-    """Give a group an item for each key that its source has given so far."""
-    source = state.latest(group.spec.each or "")
-    for offer in list(_offers_to(state, group, source)):
+    """Give a group an item for each key that its source gives now, and no other."""
+    source, items = state.latest(group.spec.each or ""), state.groups[group.work_id]
+    if items and group.spec.version > 1:
+        offered = {ref.position for _, ref, _ in _offers_to(state, group, source)}
+        for key in [key for key, item in items.items() if item.source.position not in offered]:
+            _drop(state, group, key, reached)
+    for offer in _offers_to(state, group, source):
         _take(state, group, *offer, reached)
 
 
@@ -78,8 +82,11 @@ def take_back_emits(
     _drop_flattened(state, node, reached, kept_until)
 
 
-def forget_emits(state: GraphState, node: Node, kept_until: int, reached: list[Node]) -> None:
-    """The work runs anew, so the keys that it gave past that position may take new values."""
+def forget_emits(state: GraphState, node: Node, reached: list[Node]) -> None:
+    """The work runs anew, so the keys that it gave may take new values."""
+    entries = state.journals[node.work_id].entries if node.work_id in state.journals else {}
+    # Steps that are kept may have emitted, and will not do so again.
+    kept_until = max((e.position for e in entries.values() if e.kind == "step"), default=0)
     take_back_emits(state, node, node.work_id, reached, kept_until)
     if offers := state.offers.get(node.work_id):
         state.offers[node.work_id] = {
@@ -120,10 +127,14 @@ def _flattening(state: GraphState, node: Node) -> Iterator[tuple[Node, Item]]:
 
 
 def _flattened(state: GraphState, group: Node, item: Item, key: str, ref: Ref) -> _Offer:
-    items, key = state.groups[group.work_id], f"{item.key}/{key}"
-    while key in items and items[key].source is not ref:  # "a" with "b/c", and "a/b" with "c".
+    """A key that is taken, as by "a" with "b/c" and "a/b" with "c", gets a "~" appended."""
+    items, dropped = state.groups[group.work_id], state.dropped_items.get(group.work_id, {})
+    key, free = f"{item.key}/{key}", None
+    while (holder := items.get(key) or dropped.get(key)) and holder.source is not ref:
+        if key not in items:
+            free = free or key
         key += "~"
-    return key, ref, (item.order << _POSITION_BITS) + ref.position
+    return key if holder else free or key, ref, (item.order << _POSITION_BITS) + ref.position
 
 
 def _drop_flattened(

@@ -7,9 +7,10 @@ from itertools import takewhile
 
 from .graph import GraphState
 from .inputs import content_of, results_of_group
+from .items import forget_emits
 from .links import first_cause, parts_of
 from .nodes import ChildFailure, ChildResult, Entry, Node, Ref, Wait
-from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, SLEEPING
+from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, SKIP, SLEEPING
 
 
 def suspended_phase(state: GraphState, work_id: str) -> int:
@@ -57,6 +58,9 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
                 journal.valid_until = min(journal.valid_until or call.ended_at, call.ended_at)
             _stop_doubting(parent, call)
             reached.append(parent)
+            if parent.claim is None and journal.valid_until:  # It has no run to reopen.
+                reached += drop_children(state, keep_valid(state, parent))
+                forget_emits(state, parent, reached)
     elif change > 0 and state.is_redoing and parent.status == "requested":
         call.is_doubted = True
         parent.missing += 1
@@ -80,9 +84,11 @@ def keep_before(state: GraphState, node: Node, name: str | None) -> list[str]:
     journal = state.journals.get(node.work_id)
     if journal is None:
         return []
+    children = keep_valid(state, node) if journal.valid_until else []
     # By order and not by position, since an answer may lie long before the wait that took it.
     kept = dict(takewhile(lambda row: row[0] != name, journal.entries.items())) if name else {}
-    return _truncate(state, node, kept, max((e.position for e in kept.values()), default=0))
+    position = max((entry.position for entry in kept.values()), default=0)
+    return children + _truncate(state, node, kept, position)
 
 
 def keep_valid(state: GraphState, node: Node) -> list[str]:
@@ -110,11 +116,6 @@ def drop_children(state: GraphState, children: list[str]) -> list[Node]:
             dropped.append(node)
             children += parts_of(state, work_id)
     return dropped
-
-
-def last_step_position(state: GraphState, work_id: str) -> int:
-    entries = state.journals[work_id].entries.values() if work_id in state.journals else ()
-    return max((entry.position for entry in entries if entry.kind == "step"), default=0)
 
 
 def _truncate(state: GraphState, node: Node, kept: dict[str, Entry], position: int) -> list[str]:
@@ -160,6 +161,8 @@ def _call_entry(state: GraphState, call: Wait) -> Entry:
             )
             return Entry("call", "failed", call.position, children=failure)
         name = child_id.removeprefix(f"{call.work_id}/{state.nodes[child_id].spec.call}/")
+        if child.outcome == SKIP:
+            continue
         if child.is_group:
             results[name] = results_of_group(state, child.work_id)
         elif child.terminal is not None and child.terminal.event.facet == "completed":

@@ -367,3 +367,18 @@ def test_what_a_child_calls_after_its_parent_has_let_it_go_does_not_run(host):
     assert (result.status, host.graph.output("p")) == ("reconciled", True)
     assert host.states()["p/c/w"] == host.states()["p/c/w/late/pay"] == "superseded"
     assert "p/c/w/late/pay" not in host.ran()
+
+
+def test_redoing_a_child_before_its_retried_parent_starts_drops_what_followed_from_it(host):
+    def parent(run):
+        value = run.call("c", Work("w", "give", args=1))
+        return 1 / run.step("after", lambda: value - 1)
+
+    host.open(parent=parent)
+    assert host.drive(Work("p", "parent")).status == "failed"
+    host.killed(lambda graph: (graph.stop(), graph.retry("p"), graph.redo("p/c/w", args=3)))
+    host.graph.wake()
+    assert (host.drive().status, host.graph.output("p")) == ("reconciled", 0.5)
+    host.ran()
+    host.graph.redo("p/c/w")
+    assert (host.drive().status, host.ran()) == ("reconciled", ["p/c/w"])

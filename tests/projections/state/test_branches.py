@@ -71,6 +71,7 @@ def test_each_work_on_a_skipped_source_is_skipped(host):
 
 def test_a_skipped_child_is_left_out_of_its_call(host):
     plan = [Work("no", "skip"), Work("then", "give", after=["no"]), Work("yes", "give", args=1)]
+    plan.append(Work("items", "item", each="no"))
     host.open(parent=lambda run: [run.call("all", plan), run.call("one", plan[0])])
     host.add_and_die(Work("p", "parent"), at="p/one/no")
     assert host.drive().status == "reconciled"

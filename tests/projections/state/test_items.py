@@ -46,7 +46,10 @@ def test_flatten_may_be_added_late_and_may_follow_flatten(host):
 def test_flattened_keys_that_would_be_the_same_lose_nothing(host):
     host.open(split=split)
     host.drive(*pages({"a": {"b/c": 1}, "a/b": {"c": 2}}))
-    assert host.graph.output("ocr") == {"a/b/c": 1, "a/b/c~": 2}
+    host.drive(Work("late", "item", each="split", flatten=True))
+    assert host.graph.output("ocr") == host.graph.output("late") == {"a/b/c": 1, "a/b/c~": 2}
+    host.drive(Work("docs2", "emit", args={"a/b": {"c": 3}}, replaces="docs"))
+    assert host.graph.output("ocr") == {"a/b/c": 3}
 
 
 def test_flatten_follows_a_redo_of_one_item_and_a_replacement_of_the_source(host):

@@ -344,3 +344,30 @@ def test_resubmitting_another_retry_or_timeout_warns_and_names_redo(host, caplog
     [message] = caplog.messages
     assert "'w'" in message and "redo" in message
     assert (host.graph.work("w").timeout, host.graph.work("w").retry) == (30, None)
+
+
+def test_stopped_each_work_that_is_redone_takes_up_its_changed_source(fan):
+    fan.graph.schedule_update(stop=[Stop("e")])
+    fan.graph.redo("s", args={"b": 7, "z": 5})
+    fan.drive()
+    redo_and_die(fan, "e", at="j")
+    assert fan.graph.output("j") == {"e": {"b": 70, "z": 50}}
+
+
+@pytest.mark.parametrize("how", ["stopped", "skipped"])
+def test_a_follow_up_waits_again_for_an_owner_that_may_run_after_all(host, how):
+    host.open(maybe=lambda run: run.wait("q") if run.args else COMMON_AGENTS["skip"](run))
+    host.drive(
+        Work("input", "maybe", args=how == "stopped"), Work("owner", "give", after=["input"])
+    )
+    host.graph.stop()
+    host.graph.schedule_update([Work("follow", operator="owner")])
+    if how == "stopped":
+        host.graph.schedule_update(stop=[Stop("owner")])
+    host.killed(lambda graph: graph.redo("owner" if how == "stopped" else "input", args=True))
+    host.graph.wake()
+    result = host.drive()
+    assert (result.status, result.deferred["follow"].waiting_for) == ("waiting", ("owner",))
+    host.ran()
+    host.graph.send("input", "q")
+    assert (host.drive().status, host.ran()) == ("reconciled", ["input", "owner", "follow"])
