@@ -1,5 +1,6 @@
-"""A seeded simulator of the real admission rules, folds and coordinator step, with no threads.
+"""A seeded simulator of the real store core, coordinator, folds and steps, with no threads.
 
-world.py takes the steps. host.py, store.py, executor.py and people.py stand in for the actors and
-for all that is around them. model.py, oracle.py and settled.py judge what happens.
+world.py takes the steps. host.py, store.py, executor.py, agents.py and people.py stand in for the
+actors and for all that is around them. facts.py and model.py read the log a second time, and
+oracle.py, steps.py, redos.py and settled.py judge what happens by that reading.
 """

@@ -11,7 +11,7 @@ from .seeds import COMMAND, run_seeds, watchdog
 from .trace import Trace
 from .world import World
 
-_CHUNK = 250
+_CHUNK = 100
 _SHOWN_PER_RULE = 3
 
 
@@ -49,7 +49,7 @@ def soak(seeds, jobs, replays_every_commit):
                 if broken[failure.rule] <= _SHOWN_PER_RULE:
                     print(failure, flush=True)
             done += len(chunk)
-            if done % 10_000 == 0 or done == len(seeds):
+            if done % 1_000 == 0 or done == len(seeds):
                 elapsed = time.monotonic() - started
                 print(f"{done:,} seeds, {broken.total():,} failed, {elapsed:.0f} s", flush=True)
     for rule, count in broken.most_common():

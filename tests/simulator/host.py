@@ -13,6 +13,7 @@ from graphfold.actors.coordinator.state import Settings
 from graphfold.actors.coordinator.step import Coordinator
 from graphfold.eventlog import ids
 
+from . import settled
 from .scenario import AGENTS
 from .store import Store
 
@@ -107,14 +108,14 @@ class Host:
     def state(self, graph_id):
         """The coordinator's own fold of the graph, if it has one that is up to date."""
         drive = self._coordinator._drives.get(graph_id)
-        return drive.state if drive is not None and self._has_heard_all(graph_id) else None
+        return drive.state if drive is not None and self.has_heard_all(graph_id) else None
 
     def slots_in_use(self):
         slots = self._coordinator._context.slots
         total = self._world.scenario.max_concurrency - slots.free
         return {name: count for name, count in {"all": total, **slots._running}.items() if count}
 
-    def _has_heard_all(self, graph_id):
+    def has_heard_all(self, graph_id):
         return self._heard.get(graph_id) == self._world.oracle.graphs[graph_id].position
 
     def _step_coordinator(self):
@@ -129,11 +130,27 @@ class Host:
             self._coordinator.handle(message, world.now)
         self._owes_plan = world.rng.random() < 0.1
         if not self._owes_plan:
-            for effect in self._coordinator.plan(world.now):
+            attempts = self._coordinator._context.attempts
+            known = set(attempts)
+            effects = self._coordinator.plan(world.now)
+            for ticket, active in attempts.items():
+                if ticket not in known and active.stage == "planned":
+                    settled.check_priority(world, active.node.spec.priority, self._passed_over())
+            for effect in effects:
                 if world.trace is not None:
                     world.trace.asked(effect)
                 self._perform(effect)
             self._due = self._coordinator.next_due()
+
+    def _passed_over(self):
+        """The work that the coordinator knows all about, and has neither started nor set aside."""
+        for graph_id, drive in self._coordinator._drives.items():
+            is_able = drive.active and not (drive.write_failed or drive.is_stale)
+            if is_able and self.has_heard_all(graph_id):
+                graph = self._world.oracle.graphs[graph_id]
+                for name, work in graph.work.items():
+                    if name not in drive.attempts and name not in drive.set_aside:
+                        yield graph, work
 
     def _overhear(self, message):
         if isinstance(message, m.CommitFailed):
@@ -193,7 +210,7 @@ class Host:
             self.ordered.append(partial(waiter, value))
         elif waiter in self.waiters:
             self.waiters.remove(waiter)
-            if callable(value) and self._has_heard_all(waiter.graph_id):
+            if callable(value) and self.has_heard_all(waiter.graph_id):
                 self._world.on_result(waiter.graph_id, value())
 
     def _prepare(self, effect):

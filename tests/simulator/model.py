@@ -1,68 +1,52 @@
 """A second, naive reading of a graph's events. It imports none of the rules that it is to check.
 
-It keeps only what the events say, and works out the rest from scratch whenever it is asked.
+It keeps only what the events say, and works out the rest from scratch whenever it is asked. Two
+things it is told, as `Doubts`. redos.py judges those by where they lead.
 """
 
-from dataclasses import dataclass, field
+import functools
+from collections import Counter
 
 from graphfold.eventlog import events as ev
 
-# A run that was lost this often waits for a person, whatever its replay policy.
-MAX_LOSSES = 10
+from .facts import WorkFacts
+
+# How work in each state looks to its dependents. In any other, it has not ended.
+_OUTCOMES = {
+    "completed": "good",
+    "failed": "bad",
+    "withdrawn": "bad",
+    "skipped": "skip",
+    "blocked": "doomed",
+    "doomed": "doomed",
+}
 
 
-@dataclass(slots=True)
-class Intent:
-    claimed: ev.IntentClaimed
-    attempt: int = 0
-    begun_position: int = 0
-    begun_time: float = 0.0
-    is_open: bool = False
-    is_cancelled: bool = False
-    is_resolved: bool = False
-    needs_confirm: bool = False
-    confirmed_attempt: int = 0
-    rearms: dict[int, ev.AttemptRearmed] = field(default_factory=dict)
-    terminal: ev.RuntimeEvent | None = None
+def _until_the_next_event(method):
+    @functools.wraps(method)
+    def remembered(graph, argument):
+        key = method, argument
+        if key not in graph.remembered:
+            graph.remembered[key] = method(graph, argument)
+        return graph.remembered[key]
 
-    def count(self, *causes):
-        return sum(rearm.cause in causes for rearm in self.rearms.values())
-
-
-@dataclass(slots=True)
-class WorkModel:
-    work_id: str
-    spec: ev.WorkAdded
-    # Key → work id, for `each` work only.
-    items: dict[str, str] | None = None
-    is_stopped: bool = False
-    # Complete `each` work outlasts its stop, until something under it changes.
-    outlasts_stop: bool = False
-    replaced_by: str | None = None
-    intent: Intent | None = None
-    emitted_keys: list[str] = field(default_factory=list)
-    approval_is_asked: bool = False
-    approved_inputs: list | None = None
-    is_set_aside: bool = False
-
-    @property
-    def is_wanted(self):
-        return not self.is_stopped and self.replaced_by is None
-
-    @property
-    def terminal(self):
-        return self.intent and self.intent.terminal
+    return remembered
 
 
 class GraphModel:
-    def __init__(self, graph_id):
+    def __init__(self, graph_id, doubts):
         self.graph_id = graph_id
+        self.doubts = doubts
         self.position = self.last_fact = self.last_pause = self.revision = 0
         self.time = float("-inf")
         self.work = {}
         self.records = {}
         self.provisioned = set()
         self.paused = self.closed = self.limited = False
+        self.usage = Counter()
+        self.budget = {}
+        # The position since which it has been over budget.
+        self.over_budget_since = None
         self.covered = -1
         self.turns = 0
         # Revision → the ids of the work that it stopped.
@@ -71,7 +55,10 @@ class GraphModel:
         self.open_wakes = set()
         # Attempt id → outcome, or None while it is open.
         self.wake_attempts = {}
+        self.ended_before_update = ()
+        self.remembered = {}
         self._staged = []
+        self._prior = 0
 
     def latest(self, name):
         work = self.work[name]
@@ -79,72 +66,161 @@ class GraphModel:
             work = self.work[work.replaced_by]
         return work
 
-    def feeds_each(self, work_id):
+    def feeds_each(self, work):
+        """Whether items would be made of its emits."""
+        names = (work.work_id, work.spec.work_id)
         return any(
-            work.items is not None and self.latest(work.spec.each).work_id == work_id
-            for work in self.work.values()
+            other.items is not None and self.latest(other.spec.each).work_id in names
+            for other in self.work.values()
         )
 
+    @_until_the_next_event
+    def offers(self, group):
+        """Key → the record behind it, for each key that the group's source gives now."""
+        if group.last_offers is not None:
+            return group.last_offers
+        if self.is_dropped(group):
+            return group.called_offers
+        source = self.latest(group.spec.each)
+        if source.items is None:
+            return {key: event for key, (_, event) in source.emits.items()}
+        if not group.spec.flatten:
+            return self.results(source)
+        return {
+            f"{key}/{inner}": event
+            for key, item in self.items(source).items()
+            for inner, (_, event) in self.latest(item).emits.items()
+        }
+
+    @_until_the_next_event
+    def items(self, group):
+        """Key → work id. Format 1's `each` work keeps every item that it ever had."""
+        if group.spec.version == 1:
+            return group.items
+        return {key: group.items[key] for key in self.offers(group) if key in group.items}
+
+    def results(self, group):
+        items = self.items(group).items()
+        return {k: self.latest(item).terminal for k, item in items if self.outcome(item) == "good"}
+
+    def is_dropped(self, work):
+        if work.spec.parent is not None and self.doubts.is_dropped(work.work_id):
+            return True
+        return work.key is not None and work.key not in self.items(self.work[work.spec.work_id])
+
+    @_until_the_next_event
     def outcome(self, name):
-        """How work looks to its dependents: "good", "bad", or None while it has not ended."""
+        """How work looks to its dependents, or None while it has not ended."""
         work = self.latest(name)
-        if work.terminal:
-            return "good" if work.terminal.facet == "completed" else "bad"
-        if work.is_stopped and not work.outlasts_stop:
-            is_winding_up = work.intent and (work.intent.attempt or not work.intent.is_cancelled)
-            return None if is_winding_up else "bad"
-        if work.items is None:
+        state = self.standing(work)
+        return self._outcome_of_group(work) if state == "each" else _OUTCOMES.get(state)
+
+    def _outcome_of_group(self, group):
+        spec = group.spec
+        source = self.outcome(spec.each)
+        items = [self.outcome(item) for item in self.items(group).values()]
+        if source == "doomed" and _takes_in_doom(spec):
+            source = "bad"
+        if None in (source, *items) or (spec.version > 1 and len(items) < len(self.offers(group))):
             return None
-        source = self.outcome(work.spec.each)
-        items = [self.outcome(item) for item in work.items.values()]
-        if source is None or None in items:
-            return None
-        is_bad = "bad" in items or (source == "bad" and work.spec.join == "all_completed")
-        return "bad" if is_bad else "good"
+        if "doomed" in (source, *items):
+            return "doomed"
+        if "bad" in items or (source == "bad" and spec.join == "all_completed"):
+            return "bad"
+        return "skip" if source == "skip" and not items else "good"
 
     def inputs(self, work):
         """The terminal behind each name in `after`. `each` work stands for its items."""
-        sources = []
+        names = []
         for source in map(self.latest, work.spec.after):
-            sources += [source] if source.items is None else map(self.latest, source.items.values())
-        return [source.terminal for source in sources if source.terminal]
+            names += [source.work_id] if source.items is None else self.items(source).values()
+        ended = [self.latest(name) for name in names if self.outcome(name) in ("good", "bad")]
+        return [source.terminal for source in ended if source.terminal]
+
+    def item_value(self, work):
+        """The digest of what an item is made of now."""
+        if work.key is None or work.spec.version == 1:
+            return None
+        offer = self.offers(self.work[work.spec.work_id]).get(work.key)
+        return offer and offer.payload
+
+    def value(self, name):
+        """The digest of its output or, for `each` work, those of its items by key."""
+        work = self.latest(name)
+        if work.items is None:
+            return work.terminal.payload
+        return [(key, terminal.payload) for key, terminal in self.results(work).items()]
+
+    def end_of_call(self, call):
+        """Its outcome and value, as its children stand now."""
+        outcomes = {child: self.outcome(child) for child in call.children}
+        if None in outcomes.values():
+            return None, None
+        if {"bad", "doomed"} & set(outcomes.values()):
+            return "failed", None
+        completed = [child for child, outcome in outcomes.items() if outcome == "good"]
+        return "done", {child.rpartition("/")[2]: self.value(child) for child in completed}
 
     def state(self, work):
-        intent = work.intent
-        if intent is not None and intent.terminal is None:
-            if not work.is_wanted:
-                return "withdrawn" if intent.is_cancelled and not intent.attempt else "stopping"
-            if intent.is_open:
-                return "running"
-            return "needs_confirm" if intent.needs_confirm else "runnable"
-        if work.terminal and work.terminal.facet == "completed" and work.replaced_by is None:
-            return "completed"
-        if not (work.is_wanted or work.outlasts_stop):
-            return "withdrawn"
-        if work.terminal:
-            return "failed"
-        if work.items is not None:
+        state = self.standing(work)
+        is_held = state in ("blocked", "doomed", "waiting")
+        is_new = work.intent is None and state in ("needs_approval", "runnable")
+        return "closed" if self.closed and (is_held or is_new) else state
+
+    @_until_the_next_event
+    def standing(self, work):
+        """Its state, had the graph not been finished."""
+        intent, terminal = work.intent, work.terminal
+        is_stale = self.is_dropped(work) or (intent and self.doubts.holds(work.work_id))
+        if not work.is_wanted:
+            if intent and not terminal and (intent.attempt or not intent.is_cancelled):
+                return "stopping"
+            if terminal and not (is_stale or work.replaced_by):
+                return terminal.facet if terminal.facet in ("completed", "skipped") else "withdrawn"
+            return "each" if work.outlasts_stop and not is_stale else "withdrawn"
+        if work.items is not None and not self.is_dropped(work):
             return "each"
-        return self._unclaimed_state(work)
+        if intent and intent.is_open:
+            return "running"
+        if intent and intent.needs_confirm and not terminal:
+            return "needs_confirm"
+        if self.is_dropped(work):
+            return "dropped"
+        if intent is None:
+            return self._held_by_inputs(work) or self._unclaimed_state(work)
+        if is_stale:
+            return self._held_by_inputs(work) or "waiting"
+        if terminal:
+            return terminal.facet
+        kinds = {work.named[name].kind for name in intent.awaited}
+        states = (("answer", "asking"), ("call", "calling"), ("sleep", "sleeping"))
+        return next((state for kind, state in states if kind in kinds), "runnable")
+
+    def _held_by_inputs(self, work):
+        spec = work.spec
+        outcomes = [self.outcome(name) for name in spec.after]
+        if "bad" in outcomes and spec.join == "all_completed":
+            return "blocked"
+        if "doomed" in outcomes and not _takes_in_doom(spec):
+            return "doomed"
+        is_held = None in outcomes or work.is_gated or self.doubts.holds(work.work_id)
+        return "waiting" if is_held else None
 
     def _unclaimed_state(self, work):
         spec = work.spec
-        outcomes = [self.outcome(name) for name in spec.after]
-        if self.closed:
-            return "closed"
-        if "bad" in outcomes and spec.join == "all_completed":
-            return "blocked"
-        owner = spec.operator
-        if None in outcomes or (
-            owner and owner not in self.provisioned and self.work[owner].is_wanted
-        ):
-            return "waiting"
-        if spec.approval and work.approved_inputs != self.inputs(work):
+        has_other_inputs = spec.input_ids or work.key is not None
+        if {self.outcome(name) for name in spec.after} == {"skip"} and not has_other_inputs:
+            return "skipped"
+        if spec.approval and work.approved_inputs != self._to_approve(work):
             return "needs_approval"
         return "runnable"
 
-    def apply(self, event, position):
-        self.position = position
+    def _to_approve(self, work):
+        return [self.item_value(work), *self.inputs(work)]
+
+    def apply(self, event, position, kept_until):
+        """`kept_until` is for a reopening: the position up to which the work's steps stand."""
+        self._prior, self.position = self.position, position
         if isinstance(event, ev.WakeEvent):
             self._apply_to_wakes(event)
             return
@@ -153,7 +229,70 @@ class GraphModel:
         if work is None or isinstance(event, ev.WorkStopped):
             self._apply_to_graph(event)
         else:
-            self._apply_to_work(event, work, work.intent)
+            self._apply_to_work(event, work, kept_until)
+        if not self._staged:
+            self._note_what_has_ended()
+
+    def before_update(self):
+        """What the update that comes next stops or replaces is kept as it stands now."""
+        self.ended_before_update = ()
+        if any(isinstance(part, ev.WorkStopped) or part.replaces for part in self._staged):
+            ended = [name for name in self.work if self.outcome(name) in ("good", "skip")]
+            self.ended_before_update = ended
+        for part in self._staged:
+            is_stop = isinstance(part, ev.WorkStopped)
+            work = self.work.get(part.work_id if is_stop else part.replaces)
+            if work is not None and work.items is not None:
+                work.outlasts_stop = self.outcome(work.work_id) == "good"
+                work.last_offers = self.offers(work)
+
+    def _note_what_has_ended(self):
+        """These stay as they are once they have happened, whatever comes later."""
+        self.remembered.clear()
+        is_changed = False
+        for work in self.work.values():
+            if work.is_gated:
+                owner = self.work[work.spec.operator]
+                is_coming = owner.is_wanted and self.standing(owner) != "skipped"
+                if owner.work_id in self.provisioned or not is_coming:
+                    work.is_gated, is_changed = False, True
+            if work.outlasts_stop and (work.replaced_by or self.outcome(work.work_id) != "good"):
+                # Sources first: a stopped one goes bad at once, and does not reopen what it feeds.
+                source = self.latest(work.spec.each)
+                if work.replaced_by or not source.outlasts_stop or self._is_good(source):
+                    work.outlasts_stop, is_changed = False, True
+            if work.named:
+                is_changed |= self._follow_calls(work)
+            if is_changed:
+                self._note_what_has_ended()
+                return
+        for work in self.work.values():
+            if work.items is not None and work.spec.parent is not None:
+                work.called_offers = self.offers(work)
+
+    def _follow_calls(self, work):
+        """Returns whether one has ended."""
+        for name, call in work.named.items():
+            if call.kind != "call":
+                continue
+            if call.outcome is None:
+                call.outcome, call.value = self.end_of_call(call)
+                if call.outcome is not None:
+                    call.ended_at = max(call.position, self._prior)
+                    work.end(name, call)
+                    if work.intent and name in work.intent.awaited:
+                        work.intent.awaited = ()
+                    return True
+            elif self.doubts.holds_call(work.work_id, name):
+                call.was_in_doubt = True
+            elif call.was_in_doubt and not (work.intent and self.doubts.holds(work.work_id)):
+                call.was_in_doubt = False
+                if work.intent is None and self.end_of_call(call)[0]:
+                    call.outcome, call.value = self.end_of_call(call)
+        return False
+
+    def _is_good(self, work):
+        return self.outcome(work.work_id) == "good"
 
     def _apply_to_graph(self, event):
         match event:
@@ -164,86 +303,82 @@ class GraphModel:
             case ev.ItemAdded():
                 group = self.work[event.group_id]
                 group.items[event.key] = event.work_id
-                self.work[event.work_id] = WorkModel(event.work_id, group.spec)
+                self.work[event.work_id] = WorkFacts(event.work_id, group.spec, key=event.key)
             case ev.LimitReached():
                 self.limited = True
             case ev.GraphPaused():
                 self.paused, self.last_pause = True, self.position
             case ev.GraphWoken():
                 self.paused, self.is_exhausted, self.turns = False, False, 0
+            case ev.BudgetSet():
+                self.budget = {limit.name: limit.value for limit in event.limits}
+                self._judge_budget()
 
     def _apply_update(self, event):
         staged, self._staged = self._staged, []
-        for part in staged:
-            work = self.work.get(part.work_id)
-            if work is not None and work.items is not None:
-                work.outlasts_stop = self.outcome(work.work_id) == "good"
-        for part in staged:
-            if isinstance(part, ev.WorkAdded):
-                self.work[part.work_id] = WorkModel(part.work_id, part, {} if part.each else None)
-        for part in staged:
-            if isinstance(part, ev.WorkStopped):
-                self.work[part.work_id].is_stopped = True
-            elif part.replaces is not None:
-                self.work[part.replaces].replaced_by = part.work_id
-        self.stopped_by[event.revision] = [p.work_id for p in staged if type(p) is ev.WorkStopped]
+        added = [part for part in staged if isinstance(part, ev.WorkAdded)]
+        stopped = [part.work_id for part in staged if isinstance(part, ev.WorkStopped)]
+        for spec in added:
+            self.work[spec.work_id] = WorkFacts(
+                spec.work_id, spec, {} if spec.each else None, is_gated=spec.operator is not None
+            )
+        for spec in added:
+            if spec.replaces is not None:
+                self.work[spec.replaces].replaced_by = spec.work_id
+                self.work[spec.replaces].changed_quietly_at = self.position
+        for work in map(self.work.get, stopped):
+            work.is_stopped, work.changed_quietly_at = True, self.position
+        for work in self.work.values():
+            if work.items is not None and not work.is_wanted and work.last_offers is None:
+                work.last_offers = {}
+            if work.outlasts_stop and self._has_new_source(work, added):
+                work.outlasts_stop = False
+        self.stopped_by[event.revision] = stopped
         self.revision, self.closed = event.revision, event.finish is not None
-        self._let_stops_take_hold(
-            [part.work_id for part in staged if isinstance(part, ev.WorkAdded)]
-        )
-
-    def _let_stops_take_hold(self, added=()):
-        """Sources first: a stopped one goes bad at once, and does not reopen what it feeds."""
-        for work in sorted((w for w in self.work.values() if w.outlasts_stop), key=self._depth):
-            is_whole = work.replaced_by is None and self.outcome(work.work_id) == "good"
-            work.outlasts_stop = is_whole and not self._has_new_source(work, added)
-
-    def _depth(self, work):
-        is_fed = work.items is not None and work.replaced_by is None
-        return 1 + self._depth(self.latest(work.spec.each)) if is_fed else 0
 
     def _has_new_source(self, group, added):
         """New work reopens the `each` work above it, even if it ends at once."""
+        if group.replaced_by is not None:
+            return True
         source = self.latest(group.spec.each)
-        if source.work_id in added:
+        if source.key is None and source.spec in added:
             return True
         is_live = source.items is not None and not source.is_stopped
         return is_live and self._has_new_source(source, added)
 
-    def _apply_to_work(self, event, work, intent):
+    def _apply_to_work(self, event, work, kept_until):
         match event:
-            case ev.RuntimeEvent():
-                if event.record_id is not None:
-                    self.records[event.record_id] = event
-                if event.key is not None:
-                    work.emitted_keys.append(event.key)
-                if event.facet in ev.TERMINALS:
-                    intent.terminal, intent.is_open = event, False
+            case ev.RuntimeEvent() if event.record_id is not None:
+                self.records[event.record_id] = event
             case ev.OperatorProvisioned():
                 self.provisioned.add(work.work_id)
             case ev.IntentClaimed():
-                work.intent, self.limited = Intent(event), False
-            case ev.AttemptBegun():
-                intent.attempt, intent.is_open, work.is_set_aside = event.attempt, True, False
-                intent.begun_position, intent.begun_time = self.position, self.time
-            case ev.AttemptRearmed():
-                intent.rearms[event.attempt], intent.is_open = event, False
-                intent.needs_confirm = _needs_confirm(work.spec, intent, event)
-            case ev.ClaimCancelled():
-                intent.is_cancelled = True
-            case ev.ProvisionDeferred() | ev.DispatchFailed():
-                work.is_set_aside = True
-            case ev.ApprovalRequested():
-                work.approval_is_asked, work.approved_inputs = True, None
+                self.limited = False
             case ev.Approved():
-                work.approval_is_asked, work.approved_inputs = False, self.inputs(work)
-            case ev.ReplayConfirmed():
-                intent.needs_confirm, intent.confirmed_attempt = False, intent.attempt
-            case ev.Resolved():
-                intent.is_resolved = True
-            case ev.Retried():
-                work.intent = None
-                self._let_stops_take_hold()
+                work.approval_is_asked, work.approved_inputs = False, self._to_approve(work)
+            case ev.StepEnded():
+                self._spend(work, event.spent)
+            case ev.Spent():
+                self._spend(work, event.amounts)
+            case ev.Redone():
+                for each in (work, *map(self.work.get, (work.items or {}).values())):
+                    if each.replaced_by is None:
+                        each.redo(event, self.position)
+            case ev.Reopened():
+                work.reopen(kept_until)
+        work.apply(event, self.position, self.time)
+
+    def _spend(self, work, amounts):
+        amounts = {amount.name: amount.value for amount in amounts}
+        self.usage.update(amounts)
+        while work is not None:
+            work.usage.update(amounts)
+            work = self.work.get(work.spec.parent if work.key is None else work.spec.work_id)
+        self._judge_budget()
+
+    def _judge_budget(self):
+        is_over = any(self.usage[name] >= limit for name, limit in self.budget.items())
+        self.over_budget_since = (self.over_budget_since or self.position) if is_over else None
 
     def _apply_to_wakes(self, event):
         match event:
@@ -263,8 +398,5 @@ class GraphModel:
                 self.open_wakes.remove(event.wake_id)
 
 
-def _needs_confirm(spec, intent, rearm):
-    if rearm.cause == "lost":
-        is_risky = spec.replay == "confirm" or intent.count("lost") >= MAX_LOSSES
-        return is_risky and intent.confirmed_attempt != rearm.attempt
-    return spec.replay == "confirm" and rearm.cause in ("interrupted", "timeout")
+def _takes_in_doom(spec):
+    return spec.join == "all_settled" and spec.version > 1

@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 
 from graphfold.eventlog import events as ev
 from graphfold.projections.content.values import prompt_of
+from graphfold.projections.state.apply import apply_event
+from graphfold.projections.state.graph import GraphState
 
+from . import redos
 from .model import GraphModel
+from .steps import StepChecks
 from .violations import require
 
 _ROUNDING = 1e-6
@@ -26,7 +30,13 @@ class _Life:
 
 class Oracle:
     def __init__(self, world):
-        self.graphs = {graph_id: GraphModel(graph_id) for graph_id in world.scenario.graph_ids}
+        # The real fold, one event at a time. The model takes only its doubts from there.
+        self.folds = {graph_id: GraphState(graph_id) for graph_id in world.scenario.graph_ids}
+        self.graphs = {
+            graph_id: GraphModel(graph_id, redos.Doubts(fold))
+            for graph_id, fold in self.folds.items()
+        }
+        self.steps = StepChecks(world, self.graphs)
         self._world = world
         self._life = _Life()
         self._intent_ids = set()
@@ -61,19 +71,20 @@ class Oracle:
     def on_stop_sent(self, session_id, decided_at):
         """Other checks excuse a run that was told to stop, so the stop itself needs a cause."""
         world = self._world
-        graph, work, intent, attempt = self._last_in_session[session_id]
-        timeout = work.spec.timeout or float("inf")
+        graph, work, spec, intent, attempt = self._last_in_session[session_id]
+        timeout = spec.timeout or float("inf")
         run = self._runs.get(intent.claimed.run_id, {}).get(attempt)
         is_adopted = run is None or run.is_adopted
         has_cause = (
             not work.is_wanted
+            or intent.is_cancelled
             or intent.is_resolved
             or world.host.is_closing
             or graph.last_pause > intent.begun_position
             or (run and run.age(world.now) >= timeout - _ROUNDING)
             # The time of the agent's call is not in the log, so a later host counts from the begin.
             or (is_adopted and world.clock() >= intent.begun_time + timeout - _ROUNDING)
-            or (is_adopted and work.spec.timeout and world.clock_has_stepped)
+            or (is_adopted and spec.timeout and world.clock_has_stepped)
         )
         require(has_cause, "no_stop_without_cause", graph.graph_id, work.work_id)
         self._told_to_stop.setdefault((intent.claimed.run_id, attempt), decided_at)
@@ -82,7 +93,13 @@ class Oracle:
         """The coordinator launches the attempt, or asks after it."""
         graph = self.graphs[task.graph_id]
         work, intent = graph.work[task.node.work_id], self._intents[task.claim.event.run_id]
-        self._last_in_session[intent.claimed.session_id] = graph, work, intent, task.attempt
+        self._last_in_session[intent.claimed.session_id] = (
+            graph,
+            work,
+            task.spec,
+            intent,
+            task.attempt,
+        )
 
     def on_commit(self, frames):
         world = self._world
@@ -94,14 +111,32 @@ class Oracle:
             for position, event in enumerate(frame.events, frame.position):
                 self._position = position
                 world.note_event(graph.graph_id, position, event)
-                if (check := _EVENT_CHECKS.get(type(event))) is not None:
-                    check(self, graph, event)
-                graph.apply(event, position)
-                if type(event) is ev.IntentClaimed:
-                    self._intents[event.run_id] = graph.work[event.work_id].intent
+                self._take(graph, event, position)
         for graph in self.graphs.values():
             if graph.paused or graph.closed:
                 require(not graph.open_wakes, "no_wake_after_pause_or_finish", graph.graph_id)
+
+    def _take(self, graph, event, position):
+        fold, kept_until = self.folds[graph.graph_id], 0
+        if (check := _EVENT_CHECKS.get(type(event))) is not None:
+            check(self, graph, event)
+        self.steps.check(graph, event)
+        if isinstance(event, ev.ScheduleUpdated):
+            graph.before_update()
+        elif isinstance(event, ev.Redone):
+            redos.check_redo(graph, event)
+        elif isinstance(event, ev.Reopened):
+            journal = fold.journals.get(event.work_id)
+            kept_until = (journal and journal.valid_until) or 0
+            redos.check_reopening(graph, event, kept_until)
+        apply_event(fold, event, position, graph.time)
+        graph.apply(event, position, kept_until)
+        if isinstance(event, ev.IntentClaimed):
+            self._intents[event.run_id] = graph.work[event.work_id].intent
+        elif isinstance(event, ev.ScheduleUpdated):
+            for work in graph.work.values():
+                if work.changed_quietly_at == position:
+                    redos.check_parts_are_stopped(graph, work)
 
     def on_dispatch(self, task, decided_at):
         """Limits are judged as the coordinator lets a run go, since threads may delay its start."""
@@ -146,11 +181,15 @@ class Oracle:
         has_ended = not intent.is_open or intent.attempt > run.attempt
         require(has_ended, "result_is_kept", run, "was acknowledged before its end was durable")
         is_wanted = self.graphs[run.graph_id].work[run.work_id].is_wanted
+        is_wanted = is_wanted and not intent.is_cancelled
         if run.outcome and run.outcome.facet == "completed" and is_wanted:
             is_kept = intent.terminal is not None and intent.terminal.payload == run.outcome.digest
             require(is_kept or intent.is_resolved, "result_is_kept", run)
 
-    def on_update_accepted(self, graph, request, known_before, updated):
+    def on_update_accepted(self, graph, request, known_before, sent_at, updated):
+        since = sent_at if updated.created else 0
+        if any(work.redone_at > since for work in graph.work.values()):
+            return  # That may have undone a stop.
         is_stored = (
             all(work.work_id in graph.work for work in request.added)
             and all(graph.work[stop.target_id].is_stopped for stop in request.stops)
@@ -159,12 +198,14 @@ class Oracle:
         require(is_stored, "acknowledged_is_durable", request)
         stopped = graph.stopped_by[updated.revision] if updated.created else []
         reached = [s.target_id for s in request.stops if s.cascade and s.target_id in stopped]
+        # Whoever names replaced work depends on its replacement.
+        reached = [name for name in reached if graph.work[name].replaced_by is None]
         for name in reached:
             for work in map(graph.work.get, known_before):
                 depends = name in work.spec.after or name == work.spec.each
                 is_replaced = work.replaced_by or graph.work[work.spec.work_id].replaced_by
                 if depends and not is_replaced and work.work_id not in reached:
-                    is_over = work.is_stopped or graph.state(work) == "completed"
+                    is_over = work.is_stopped or graph.state(work) in ("completed", "skipped")
                     require(is_over, "cascade", work.work_id, "depends on", name)
                     reached.append(work.work_id)
 
@@ -190,12 +231,13 @@ class Oracle:
         """A run that outstayed its stop, or that a person declared over, holds nothing up."""
         intent = self._intents[run.run_id]
         is_overdue = not self._holds_slot(run.run_id, run.attempt)
-        replay = self.graphs[run.graph_id].work[run.work_id].spec.replay
         # Else the next attempt would start beside it with nobody having asked for that.
-        is_given_up = intent.terminal or (replay == "confirm" and run.attempt in intent.rearms)
+        is_given_up = intent.terminal or run.attempt in intent.left_to_people
         return intent.is_resolved or (is_overdue and is_given_up)
 
     def _check_rerun(self, run, earlier, intent, spec):
+        if earlier.attempt in intent.suspended:
+            return
         rearm = intent.rearms.get(earlier.attempt)
         require(rearm is not None, "no_rerun_of_finished_work", run, "follows", earlier)
         is_known_to_have_failed = earlier.outcome and earlier.outcome.facet == "failed"
@@ -223,9 +265,7 @@ class Oracle:
         self._intent_ids.add(event.intent_id)
         state = graph.state(work)
         require(state == "runnable", _RULE_OF_STATE.get(state, "only_wanted_work"), state, event)
-        fixed = {each.record_id for each in event.inputs if each.role in ("result", "member")}
-        due = {each.record_id for each in graph.inputs(work) if each.facet == "completed"}
-        require(fixed == due, "inputs_are_current", event)
+        redos.check_claim(graph, work, event)
         self._life.new_claims[graph.graph_id] += 1
         limit = self._world.scenario.max_new_activations
         is_within = limit is None or self._life.new_claims[graph.graph_id] <= limit
@@ -248,7 +288,7 @@ class Oracle:
         require(intent.is_open and intent.attempt == event.attempt, "current_attempt_only", event)
         if event.cause == "timeout":
             self._check_timeout(work, event)
-        if event.cause == "failed":
+        if event.cause == "failed" and not work.open_steps:
             run = self._runs[intent.claimed.run_id][event.attempt]
             require(_may_retry(work, run), "retry_budget", event)
 
@@ -266,7 +306,7 @@ class Oracle:
             require(not is_unaware, "stop_reaches_the_run", run)
         elif event.facet in ev.TERMINALS and not intent.is_resolved:
             is_its_own = run and run.outcome and run.outcome.digest == event.payload
-            if event.facet == "completed":
+            if event.facet != "failed":
                 require(is_its_own, "result_is_real", event)
             elif is_its_own:
                 require(not _may_retry(work, run), "retry_budget", "no retry after", event)
@@ -280,11 +320,12 @@ class Oracle:
         run = self._runs[work.intent.claimed.run_id][event.attempt]
         if not run.is_adopted:
             took = run.age(run.ended_at or self._world.now)
-            require(took >= work.spec.timeout - _ROUNDING, "timeout_is_real", run, "took", took)
+            require(took >= run.spec.timeout - _ROUNDING, "timeout_is_real", run, "took", took)
 
     def _check_retry(self, graph, event):
         state = graph.state(graph.work[event.work_id])
         require(state == "failed", "no_rerun_of_finished_work", state, event)
+        redos.check_retry(graph, event)
 
     def _check_wake(self, graph, event):
         require(not graph.open_wakes, "one_turn_at_a_time", event)
@@ -306,6 +347,12 @@ def _may_retry(work, run):
 _RULE_OF_STATE = {
     "waiting": "inputs_first",
     "blocked": "inputs_first",
+    "doomed": "inputs_first",
+    "skipped": "skipped_work_does_not_run",
+    "dropped": "dropped_items_do_not_run",
+    "asking": "a_wait_holds",
+    "sleeping": "a_wait_holds",
+    "calling": "a_wait_holds",
     "needs_approval": "approval_first",
     "needs_confirm": "confirm_before_rerun",
     "running": "no_overlap",
@@ -315,6 +362,7 @@ _RULE_OF_STATE = {
 }
 _EVENT_CHECKS = {
     ev.WorkAdded: Oracle._check_new_work,
+    ev.WorkAdded2: Oracle._check_new_work,
     ev.ItemAdded: Oracle._check_new_work,
     ev.ScheduleUpdated: Oracle._check_update,
     ev.IntentClaimed: Oracle._check_claim,

@@ -12,13 +12,13 @@ from graphfold.actors.store.requests import Finish, Retry, Stop, Work, encode_up
 from graphfold.actors.store.turns import TurnBuffer
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.errors import GraphError
+from graphfold.eventlog.payloads import digest
 from graphfold.projections.content.failures import Failure
 from graphfold.projections.content.reports import TERMINAL_EVENT_ID, encode_report
 
-from .scenario import AGENTS
+from .agents import QUESTIONS
+from .scenario import AGENTS, MAX_WORK
 from .store import Read
-
-_MAX_WORK = 14
 
 
 class People:
@@ -39,7 +39,7 @@ class People:
             getattr(self, self._rng.choice(world.scenario.actions))(graph)
 
     def add(self, graph):
-        if len(graph.work) < _MAX_WORK:
+        if len(graph.work) < MAX_WORK:
             added = self._new_work(graph)
             self.update(graph, added, self._stops(graph, 0.15, [work.work_id for work in added]))
 
@@ -72,6 +72,53 @@ class People:
         else:
             self.wait(graph)
 
+    def send(self, graph):
+        """Mostly to an open question. Else ahead of time, once more, or too late."""
+        asked = [(work, name) for work in graph.work.values() for name in work.open("answer")]
+        if graph.work and (not asked or self._rng.random() < 0.4):
+            asked = [(work, name) for work in graph.work.values() for name in QUESTIONS]
+        if asked:
+            self.answer(graph, *self._rng.choice(asked))
+
+    def answer(self, graph, work, name):
+        payload = self._rng.choice((b'"yes"', b'"no"'))
+        event = ev.Answered(work.work_id, name, digest(payload))
+        checks = self._world.oracle.steps
+        self._write(
+            graph, event, c.Send(event, payload), lambda _: checks.on_answer_accepted(graph, event)
+        )
+
+    def budget(self, graph):
+        room = self._rng.choice((None, 0.0, 1.0, 2.0, 4.0))
+        self.set_budget(graph, None if room is None else graph.usage["usd"] + room)
+
+    def set_budget(self, graph, usd):
+        self._write(graph, f"budget {usd}", c.SetBudget({"usd": usd}))
+
+    def redo(self, graph):
+        rng = self._rng
+        ended = [work for work in graph.work.values() if graph.outcome(work.work_id)]
+        among = ended if rng.random() < 0.9 else list(graph.work.values())
+        if among:
+            work, options = rng.choice(among), {"downstream": rng.random() < 0.85}
+            if work.named and rng.random() < 0.5:
+                options["from_step"] = rng.choice(list(work.named))
+            if rng.random() < 0.3:
+                options["instruction"] = b'"once more"'
+            if rng.random() < 0.1:
+                options["timeout"] = rng.choice((None, 2.0))
+            self.redo_work(graph, work.work_id, **options)
+
+    def redo_work(self, graph, work_id, **options):
+        self._write(graph, f"redo {work_id} {options}", c.Redo(work_id, **options))
+
+    def replace_source(self, graph):
+        sources = [work.spec.each for work in graph.work.values() if work.items is not None]
+        if sources and len(graph.work) < 2 * MAX_WORK:
+            source = graph.latest(self._rng.choice(sources))
+            work_id, each = f"w{next(self._serials)}", source.items is not None and source.spec.each
+            self.update(graph, [Work(work_id, "fast", replaces=source.work_id, each=each or None)])
+
     def decide(self, graph):
         options = []
         for work in graph.work.values():
@@ -92,7 +139,8 @@ class People:
         if kind == "resolve":
             facet = self._rng.choice(("completed", "failed"))
             report = encode_report(TERMINAL_EVENT_ID, facet, "as a reviewer found it")
-            command = c.Resolve(ev.Resolved(work.work_id), report)
+            step = self._rng.choice([None, *work.open_steps, *work.open_steps])
+            command = c.Resolve(ev.Resolved(work.work_id), report, step)
         else:
             decision, event = {
                 "approve": (c.Approve, ev.Approved),
@@ -115,7 +163,7 @@ class People:
         def go_on(covers):
             if planned:
                 read(partial(submit, covers, planned.pop(0)))
-            elif world.is_calm or len(graph.work) >= _MAX_WORK or self._rng.random() < 0.5:
+            elif world.is_calm or len(graph.work) >= MAX_WORK or self._rng.random() < 0.5:
                 host.jobs.append(partial(end, covers))
             else:
                 read(partial(submit, covers, self._turn_request(graph, call, buffer.requests)))
@@ -147,7 +195,7 @@ class People:
 
     def _new_work(self, graph, buffered=(), most=4):
         rng, chance = self._rng, self._world.chance
-        names, added = [*graph.work, *buffered], []
+        names, added, groups = [*graph.work, *buffered], [], []
         for _ in range(rng.randint(1, most)):
             work_id, options = f"w{next(self._serials)}", {}
             if names:
@@ -155,6 +203,10 @@ class People:
                 if chance("each"):
                     options["each"] = rng.choice(names[-3:])
                     del options["after"][rng.random() < 0.3 :]
+                    source = graph.work.get(options["each"])
+                    is_each = source.items is not None if source else options["each"] in groups
+                    options["flatten"] = is_each and chance("flatten")
+                    groups.append(work_id)
                 elif chance("follow_up"):
                     options["operator"] = rng.choice(names)
                 if chance("replaces"):
@@ -164,6 +216,10 @@ class People:
                         options["after"] = []
             if graph.records and chance("input_ids"):
                 options["input_ids"] = [rng.choice(list(graph.records))]
+            if chance("not_before"):
+                options["not_before"] = self._world.clock() + rng.choice((-1.0, 0.6, 5.0))
+            if chance("priority"):
+                options["priority"] = rng.choice((-1, 1, 2))
             if chance("retry"):
                 options["retry"] = Retry(rng.choice((2, 3)), delay=rng.choice((0.0, 1.0)))
             added.append(
@@ -201,15 +257,17 @@ class People:
         self._submit(*self._sent[-1])
 
     def _encode(self, *parts, **options):
-        """Work is added as release 1 did, since its stored events must keep their meaning."""
         request = encode_update(*parts, **options)
+        if not self._world.scenario.adds_format_1:
+            return request
         fields = len(ev.WorkAdded.__struct_fields__)
         added = [ev.WorkAdded(*msgspec.structs.astuple(work)[:fields]) for work in request.added]
         return msgspec.structs.replace(request, added=added)
 
     def _submit(self, graph, request):
         command = c.Update(request)
-        on_accepted = partial(self._world.oracle.on_update_accepted, graph, request, [*graph.work])
+        known = [*graph.work], graph.position
+        on_accepted = partial(self._world.oracle.on_update_accepted, graph, request, *known)
         self._write(graph, request, command, on_accepted)
 
     def _write(self, graph, what, command, on_accepted=None):

@@ -8,7 +8,7 @@ from .violations import Violation
 from .world import World
 
 COMMAND = "PYTHONPATH=tests python -m simulator"
-# Of processor time, so that a busy machine fails nothing. A seed needs about a thousandth of this.
+# Of processor time, so that a busy machine fails nothing. A seed needs about a hundredth of this.
 _HANG_SECONDS = 5
 
 
@@ -41,13 +41,15 @@ def watchdog():
         signal.signal(signal.SIGVTALRM, earlier)
 
 
-def run_seeds(seeds, replays_every_commit=False):
-    """The failures among them."""
+def run_seeds(seeds, replays_every_commit=False, tally=None, **fixed):
+    """The failures among them. `tally` gains what happened in those that passed."""
     failures = []
     for seed in seeds:
         try:
             with watchdog():
-                World(seed, replays_every_commit).run()
+                world = World(seed, replays_every_commit, **fixed).run()
+            if tally is not None:
+                tally.update(world.tally)
         except Violation as violation:
             failures.append(Failure(seed, violation.rule, str(violation)))
         except Exception as error:

@@ -1,8 +1,12 @@
 """Checks of a whole graph: that replay equals live, and that an idle graph has nothing left."""
 
+from collections import Counter
+
 from graphfold.projections.readiness import readiness_of
 from graphfold.projections.replay import replay
+from graphfold.projections.state.explain import summarize
 
+from . import redos
 from .violations import require
 
 # The model's states as the readiness view puts them: a state, and why the work waits.
@@ -15,14 +19,33 @@ _SHOWN_AS = {
     "closed": [("pending", "graph_closed")],
     "blocked": [("pending", "upstream_failed")],
     "waiting": [("pending", "input_not_committed")],
+    "doomed": [("pending", "input_not_committed")],
+    "skipped": [("skipped", None)],
+    "dropped": [("superseded", None)],
+    "asking": [("pending", "answer_required")],
+    "sleeping": [("pending", "not_due")],
+    "calling": [("pending", "children_running")],
     "needs_approval": [("pending", "approval_required")],
     "needs_confirm": [("pending", "replay_confirm_required")],
     "runnable": [
         ("pending", None),
         ("pending", "activation_limit"),
+        ("pending", "budget_exhausted"),
+        ("pending", "not_due"),
         ("pending", "operator_provision_unavailable"),
     ],
 }
+_GROUP_SHOWN_AS = {
+    ("completed", "good"),
+    ("skipped", "skip"),
+    ("failed", "bad"),
+    ("pending", "bad"),
+    ("pending", "doomed"),
+    ("pending", None),
+    ("running", None),
+}
+# A deadline fires this soon, as the index keeps it rounded.
+_LATENESS = 0.01
 
 
 def check_replay(world, graph_id):
@@ -40,18 +63,21 @@ def check_replay(world, graph_id):
         work = graph.work[row.work_id]
         state = graph.state(work)
         if state == "each":
-            is_same = (row.state == "completed") == (graph.outcome(row.work_id) == "good")
+            outcome = graph.outcome(row.work_id)
+            is_same = (row.state, outcome) in _GROUP_SHOWN_AS
             if work.is_wanted:
                 _check_items(graph, work)
         else:
             is_same = (row.state, row.deferred and row.deferred.reason) in _SHOWN_AS[state]
         require(is_same, "view_matches_model", graph_id, "should be", state, row)
-        if work.items and not work.is_wanted:
-            _check_items_are_stopped(graph, work)
+        if state == "runnable":
+            _check_reason(graph, work, row.deferred and row.deferred.reason)
+        redos.check_work(graph, work)
         if state == "needs_approval":
             require(work.approval_is_asked, "approval_is_asked", graph_id, row)
     is_same = {record.record_id for record in replayed.records} == set(graph.records)
     require(is_same, "view_matches_model", "records of", graph_id)
+    _check_totals(world, graph, world.oracle.folds[graph_id])
 
 
 def check_idle(world, graph, was_helped=False):
@@ -60,11 +86,12 @@ def check_idle(world, graph, was_helped=False):
         require(not was_helped, "settles", graph.graph_id, "is still paused")
         return
     unsettled = ["running", "stopping"] + ["needs_approval", "needs_confirm"] * was_helped
+    unsettled += ["sleeping"] + ["asking"] * was_helped
     limit = world.scenario.max_new_activations
     for work in graph.work.values():
         state = graph.state(work)
         require(state not in unsettled, "settles", graph.graph_id, work.work_id, state)
-        if state == "runnable":
+        if state == "runnable" and (was_helped or not graph.over_budget_since):
             is_limited = graph.limited and work.intent is None and (limit == 0 or not was_helped)
             agent_is_gone = work.spec.agent not in world.host.agents
             is_set_aside = work.is_set_aside and (agent_is_gone or not was_helped)
@@ -85,8 +112,9 @@ def check_result(world, graph, result):
     require(failed <= result.failures.keys() <= failed | set_aside, "true_result", result)
     require((result.status == "cancelled") == graph.paused, "true_result", result)
     if result.status == "reconciled":
-        ended = {"completed", "failed", "withdrawn", "closed", "each"}
+        ended = {"completed", "failed", "withdrawn", "closed", "each", "skipped", "dropped"}
         left = [name for name, state in states.items() if state not in ended]
+        left = [name for name in left if not _is_taken_in(graph, graph.work[name])]
         require(not left, "true_result", result, "leaves", left)
 
 
@@ -96,6 +124,9 @@ def check_no_delay(world):
     if host.is_closing:
         return
     graphs = world.oracle.graphs.values()
+    for graph in graphs:
+        if not (graph.paused or world.clock_has_stepped or graph.graph_id in host.write_failed_at):
+            _check_deadlines(world, graph)
     open_attempts = [
         work
         for graph in graphs
@@ -105,7 +136,9 @@ def check_no_delay(world):
     if len(open_attempts) >= scenario.max_concurrency or scenario.max_new_activations is not None:
         return
     for graph in graphs:
-        if graph.paused or world.now < host.write_failed_at.get(graph.graph_id, -1.0) + 1.0:
+        if graph.paused or graph.over_budget_since:
+            continue
+        if world.now < host.write_failed_at.get(graph.graph_id, -1.0) + 1.0:
             continue
         runnable = [work for work in graph.work.values() if graph.state(work) == "runnable"]
         # Work waits for its turn on its operator, also behind work that waits for its agent.
@@ -115,10 +148,32 @@ def check_no_delay(world):
             rearm = work.intent and work.intent.rearms.get(work.intent.attempt)
             is_held_back = (
                 work.is_set_aside
+                or (work.intent is None and work.spec.not_before is not None)
                 or (work.spec.operator or work.work_id) in taken
                 or (rearm and rearm.due is not None)
             )
             require(is_held_back, "starts_without_delay", graph.graph_id, work.work_id)
+
+
+def check_priority(world, priority, passed_over):
+    """Work of that priority has just been given a slot."""
+    scenario = world.scenario
+    if not scenario.chances["priority"] or scenario.max_new_activations is not None:
+        return
+    for graph, work in passed_over:
+        spec = work.spec
+        if spec.priority > priority and not (graph.paused or graph.over_budget_since):
+            owners = {other.spec.operator for other in graph.work.values()}
+            may_be_held = (
+                work.intent
+                or spec.not_before
+                or spec.operator
+                or work.work_id in owners
+                or spec.agent in scenario.limits
+                or spec.agent not in world.host.agents
+            )
+            is_right = may_be_held or graph.state(work) != "runnable"
+            require(is_right, "higher_priority_first", graph.graph_id, work.work_id)
 
 
 def check_at_rest(world, was_helped):
@@ -129,20 +184,61 @@ def check_at_rest(world, was_helped):
     require(not host.slots_in_use(), "no_slot_leaked", host.slots_in_use())
     for graph in world.oracle.graphs.values():
         check_idle(world, graph, was_helped)
+        for work in graph.work.values():
+            if graph.state(work) == "asking" and not graph.paused:
+                deadlines = [work.named[name].deadline for name in work.intent.awaited]
+                require(not any(deadlines), "deadlines_fire", graph.graph_id, work.work_id)
         is_pinned = graph.graph_id in host.store.core.cache.pinned
         require(graph.paused or not is_pinned, "idle_graphs_can_leave", graph.graph_id)
 
 
 def _check_items(graph, group):
-    source = graph.latest(group.spec.each)
-    keys = source.emitted_keys
-    if source.items is not None:
-        keys = [key for key, item in source.items.items() if graph.outcome(item) == "good"]
-    missing = [key for key in keys if key not in group.items]
+    missing = [key for key in graph.offers(group) if key not in group.items]
     require(not missing, "an_item_per_key", graph.graph_id, group.work_id, "lacks", missing)
 
 
-def _check_items_are_stopped(graph, group):
-    for item in map(graph.work.get, group.items.values()):
-        is_over = not item.is_wanted or item.terminal
-        require(is_over, "items_stop_with_their_group", graph.graph_id, item.work_id)
+def _check_reason(graph, work, reason):
+    if reason == "not_due":
+        is_right = work.spec.not_before is not None and work.intent is None
+    else:
+        is_right = (work.spec.not_before or 0) <= graph.time
+        if reason != "operator_provision_unavailable":
+            is_right &= (reason == "budget_exhausted") == bool(graph.over_budget_since)
+    require(is_right, "view_matches_model", graph.graph_id, work.work_id, "waits as", reason)
+
+
+def _check_totals(world, graph, state):
+    recount = Counter(node.phase for node in state.nodes.values())
+    require(+Counter(dict(enumerate(state.counts))) == recount, "counts_are_right", graph.graph_id)
+    require(state.usage == graph.usage, "usage_is_the_sum", graph.graph_id)
+    for name, work in graph.work.items():
+        require(state.usage_of_work.get(name, {}) == work.usage, "usage_is_the_sum", name)
+    if graph.position:
+        is_same = world.log.summaries[graph.graph_id] == summarize(state)
+        require(is_same, "replay_equals_live", "the index of", graph.graph_id)
+
+
+def _check_deadlines(world, graph):
+    for work in graph.work.values():
+        state, deadlines = graph.state(work), []
+        if state in ("asking", "sleeping"):
+            deadlines = [work.named[name].deadline for name in work.intent.awaited]
+        is_late = any(due + _LATENESS < world.clock() for due in filter(None, deadlines))
+        require(not is_late, "deadlines_fire", graph.graph_id, work.work_id)
+
+
+def _is_taken_in(graph, work):
+    """Whether it is blocked, and all_settled work or a parent has gone on without it."""
+    if graph.outcome(work.work_id) not in ("doomed", "bad"):
+        return False
+    for other in graph.work.values():
+        names = [*other.spec.after, *(other.items or {}).values(), other.spec.each]
+        reads = any(name and graph.latest(name) is work for name in names)
+        if reads and (other.spec.join == "all_settled" or _is_taken_in(graph, other)):
+            return True
+    return any(
+        graph.latest(child) is work
+        for other in graph.work.values()
+        for call in other.calls
+        for child in call.children
+    )

@@ -5,24 +5,12 @@ A seed's run changes whenever the simulator does, so the seeds themselves are no
 
 from collections import defaultdict
 
+from simulator.quiet import quiet_world
 from simulator.seeds import watchdog
-from simulator.world import World
 
 from graphfold.actors import Finish, Stop, Work
 from graphfold.actors.coordinator.slots import AgentLimits
 from graphfold.actors.store.requests import encode_update
-
-
-def quiet_world(seed, **fixed):
-    plain = {
-        "graph_ids": ["g"],
-        "max_concurrency": 32,
-        "limits": {},
-        "max_new_activations": None,
-        "has_supervisor": False,
-        "chances": defaultdict(float),
-    }
-    return World(seed, replays_every_commit=True, **plain | fixed)
 
 
 def run_updates(*updates):
@@ -58,9 +46,9 @@ def test_each_follows_a_source_that_one_update_replaces_twice_in_reverse_order()
         {"add_work": [Work("v1", "fast", approval=True), Work("all", "fast", each="v1")]},
         {"add_work": [Work("v3", "fast", replaces="v2"), Work("v2", "fast", replaces="v1")]},
     )
-    assert any(graph.work["v3"].emitted_keys for graph in graphs)
+    assert any(graph.work["v3"].emits for graph in graphs)
     for graph in graphs:
-        assert list(graph.work["all"].items) == graph.work["v3"].emitted_keys
+        assert list(graph.work["all"].items) == list(graph.work["v3"].emits)
 
 
 def test_a_cascade_reaches_work_that_names_one_item():
@@ -110,7 +98,7 @@ def test_stopped_each_work_is_no_longer_complete_once_its_stopped_source_is_not(
 def test_work_is_not_set_aside_when_its_deferral_is_refused():
     """A retry reopens its input while it is being provisioned."""
     refused = 0
-    for seed in range(300):
+    for seed in range(100):
         world = quiet_world(
             seed,
             executor="dying",

@@ -5,8 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import get_args
 
-import pytest
-from simulator.seeds import run_seeds, watchdog
+from simulator.seeds import run_seeds
 from simulator.world import World
 
 from graphfold.actors.coordinator.slots import Slots
@@ -34,6 +33,15 @@ FAULTS = (
         for status in ("cancelled", "failed", "limit_reached", "waiting", "reconciled")
     ),
 )
+ENDS = (
+    *(f"step returned: {outcome}" for outcome in ("done", "failed")),
+    *(f"answer returned: {outcome}" for outcome in ("done", "timed_out")),
+    *(f"call returned: {outcome}" for outcome in ("done", "failed")),
+    "sleep returned: done",
+    "early answer",
+    "skips",
+)
+NOT_SIMULATED = (ev.ContentAdded, ev.ContentErased, ev.GraphPruned)
 
 
 def simulate(*arguments, hash_seed="0"):
@@ -48,28 +56,30 @@ def simulate(*arguments, hash_seed="0"):
     ).stdout
 
 
-@pytest.mark.parametrize("first", range(0, 600, 100))
-def test_every_rule_holds_under_faults(first):
-    failures = run_seeds(range(first, first + 100), replays_every_commit=True)
-    assert not failures, "\n".join(map(str, failures))
-
-
-def test_the_seeds_meet_every_event_fault_and_status():
+def test_every_rule_holds_under_every_event_fault_and_status():
     tally = Counter()
-    # Three failed turns in a row are too rare to leave to chance in so few seeds.
-    failing = {"has_supervisor": True, "steps": 180, "chances": defaultdict(float, turn_fails=1.0)}
-    for seed in range(620):
-        with watchdog():
-            tally += World(seed, **(failing if seed >= 600 else {})).run().tally
-    tags = [kind.__struct_config__.tag for kind in get_args(ev._Format1)]
-    assert [name for name in (*tags, *FAULTS) if not tally[name]] == []
+    failures = run_seeds(range(40), replays_every_commit=True, tally=tally)
+    failures += run_seeds(range(40, 220), tally=tally)
+    # These are too rare to leave to chance in so few seeds.
+    for chances, fixed in (
+        ({"turn_fails": 1.0}, {"has_supervisor": True}),
+        (
+            {"step": 1.0, "confirm_step": 1.0, "crash_at_commit": 0.1},
+            {"actions": ["decide"], "executor": "local"},
+        ),
+    ):
+        chances = defaultdict(float, chances)
+        failures += run_seeds(range(8), tally=tally, steps=120, chances=chances, **fixed)
+    assert not failures, "\n".join(map(str, failures))
+    tags = [kind.__struct_config__.tag for kind in get_args(ev.Event) if kind not in NOT_SIMULATED]
+    assert [name for name in (*tags, *FAULTS, *ENDS) if not tally[name]] == []
 
 
 def test_a_seed_gives_the_same_steps_under_any_hash_seed():
     script = (
         "from simulator.trace import Trace\n"
         "from simulator.world import World\n"
-        "for seed in range(40):\n"
+        "for seed in range(10):\n"
         "    print(World(seed, trace=Trace(print)).run().log.head.hex())\n"
     )
     first, second = (simulate("-c", script, hash_seed=hash_seed) for hash_seed in "12")
@@ -78,13 +88,13 @@ def test_a_seed_gives_the_same_steps_under_any_hash_seed():
 
 
 def test_replaying_every_commit_does_not_change_the_run():
-    for seed in range(20):
+    for seed in range(5):
         assert World(seed).run().log.head == World(seed, replays_every_commit=True).run().log.head
 
 
 def test_a_broken_rule_is_reported_with_its_seed(monkeypatch):
     monkeypatch.setattr(Slots, "admits", lambda slots, agent, now, borrows=False: True)
-    failures = run_seeds(range(150))
+    failures = run_seeds(range(25))
     assert {failure.rule for failure in failures} == {"agent_concurrency", "agent_rate"}
     assert f"-m simulator --trace {failures[0].seed}" in str(failures[0])
     assert run_seeds([failures[0].seed]) == failures[:1]

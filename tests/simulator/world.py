@@ -1,5 +1,6 @@
 """One seed's run: steps in a random order under faults, then calm until all has settled."""
 
+import contextlib
 import itertools
 import random
 from collections import Counter
@@ -49,11 +50,8 @@ class World:
         for graph in self.oracle.graphs.values():
             self.people.add(graph)
         for _ in range(self.scenario.steps):
-            try:
+            with self._restarting():
                 self._step_under_faults()
-            except Crash as crash:
-                self.note(f"crash {crash}")
-                self._restart()
         self._check_replay()
         self.settle()
         return self
@@ -65,9 +63,9 @@ class World:
         if not self.host.has_recovered:
             self.host.recover()
         self.run_until_rest()
-        position = None
-        while position != self.log.position:
-            position = self.log.position
+        before = None
+        while before != (self.log.position, self.lives):
+            before = self.log.position, self.lives
             self._help()
             self.run_until_rest()
         settled.check_at_rest(self, was_helped=True)
@@ -170,6 +168,14 @@ class World:
         if self.trace is not None:
             self.trace.now = now
 
+    @contextlib.contextmanager
+    def _restarting(self):
+        try:
+            yield
+        except Crash as crash:
+            self.note(f"crash {crash}")
+            self._restart()
+
     def _restart(self):
         self.note("restart")
         self.lives += 1
@@ -182,8 +188,9 @@ class World:
 
     def run_until_rest(self):
         for _ in range(_MAX_CALM_STEPS):
-            if not (self._step() or self._skip_ahead()):
-                return
+            with self._restarting():
+                if not (self._step() or self._skip_ahead()):
+                    return
         raise Violation("settles", f"still busy {_MAX_CALM_STEPS} steps after the last fault")
 
     def _help(self):
@@ -195,6 +202,10 @@ class World:
                 if state in ("needs_approval", "needs_confirm"):
                     kind = "approve" if state == "needs_approval" else "confirm"
                     self.people.decide_on(graph, kind, work)
+                elif state == "asking":
+                    self.people.answer(graph, work, work.open("answer")[0])
+            if graph.over_budget_since:
+                self.people.set_budget(graph, None)
             self.people.wait(graph)
 
     def _check_replay(self):
