@@ -7,7 +7,7 @@ request's faults, so a refusal lists them all, and the store may name any one.
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-TERMINALS = ("completed", "failed", "cancelled")
+TERMINALS = ("completed", "failed", "cancelled", "skipped")
 FINAL = ("delivered", "superseded", "exhausted")
 
 
@@ -87,9 +87,10 @@ class GraphModel:
             schedule_closed=self.closed,
             unknown_work=any(name not in work for name in named),
             already_replaced=len(set(replaced)) < len(replaced),
-            cycle=has_cycle(work),
+            cycle=has_cycle(work) or any(item.operator == item.name for item in added),
             result_not_committed=any(
-                name not in self.work or not self.terminal(latest(self.work, name))
+                name not in self.work
+                or not (self.terminal(last := latest(self.work, name)) or self.is_skipped(last))
                 for name in results or ()
             ),
         )
@@ -123,30 +124,57 @@ class GraphModel:
     def has_ended(self, name):
         if claim := self.claims.get(name):
             return bool(claim.terminal) or (claim.state == "cancelled" and not claim.attempt)
-        return name in self.stopped
+        return name in self.stopped or self.is_skipped(name)
+
+    def is_skipped(self, name):
+        if name in self.claims or self.status(name) != "requested":
+            return self.terminal(name) == "skipped"
+        return bool(self.sources(name)) and all(map(self.is_skipped, self.sources(name)))
+
+    def has_failed(self, name):
+        return self.has_ended(name) and not (
+            self.terminal(name) == "completed" or self.is_skipped(name)
+        )
+
+    def is_doomed(self, name):
+        """It has not ended, but lies behind a failure or a stop."""
+        return (
+            name not in self.claims
+            and self.status(name) == "requested"
+            and self.work[name].join == "all_completed"
+            and any(self.has_failed(s) or self.is_doomed(s) for s in self.sources(name))
+        )
+
+    def first_cause(self, name):
+        if not self.is_doomed(name):
+            return name
+        causes = [s for s in self.sources(name) if self.has_failed(s) or self.is_doomed(s)]
+        return self.first_cause(causes[0])
 
     def sources(self, name):
         return [latest(self.work, source) for source in self.work[name].after]
 
     def deferred(self, name):
-        if name in self.claims or self.status(name) != "requested":
+        if name in self.claims or self.status(name) != "requested" or self.is_skipped(name):
             return None
         if self.closed:
             return "graph_closed"
-        ended = [source for source in self.sources(name) if self.has_ended(source)]
-        if self.work[name].join == "all_completed" and any(
-            self.terminal(source) != "completed" for source in ended
-        ):
+        settles = self.work[name].join == "all_settled"
+        if not settles and any(map(self.has_failed, self.sources(name))):
             return "upstream_failed"
-        return "input_not_committed" if len(ended) < len(self.sources(name)) else None
+        settled = [self.has_ended(s) or (settles and self.is_doomed(s)) for s in self.sources(name)]
+        return None if all(settled) else "input_not_committed"
 
     def is_claimable(self, name):
         return (
-            name not in self.claims and self.status(name) == "requested" and not self.deferred(name)
+            name not in self.claims
+            and self.status(name) == "requested"
+            and not (self.deferred(name) or self.is_skipped(name))
         )
 
     def inputs(self, name):
-        return [source for source in self.sources(name) if self.terminal(source)]
+        causes = map(self.first_cause, self.sources(name))
+        return [source for source in causes if self.terminal(source) not in (None, "skipped")]
 
     def owner(self, name):
         return self.work[name].operator or name

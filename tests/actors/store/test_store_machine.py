@@ -10,7 +10,7 @@ import random
 from collections import Counter
 from operator import attrgetter
 
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -204,7 +204,7 @@ class StoreMachine(RuleBasedStateMachine):
         current = model.claims[name].attempt if name in model.claims else 1
         attempt = max(1, current + die.choices([0, 1, -1], [10, 1, 1])[0])
         kinds = die.choices(
-            ["emitted", "partial", *TERMINALS], [3, 2, 6, 1, 1], k=die.randint(1, 2)
+            ["emitted", "partial", *TERMINALS], [3, 2, 6, 1, 1, 1], k=die.randint(1, 2)
         )
         events = [(f"e{die.randrange(6)}", kind) for kind in kinds]
         reports = [RunEvent(event_id, kind, "text") for event_id, kind in events]
@@ -351,7 +351,7 @@ def check_rows(store, view, model):
         for name, claim in model.claims.items()
     }
     assert {
-        row.wake_id: (row.status, dict(map(astuple, row.attempts)))
+        row.wake_id: (row.status, {each.attempt_id: each.status for each in row.attempts})
         for row in store.list_supervisor_wakes(graph_id)
     } == {wake_id: (wake.status, wake.attempts) for wake_id, wake in model.wakes.items()}
 
@@ -386,6 +386,9 @@ def test_the_store_agrees_with_its_model(tmp_path):
             stateful_step_count=40,
             deadline=None,
             database=None,
+            # Shrinking salts takes minutes, and makes nothing plainer.
+            phases=[Phase.generate],
+            report_multiple_bugs=False,
             suppress_health_check=list(HealthCheck),
         ),
     )
