@@ -104,8 +104,7 @@ def _is_settled(state: GraphState, node: Node) -> bool:
 
 
 def _is_settled_as(state: GraphState, node: Node) -> bool:
-    call = state.call_of.get(node.work_id)
-    if call is not None and not call.unsettled_children:
+    if node.work_id in state.call_of:  # Its parent may yet catch the failure, or fails itself.
         return True
     return node.outcome == DOOMED and any(
         (reader := state.nodes[work_id]).spec.join == "all_settled"

@@ -2,6 +2,7 @@
 
 import pytest
 from support import refused, wait_for
+from support.audit import cli
 from support.hosting import events_of, reasons
 from support.kills import KillableHost
 
@@ -382,3 +383,28 @@ def test_redoing_a_child_before_its_retried_parent_starts_drops_what_followed_fr
     host.ran()
     host.graph.redo("p/c/w")
     assert (host.drive().status, host.ran()) == ("reconciled", ["p/c/w"])
+
+
+def test_a_failed_child_does_not_fail_the_graph_before_its_parent_has_heard(host):
+    host.open(parent=calling(Work("bad", "fail"), Work("slow", "ask")))
+    result = host.drive(Work("p", "parent"))
+    assert (result.status, list(result.failures)) == ("waiting", ["p/c/bad"])
+    host.graph.send("p/c/slow", "q")
+    assert host.drive().status == "failed"
+
+
+def test_why_names_the_run_that_added_work_and_what_a_redo_changed_across_kills(host, log_path):
+    def parent(run):
+        host.graph.schedule_update([Work("planned", "give")])
+        run.step("between", int)
+        return run.call("c", Work("w", "give", "first wording"))
+
+    host.open(parent=parent)
+    host.add_and_die(Work("p", "parent"), at="between")
+    host.drive()
+    asked = f"Asked for by work p (run {host.graph.work('p').run_id}"
+    host.killed(lambda graph: graph.redo("p/c/w", instruction="second wording"), at="p/c/w")
+    host.drive()
+    planned, child = (cli("why", log_path, "-g", "g", w).stdout for w in ("planned", "p/c/w"))
+    assert asked in planned and asked in child
+    assert "first wording" in child and "second wording" in child
