@@ -226,9 +226,10 @@ def _sleep(steps: Steps, name: str, seconds: float, awaiter: Awaiter) -> Operati
 
 def _call(steps: Steps, name: str, work: Work | Sequence[Work], awaiter: Awaiter) -> Operation:
     name = check_id(name, "the call's name")
-    if not isinstance(work, Work | list | tuple):
+    works: list[object] = list(work) if isinstance(work, list | tuple) else [work]
+    if not all(isinstance(each, Work) for each in works):
         raise invalid(f"the work of call {name!r}", work, "a Work, or a list of them")
-    added, payloads = encode_work_list([work] if isinstance(work, Work) else work)
+    added, payloads = encode_work_list(cast("list[Work]", works))
     recorded = yield from steps.wait(OpenCall(name, added, payloads), awaiter)
     if recorded.outcome != "done":
         failure = decode_failure(recorded.payload)
