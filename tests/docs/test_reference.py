@@ -30,10 +30,12 @@ PUBLIC = {
 # What the reference calls an instance of each class that has methods.
 INSTANCES = {
     "Activation": "activation",
+    "AsyncClient": "system",
     "AsyncGraph": "graph",
     "AsyncSubscription": "subscription",
     "AsyncSystem": "system",
     "AsyncTurn": "turn",
+    "Client": "system",
     "ControlStore": "store",
     "Executor": "executor",
     "Graph": "graph",
@@ -92,12 +94,12 @@ def test_the_reference_has_each_operation_with_its_arguments(name):
 
 
 def error_reasons():
-    """Each snake_case literal passed to GraphError, to a subclass's base, or to a `_refusal`."""
+    """Each snake_case literal passed to GraphError, to a subclass's base, or to a refusal."""
     for package in ("actors", "cli", "eventlog", "projections"):
         for path in (ROOT / package).rglob("*.py"):
             for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
                 if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(
-                    ("GraphError", "super().__init__", "_refusal")
+                    ("GraphError", "super().__init__", "_refusal", "wrong_state")
                 ):
                     literals = [arg.value for arg in call.args if isinstance(arg, ast.Constant)]
                     yield from (text for text in literals if re.fullmatch("[a-z_]+", str(text)))
@@ -111,13 +113,15 @@ def test_the_reference_lists_exactly_the_statuses_reasons_and_event_kinds():
     assert listed_under("### Drive statuses") == set(get_args(Status))
     assert listed_under("### Stop outcomes") == set(get_args(StopOutcome))
     reasons = {
-        deferred_reason(phase, closed, limited)
+        deferred_reason(phase, closed, limited, over_budget)
         for phase in PHASES
         for closed in (False, True)
         for limited in (False, True)
+        for over_budget in (False, True)
     }
     assert listed_under("### Deferred reasons") == reasons - {None}
-    tags = {kind.__struct_config__.tag for kind in get_args(events.Event)} - {"runtime_event"}
+    tags = {kind.__struct_config__.tag for kind in get_args(events.Event)}
+    tags -= {"runtime_event", "work_added_2"}  # Subscribers get these under other kinds.
     assert listed_under("## Event kinds") == tags | set(get_args(events.Facet))
 
 

@@ -1,0 +1,27 @@
+import os
+import shlex
+import subprocess
+import sys
+
+from support import PATIENCE
+from support.hosting import REPOSITORY
+
+
+def run(command, tmp_path):
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, env=env)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_the_demo_is_killed_twice_and_repeats_nothing(tmp_path):
+    printed = run([sys.executable, REPOSITORY / "examples" / "demo.py"], tmp_path)
+    lines = [line.strip() for line in printed.splitlines()]
+    assert [line for line in lines if line.startswith("model call")] == [
+        f"model call {turn}" for turn in range(1, 9)
+    ]
+    assert (lines.count("killed with SIGKILL"), lines.count("refund of 25")) == (2, 1)
+    assert "after 8 model calls and 1 refund" in printed
+    why, report = (run(shlex.split(line), tmp_path) for line in lines[-2:])
+    assert "reviewer" in why
+    assert report.startswith("Wrote ")
