@@ -7,7 +7,13 @@ import msgspec
 from ..eventlog import EventLog
 from ..eventlog.jsonlines import json_text
 from ..projections.audit.entries import Entry
-from ..projections.audit.status import GraphStatus, graph_label, graph_status, graphs_by_urgency
+from ..projections.audit.status import (
+    GraphStatus,
+    Listed,
+    graph_label,
+    graph_status,
+    graphs_by_urgency,
+)
 from ..projections.audit.wording import amounts, joined, utc
 from ..projections.audit.work_status import WorkStatus
 from ..projections.content.erased import erased_note
@@ -26,11 +32,11 @@ def status(
 ) -> None:
     """Graphs and their work, and why each waiting item waits."""
     with reading(path, graph, as_json) as log:
-        graphs = graphs_by_urgency(log) if graph is None else [(graph, False)]
+        graphs = graphs_by_urgency(log) if graph is None else [Listed(graph)]
         position, head = log.tip()
         if as_json:
             # Encoded one by one, so that one graph's rows are in memory at a time.
-            encoded = [msgspec.Raw(msgspec.json.encode(graph_status(log, g))) for g, _ in graphs]
+            encoded = [msgspec.Raw(msgspec.json.encode(graph_status(log, g))) for g, *_ in graphs]
             facts = {"position": position, "head": head.hex(), "graphs": encoded}
             terminal.json_line(facts | {"pruned": [] if graph else _pruned(log)})
             return
@@ -39,7 +45,7 @@ def status(
         if not graphs:
             terminal.line("It has no graphs left." if pruned else "It has no graphs yet.")
         elif everything or len(graphs) == 1:
-            for graph_id, _ in graphs:
+            for graph_id, *_ in graphs:
                 found = graph_status(log, graph_id, None if everything else WORK_SHOWN)
                 _print_graph(found, everything)
         else:
@@ -147,18 +153,20 @@ def _print_pruned(log: EventLog, count: int, everything: bool) -> None:
         terminal.left_out(f"{count - len(shown):,} more (--all lists them)")
 
 
-def _print_overview(log: EventLog, graphs: list[tuple[str, bool]]) -> None:
-    shown = [graph_status(log, g, WORK_SHOWN_PER_GRAPH) for g, _ in graphs[:GRAPHS_SHOWN]]
+def _print_overview(log: EventLog, graphs: list[Listed]) -> None:
+    shown = [graph_status(log, g, WORK_SHOWN_PER_GRAPH) for g, *_ in graphs[:GRAPHS_SHOWN]]
     terminal.heading(terminal.plural(len(graphs), "graph"))
     terminal.table(
         ("graph", "state", "last event", "work"),
         [(g.graph_id, label(g), utc(g.time), tally(g)) for g in shown],
     )
     if rest := graphs[GRAPHS_SHOWN:]:
-        unsettled = sum(is_unsettled for _, is_unsettled in rest)
+        unsettled = sum(each.is_unsettled for each in rest)
+        failed = sum(each.has_failed_work for each in rest)
         terminal.left_out(
             f"{len(rest):,} more, {unsettled:,} of them with work that runs or waits "
-            "(--all lists them, and any failures in them)"
+            + (f"and {failed:,} with failed work " if failed else "")
+            + "(--all lists them)"
         )
     for graph in shown:
         if (

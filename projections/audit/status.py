@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
@@ -64,6 +65,14 @@ class GraphStatus(msgspec.Struct, frozen=True):
     erasures: list[Entry]
 
 
+class Listed(NamedTuple):
+    """What the index says of a graph. That of release 1 marks no failures."""
+
+    graph_id: str
+    is_unsettled: bool = False
+    has_failed_work: bool = False
+
+
 class Inbox(msgspec.Struct, frozen=True):
     """The work of one graph that waits for a person."""
 
@@ -74,13 +83,19 @@ class Inbox(msgspec.Struct, frozen=True):
     work: list[WorkStatus]
 
 
-def graphs_by_urgency(log: EventLog) -> list[tuple[str, bool]]:
-    """Each id and whether the graph is unsettled, those first. Reads the index alone."""
-    rows = [
-        (not summary & _UNSETTLED, bool(summary & index.CLOSED), identity_key(graph_id), graph_id)
-        for graph_id, summary in log.summaries()
+def graphs_by_urgency(log: EventLog) -> list[Listed]:
+    """Unsettled graphs first, and then those with failed work. Reads the index alone."""
+
+    def urgency(row: tuple[str, int]) -> tuple[object, ...]:
+        graph_id, summary = row
+        is_settled, is_closed = not summary & _UNSETTLED, bool(summary & index.CLOSED)
+        is_quiet = is_settled and not summary & index.FAILED_WORK
+        return is_settled, is_quiet, is_closed, identity_key(graph_id)
+
+    return [
+        Listed(graph_id, bool(summary & _UNSETTLED), bool(summary & index.FAILED_WORK))
+        for graph_id, summary in sorted(log.summaries(), key=urgency)
     ]
-    return [(graph_id, not settled) for settled, _, _, graph_id in sorted(rows)]
 
 
 def graph_status(

@@ -134,6 +134,14 @@ def test_status_says_what_it_leaves_out_and_loads_only_what_it_shows(log_path, m
     assert "and 35 more" in cli("replay", log_path, "-g", "g24").stdout
 
 
+def test_status_lists_graphs_with_failed_work_before_quiet_ones(open_system, log_path):
+    system = open_system(AGENTS)
+    for graph_id, agent in (("a", "echo"), ("b", "fail")):
+        system.graph(graph_id).schedule_update([Work("w", agent=agent)])
+        system.graph(graph_id).reconcile_and_wait()
+    assert [graph["graph_id"] for graph in cli_json("status", log_path)["graphs"]] == ["b", "a"]
+
+
 def test_replay_gives_the_view_at_every_position(sample):
     with EventLog.open(sample, readonly=True) as log:
         for at in range(0, log.position + 1, 3):
