@@ -78,7 +78,7 @@ def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
     check_reportable(find_claim(state, event.work_id)[1], event.attempt, "report")
     journal = state.journals.get(event.work_id)
     if journal and (event.name in journal.open_steps or event.name in journal.entries):
-        return True  # Delivered twice.
+        return event.name not in journal.entries  # Delivered twice, and perhaps resolved since.
     if command.confirm and not state.over_budget:
         tx.append(event)
     return not state.over_budget

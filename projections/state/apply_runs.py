@@ -74,7 +74,8 @@ def attempt_rearmed(state: GraphState, event: ev.AttemptRearmed, position: int) 
         or (trigger == "cut" and node.spec.replay == "confirm")
         or (is_loss and claim.setback.losses >= MAX_LOSSES)
     ):
-        trigger = "lose_unsafe" if is_loss else "cut_unsafe"
+        # A confirmation that came before the loss does not cover a step begun since.
+        trigger = "lose_unsafe" if is_loss and not open_steps(state, node.work_id) else "cut_unsafe"
     claim.advance(trigger)
     del state.busy[claim.event.operator_id]
     reached = [node]
