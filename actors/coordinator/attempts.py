@@ -192,7 +192,10 @@ def signal(context: Context, active: ActiveAttempt, cause: StopCause) -> None:
     if active.stop_cause is None and active.claim is not None:
         active.stop_cause = cause
         context.effects.append(StopSession(active.claim.event.session_id, _STOP_REASONS[cause]))
-        context.set_timer(active, context.settings.stop_grace, partial(_overdue, context, active))
+        grace = context.settings.stop_grace
+        if cause == "timeout":  # An end that is already in the mailbox must be heard first.
+            grace = max(grace, 0.001)
+        context.set_timer(active, grace, partial(_overdue, context, active))
 
 
 def await_straggler(context: Context, active: ActiveAttempt) -> None:
