@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PINS ?=
 # The tests that need no browser, server or agent library.
 CORE_TESTS = tests/eventlog tests/projections tests/actors/store tests/actors/coordinator \
-	tests/actors/runtime tests/actors/remote tests/actors/test_*.py \
+	tests/actors/runtime tests/actors/remote/test_every_mode.py tests/actors/test_*.py \
 	tests/actors/executors/test_every_executor.py tests/cli/test_reading_commands.py \
 	tests/releases/test_format_1.py tests/releases/test_release_1.py
 # More workers than cores, since many tests wait for a process or a timer.
@@ -14,7 +14,7 @@ WORKERS ?= 4
 .PHONY: demo test test-core lint soak bench test-ray bench-ray
 
 demo: $(VENV)/has-core
-	$(BIN)/python examples/review.py
+	$(BIN)/python examples/demo.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
@@ -34,6 +34,8 @@ soak: $(VENV)/has-test
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
 	GRAPHFOLD_LEADER_KILLS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/examples/test_approvals_app_kills.py
+	GRAPHFOLD_CRAWL_PAGES=10000 GRAPHFOLD_WAITING_RUNS=10000 $(BIN)/python -m pytest --timeout 0 \
+		tests/actors/coordinator/test_growing_graphs.py tests/actors/coordinator/test_deadlines.py
 	GRAPHFOLD_MCP_ITEMS=100000 $(BIN)/python -m pytest tests/integrations/test_mcp_server.py
 
 bench: $(VENV)/has-bench
