@@ -141,6 +141,10 @@ class Executor:
         if world.fault("slow_dispatch"):
             run.next_step_at = world.now + world.rng.choice((0.5, 2.0, 7.0))
 
+    def lose(self, run):
+        """Its worker dies."""
+        self._end(run, partial(run.send, rq.Interrupted()))
+
     def stop_session(self, session_id):
         for run in self.running:
             if run.session_id == session_id:
@@ -188,7 +192,7 @@ class Executor:
         if run.called_at is None:
             self._call_agent(run)
         elif self._world.fault("worker_lost"):
-            self._end(run, partial(run.send, rq.Interrupted()))
+            self.lose(run)
         else:
             try:
                 run.reply = run.resume()

@@ -68,8 +68,6 @@ class WorkFacts:
     # Complete `each` work outlasts its stop, until something under it changes.
     outlasts_stop: bool = False
     replaced_by: str | None = None
-    # A follow-up whose operator is yet to come.
-    is_gated: bool = False
     intent: Intent | None = None
     # Key → the position and the event that first gave it.
     emits: dict[str, tuple[int, ev.RuntimeEvent]] = field(default_factory=dict)
@@ -147,9 +145,8 @@ class WorkFacts:
         ):
             intent.awaited = ()
 
-    def start_anew(self, kept):
+    def _keep(self, kept):
         """After a redo, of it or of what it read. What has ended under these names stands."""
-        self.intent = self.approved_inputs = None
         self.early_answers, self.open_steps = {}, {}
         until = max(
             (max(self.named[name].position, self.named[name].ended_at) for name in kept), default=0
@@ -166,15 +163,16 @@ class WorkFacts:
         self.spec = msgspec.structs.replace(self.spec, retry=event.retry, timeout=event.timeout)
         self.is_stopped, self.outlasts_stop, self.last_offers = False, False, None
         self.redone_at = position
-        self.start_anew(self.ended[: self.ended.index(event.from_step)] if event.from_step else [])
+        self.intent = self.approved_inputs = None
+        self._keep(self.ended[: self.ended.index(event.from_step)] if event.from_step else [])
         if not event.downstream:
             self.changed_quietly_at = position
 
-    def reopen(self, kept_until):
+    def keep_until(self, kept_until):
         """It keeps all up to the call that ended at that position."""
         ends = [self.named[name].ended_at for name in self.ended]
         count = len(ends) - ends[::-1].index(kept_until) if kept_until else 0
-        self.start_anew(self.ended[:count])
+        self._keep(self.ended[:count])
 
     def end(self, name, named):
         self.named.pop(name, None)

@@ -44,6 +44,8 @@ class Host:
         self.write_failed_at = {}
         self._world = world
         self._owes_plan = False
+        # What came too late for one plan is heard before the next.
+        self._left_waiting = 0
         self._due = None
         # When the coordinator last heard of its own commit, which is when it launches.
         self._replied_at = 0.0
@@ -122,13 +124,13 @@ class Host:
         world = self._world
         if not self._owes_plan:
             self._backlog_since = world.now
-        for _ in range(world.some_of(self.mailbox)):
+        for _ in range(max(self._left_waiting, world.some_of(self.mailbox))):
             message = self.mailbox.popleft()
             if world.trace is not None:
                 world.trace.heard(message)
             self._overhear(message)
             self._coordinator.handle(message, world.now)
-        self._owes_plan = world.rng.random() < 0.1
+        self._owes_plan, self._left_waiting = world.rng.random() < 0.1, len(self.mailbox)
         if not self._owes_plan:
             attempts = self._coordinator._context.attempts
             known = set(attempts)

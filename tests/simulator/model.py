@@ -196,6 +196,13 @@ class GraphModel:
         states = (("answer", "asking"), ("call", "calling"), ("sleep", "sleeping"))
         return next((state for kind, state in states if kind in kinds), "runnable")
 
+    def is_gated(self, work):
+        """Whether it is a follow-up whose operator is yet to come."""
+        owner = self.work.get(work.spec.operator)
+        if owner is None or owner.work_id in self.provisioned:
+            return False
+        return owner.is_wanted and self.standing(owner) != "skipped"
+
     def _held_by_inputs(self, work):
         spec = work.spec
         outcomes = [self.outcome(name) for name in spec.after]
@@ -203,7 +210,7 @@ class GraphModel:
             return "blocked"
         if "doomed" in outcomes and not _takes_in_doom(spec):
             return "doomed"
-        is_held = None in outcomes or work.is_gated or self.doubts.holds(work.work_id)
+        is_held = None in outcomes or self.is_gated(work) or self.doubts.holds(work.work_id)
         return "waiting" if is_held else None
 
     def _unclaimed_state(self, work):
@@ -251,11 +258,6 @@ class GraphModel:
         self.remembered.clear()
         is_changed = False
         for work in self.work.values():
-            if work.is_gated:
-                owner = self.work[work.spec.operator]
-                is_coming = owner.is_wanted and self.standing(owner) != "skipped"
-                if owner.work_id in self.provisioned or not is_coming:
-                    work.is_gated, is_changed = False, True
             if work.outlasts_stop and (work.replaced_by or self.outcome(work.work_id) != "good"):
                 # Sources first: a stopped one goes bad at once, and does not reopen what it feeds.
                 source = self.latest(work.spec.each)
@@ -271,7 +273,7 @@ class GraphModel:
                 work.called_offers = self.offers(work)
 
     def _follow_calls(self, work):
-        """Returns whether one has ended."""
+        """Returns whether one has come to an end, or to another."""
         for name, call in work.named.items():
             if call.kind != "call":
                 continue
@@ -287,8 +289,11 @@ class GraphModel:
                 call.was_in_doubt = True
             elif call.was_in_doubt and not (work.intent and self.doubts.holds(work.work_id)):
                 call.was_in_doubt = False
-                if work.intent is None and self.end_of_call(call)[0]:
-                    call.outcome, call.value = self.end_of_call(call)
+                now = self.end_of_call(call)
+                if work.intent is None and now[0] and now != (call.outcome, call.value):
+                    call.outcome, call.value = now
+                    work.keep_until(call.ended_at)
+                    return True
         return False
 
     def _is_good(self, work):
@@ -319,9 +324,7 @@ class GraphModel:
         added = [part for part in staged if isinstance(part, ev.WorkAdded)]
         stopped = [part.work_id for part in staged if isinstance(part, ev.WorkStopped)]
         for spec in added:
-            self.work[spec.work_id] = WorkFacts(
-                spec.work_id, spec, {} if spec.each else None, is_gated=spec.operator is not None
-            )
+            self.work[spec.work_id] = WorkFacts(spec.work_id, spec, {} if spec.each else None)
         for spec in added:
             if spec.replaces is not None:
                 self.work[spec.replaces].replaced_by = spec.work_id
@@ -365,7 +368,8 @@ class GraphModel:
                     if each.replaced_by is None:
                         each.redo(event, self.position)
             case ev.Reopened():
-                work.reopen(kept_until)
+                work.intent = work.approved_inputs = None
+                work.keep_until(kept_until)
         work.apply(event, self.position, self.time)
 
     def _spend(self, work, amounts):

@@ -95,7 +95,7 @@ def check_work(graph, work):
     """Between commits."""
     if graph.doubts.holds(work.work_id) and graph.state(work) == "waiting":
         names = [*work.spec.after, *(child for call in work.calls for child in call.children)]
-        has_reason = work.is_gated or None in map(graph.outcome, names)
+        has_reason = graph.is_gated(work) or None in map(graph.outcome, names)
         require(has_reason, "doubt_ends_once_inputs_settle", graph.graph_id, work.work_id)
     if work.spec.parent is not None and work.key is None:
         _check_child_is_called_for(graph, work)

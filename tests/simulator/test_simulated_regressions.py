@@ -5,12 +5,17 @@ A seed's run changes whenever the simulator does, so the seeds themselves are no
 
 from collections import defaultdict
 
-from simulator.quiet import quiet_world
+from simulator.agents import Agent
+from simulator.quiet import part, quiet_world
 from simulator.seeds import watchdog
 
 from graphfold.actors import Finish, Stop, Work
 from graphfold.actors.coordinator.slots import AgentLimits
+from graphfold.actors.store import commands as c
+from graphfold.actors.store.core import Write
 from graphfold.actors.store.requests import encode_update
+from graphfold.eventlog import events as ev
+from graphfold.projections.content.reports import encode_report
 
 
 def run_updates(*updates):
@@ -173,3 +178,130 @@ def test_a_rate_holds_when_starts_are_slow_to_prepare_or_commit():
         world.people.update(graph, [Work(name, "paced") for name in "abcd"])
         world.run()
         assert all(graph.state(graph.work[name]) == "completed" for name in "abcd")
+
+
+def test_a_graph_that_cannot_write_keeps_no_slot_from_the_others():
+    """Its start was still being prepared when another of its writes failed."""
+    for seed in range(12):
+        world = quiet_world(seed, graph_ids=["free", "full"], max_concurrency=2, executor="dying")
+        free, full = world.oracle.graphs.values()
+        world.people.update(full, [Work(name, "fast") for name in "abc"])
+        world.people.update(free, [Work(name, "fast") for name in "abc"])
+        world.host.store.drain()
+        world.graph_without_room = "full"
+        world.run_until(lambda world=world: world.now > 0)
+        assert {free.state(work) for work in free.work.values()} == {"completed"}
+        world.settle()
+        assert {full.state(work) for work in full.work.values()} == {"completed"}
+
+
+def test_a_follow_up_waits_again_for_an_owner_that_is_stopped_and_then_redone():
+    world = quiet_world(0)
+    graph = world.oracle.graphs["g"]
+    works = [
+        Work("gate", "fast", approval=True),
+        Work("owner", "fast", after=["gate"]),
+        Work("follow_up", operator="owner"),
+    ]
+    world.people.update(graph, works, [Stop("owner")])
+    world.people.redo_work(graph, "owner")
+    world.settle()
+    assert not world.tally["coordinator refused: work_not_runnable"]
+    assert graph.work["owner"].intent.position < graph.work["follow_up"].intent.position
+
+
+def test_stopped_each_work_that_is_redone_takes_what_its_source_gives_now():
+    dropped = 0
+    for seed in range(8):
+        world = quiet_world(seed)
+        graph = world.oracle.graphs["g"]
+        world.people.update(graph, [Work("list", "fast"), Work("all", "fast", each="list")])
+        world.run_until_rest()
+        world.people.update(graph, stop=[Stop("all")])
+        world.people.redo_work(graph, "list")
+        world.run_until_rest()
+        world.people.redo_work(graph, "all")
+        world.settle()
+        keys = list(graph.work["list"].emits)
+        assert set(world.host.store.state("g").groups["all"]) == set(keys)
+        dropped += len(graph.work["all"].items) - len(keys)
+    assert dropped
+
+
+def test_a_parent_with_no_claim_drops_the_steps_that_followed_from_a_changed_child():
+    repeats = set()
+    for seed in range(8):
+        world = quiet_world(seed)
+        graph = world.oracle.graphs["g"]
+        script = [part("call", "c1"), part("step", "s1"), part("step", "s2")]
+        world.executor.scripts["g", "parent"] = script
+        world.people.update(graph, [Work("parent", "fast")])
+        world.run_until_rest()
+        before = graph.value("parent/c1/x")
+        world.people.redo_work(graph, "parent", from_step="s2")
+        world.people.redo_work(graph, "parent/c1/x")
+        world.settle()
+        repeats.add((graph.value("parent/c1/x") != before, world.tally["step called"] - 2))
+    assert repeats == {(False, 1), (True, 2)}
+
+
+def test_a_call_leaves_out_each_work_that_was_skipped(monkeypatch):
+    plan = [Work("x", "fast"), Work("y", "fast", after=["x"]), Work("z", "fast", each="y")]
+    monkeypatch.setattr(Agent, "_plan", lambda _agent: plan)
+    world = quiet_world(0, chances=defaultdict(float, skips=1.0))
+    graph = world.oracle.graphs["g"]
+    world.executor.scripts["g", "parent"] = [part("call", "c1")]
+    world.people.update(graph, [Work("parent", "fast")])
+    world.run_until_rest()
+    assert graph.outcome("parent/c1/z") == "skip"
+    assert world.tally["call returned: done"] == 1
+    assert graph.work["parent"].named["c1"].value == {}
+
+
+def restart_in_a_confirm_step():
+    """The run outlives its host, which has stored the step's begin and not yet said so."""
+    world = quiet_world(0, executor="surviving")
+    graph = world.oracle.graphs["g"]
+    world.executor.scripts["g", "w"] = [part("step", name, confirm=True) for name in ("s1", "s2")]
+    world.people.update(graph, [Work("w", "fast")])
+    world.run_until(lambda: world.tally["step_begun"])
+    world.restart()
+    return world, graph
+
+
+def test_a_run_that_outlived_its_host_does_not_call_a_step_that_a_person_resolved():
+    world, graph = restart_in_a_confirm_step()
+    resolve = c.Resolve(ev.Resolved("w"), encode_report("end", "completed", "by hand"), "s1")
+    world.host.store.mailbox.append(Write(["g"], resolve, lambda _result: None))
+    world.host.store.drain()
+    world.settle()
+    assert (world.tally["step_resolved"], world.tally["step called"]) == (1, 1)
+    assert graph.state(graph.work["w"]) == "completed"
+
+
+def test_a_confirmation_does_not_cover_a_later_step_of_the_same_attempt():
+    world, graph = restart_in_a_confirm_step()
+    world.people.decide_on(graph, "confirm", graph.work["w"])
+    world.host.store.drain()
+    world.run_until(lambda: world.tally["step called"] == 2)
+    world.executor.lose(*world.executor.running)
+    world.run_until_rest()
+    assert world.tally["step called"] == 2
+    assert graph.state(graph.work["w"]) == "needs_confirm"
+
+
+def test_a_result_that_came_in_time_is_kept_with_no_grace_for_stops():
+    """It waits behind another message while the coordinator is held up past the timeout."""
+    for seed in range(12):
+        world = quiet_world(seed, stop_grace=0.0, executor="local")
+        graph = world.oracle.graphs["g"]
+        world.people.update(graph, [Work("w", "fast", timeout=1.0)])
+        world.run_until(lambda world=world: any(r.called_at == 0 for r in world.executor.running))
+        while world.host.mailbox:
+            world.host.possible_steps()[0]()
+        world.host.wait("g")
+        while world.executor.running:
+            world.executor.possible_steps()[0]()
+        world.advance(2.0)
+        world.settle()
+        assert graph.state(graph.work["w"]) == "completed"

@@ -118,7 +118,7 @@ class World:
         elif draw > 1 - scenario.fault_rate and scenario.faults:
             self._inject(self.rng.choice(scenario.faults))
         elif self.chance("time_passes"):
-            self._advance(self.now + self.rng.choice((0.1, 0.5, 1.0, 2.5)))
+            self.advance(self.now + self.rng.choice((0.1, 0.5, 1.0, 2.5)))
         elif not self._step() and (self.rng.random() < 0.3 or not self._skip_ahead()):
             self.people.act()
 
@@ -144,7 +144,7 @@ class World:
             host.store.drain()
             while host.ordered:
                 host.ordered.popleft()()
-            self._restart()
+            self.restart()
             return True
         steps = host.possible_steps()
         if self.executor.running:
@@ -160,10 +160,10 @@ class World:
         elif self.host.has_recovered:
             settled.check_at_rest(self, was_helped=False)
         if dues:
-            self._advance(min(dues))
+            self.advance(min(dues))
         return bool(dues)
 
-    def _advance(self, now):
+    def advance(self, now):
         self.now = now
         if self.trace is not None:
             self.trace.now = now
@@ -174,22 +174,25 @@ class World:
             yield
         except Crash as crash:
             self.note(f"crash {crash}")
-            self._restart()
+            self.restart()
 
-    def _restart(self):
+    def restart(self):
         self.note("restart")
         self.lives += 1
         self.executor.lose_host()
         self.oracle.on_restart()
-        self._advance(self.now + self.rng.choice((0.0, 0.2, 5.0)))
+        self.advance(self.now + self.rng.choice((0.0, 0.2, 5.0)))
         self.host = Host(self)
         if not self.fault("forgets_recover"):
             self.host.recover()
 
     def run_until_rest(self):
+        self.run_until(lambda: False)
+
+    def run_until(self, is_enough):
         for _ in range(_MAX_CALM_STEPS):
             with self._restarting():
-                if not (self._step() or self._skip_ahead()):
+                if is_enough() or not (self._step() or self._skip_ahead()):
                     return
         raise Violation("settles", f"still busy {_MAX_CALM_STEPS} steps after the last fault")
 
