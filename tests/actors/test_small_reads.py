@@ -1,16 +1,17 @@
 """Summaries, pages and single results agree with the whole view."""
 
-import shutil
 from collections import Counter
 from dataclasses import dataclass
 
 import pytest
 from support import PATIENCE
+from support.audit import table
 from support.durable_graph import run_durable_graph
-from support.hosting import REPOSITORY, drive, until_cancelled
+from support.hosting import drive, until_cancelled
 
 from graphfold.actors import Work
 from graphfold.eventlog import EventLog, GraphError
+from graphfold.eventlog.storage import index
 from graphfold.projections import read_output, read_record, replay, routes
 from graphfold.projections.state.explain import describe
 from graphfold.projections.state.graph import GraphState
@@ -127,14 +128,19 @@ def test_graphs_with_failed_work_come_from_the_index(open_system):
     assert system.graph_ids(failed=True) == []
 
 
-def test_failed_work_is_found_in_a_log_of_release_1(open_system, log_path):
-    shutil.copytree(REPOSITORY / "tests/fixtures/format1/log", log_path)
+def test_failed_work_is_found_behind_the_index_rows_of_release_1(open_system, log_path):
+    with open_system(AGENTS) as system:
+        drive(system.graph("bad"), Work("w", "fail"))
+        drive(system.graph("good"), Work("w", "echo"))
+    with table(log_path, "index") as rows:
+        for key, summary in list(rows.items()):
+            if not key.endswith(index.position_key(0)):
+                rows[key] = (int.from_bytes(summary) % index.EXTENDED).to_bytes(2)
+
     system = open_system()
 
-    failed = [each for each in system.graph_ids() if system.graph(each).summary().counts["failed"]]
-
-    assert failed
-    assert system.graph_ids(failed=True) == failed
+    assert not any(summary & index.FAILED_WORK for _, summary in system.log.summaries())
+    assert (system.graph_ids(failed=True), system.graph_ids(failed=False)) == (["bad"], ["good"])
 
 
 def test_results_are_read_from_a_log_alone(open_system, log_path):
