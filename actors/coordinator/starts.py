@@ -41,6 +41,7 @@ def begin_starts(
     for active in selected:
         node = active.node
         active.revision, active.claim = state.revision, node.claim
+        active.spec_position = node.spec_position
         if context.lacks_agent(node):
             _defer(context, active)
         elif node.claim is not None:
@@ -86,7 +87,7 @@ def _propose(
     plan = _Plan(len(starts))
     for active, preparation in starts:
         entries = _entries(context, active, preparation)
-        command = Start(active.revision, entries)
+        command = Start(active.revision, entries, active.node.work_id, active.spec_position)
         context.propose(drive, command, partial(_on_reply, context, active, plan)).is_start = True
 
 

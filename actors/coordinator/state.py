@@ -95,6 +95,7 @@ class ActiveAttempt(msgspec.Struct):
     attempt: int = 0
     inputs: list[ResolvedInput] = []
     revision: int = 0
+    spec_position: int = 0
     holds_slot: bool = True
     stop_cause: StopCause | None = None
     # The executor says that its outcome is on the way.

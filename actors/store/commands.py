@@ -214,6 +214,9 @@ class Start(Command[None], frozen=True):
 
     revision: int
     entries: list[tuple[ev.Event, bytes | None]]
+    work_id: str
+    # Of the instruction that the prompt was rendered from.
+    spec_position: int
 
 
 class RecordOnce(Command[None], frozen=True):

@@ -29,6 +29,8 @@ def start(tx: Transaction, command: c.Start) -> None:
     """A later revision is a conflict only if it broke the plan, so many updates starve nothing."""
     state = tx.state
     require_startable(state)
+    if state.nodes[command.work_id].spec_position != command.spec_position:  # A redo came between.
+        raise revision_conflict(state, command.revision)
     try:
         for event, payload in command.entries:
             tx.append(event, payload)
