@@ -305,3 +305,16 @@ def test_a_result_that_came_in_time_is_kept_with_no_grace_for_stops():
         world.advance(2.0)
         world.settle()
         assert graph.state(graph.work["w"]) == "completed"
+
+
+def test_a_start_that_was_prepared_before_a_redo_does_not_claim_the_old_prompt():
+    world = quiet_world(0, executor="dying", has_renderer=False)
+    graph = world.oracle.graphs["g"]
+    world.people.update(graph, [Work("w", "fast", "the first instruction")])
+    world.run_until(lambda: world.host.jobs)
+    world.host.jobs.pop()()
+    world.people.update(graph, stop=[Stop("w")])
+    world.people.redo_work(graph, "w", instruction=b'"the second instruction"')
+    world.host.store.drain()
+    world.settle()
+    assert graph.state(graph.work["w"]) == "completed"
