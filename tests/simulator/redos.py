@@ -29,7 +29,8 @@ class Doubts:
 
 def check_claim(graph, work, event):
     fixed = {each.record_id for each in event.inputs if each.role in ("result", "member")}
-    due = {each.record_id for each in graph.inputs(work) if each.facet == "completed"}
+    # Work that was stopped while in doubt has a completed terminal that no longer counts.
+    due = {each.record_id for each in graph.inputs(work) if graph.outcome(each.work_id) == "good"}
     require(fixed == due, "inputs_are_current", event)
     if _has_old_rules(graph):
         return
