@@ -10,6 +10,7 @@ from support import PATIENCE, refused, wait_for
 from graphfold.actors import Finish, System, Work
 from graphfold.actors.store import cache as residents
 from graphfold.eventlog import EventLog
+from graphfold.eventlog.storage import graph_pages
 from graphfold.eventlog.storage import reader as log
 from graphfold.projections import replay
 from graphfold.projections.state.graph import GraphState
@@ -84,6 +85,7 @@ def test_opening_listing_and_recovering_read_no_idle_graph(open_system, monkeypa
         return frame
 
     monkeypatch.setattr(log, "unpack_frame", spy)
+    monkeypatch.setattr(graph_pages, "unpack_frame", spy)
     system = open_system(AGENTS)
     assert len(system.graph_ids(closed=False)) == 11
     assert system.recover() == []
