@@ -508,15 +508,8 @@ Event = _Format1 | _Format2
 _FORMAT_2_TYPES = frozenset(get_args(_Format2))
 
 
-def format_of(event: Event) -> int:
-    """The lowest log format that can hold the event."""
-    if type(event) is RuntimeEvent:
-        return 2 if event.facet == "skipped" else 1
-    return 2 if type(event) in _FORMAT_2_TYPES else 1
-
-
-def format_of_all(events: Sequence[Event]) -> int:
-    """The same for many, at a third of the cost."""
+def format_of(events: Sequence[Event]) -> int:
+    """The lowest log format that can hold the events."""
     is_new = not _FORMAT_2_TYPES.isdisjoint(map(type, events)) or [
         event for event in events if type(event) is RuntimeEvent and event.facet == "skipped"
     ]

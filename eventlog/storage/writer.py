@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 
 import msgspec
 
-from ..events import Event, format_of_all
+from ..events import Event, format_of
 from ..frames import HASH_BYTES, Frame, pack_frame
 from .connection import FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
 from .erasure import carry_out, removes_something, tombstone_of
@@ -158,7 +158,7 @@ class LogWriter:
 
 
 def format_needed(frames: Iterable[Frame]) -> int:
-    return max([format_of_all(frame.events) for frame in frames], default=FORMATS[0])
+    return max([format_of(frame.events) for frame in frames], default=FORMATS[0])
 
 
 def _index(segment: Segment, index_table: _Rows, hold_table: _Rows) -> None:

@@ -54,7 +54,7 @@ def test_an_event_of_format_1_is_stored_as_release_1_stored_it(tag):
     event = with_defaults(KINDS[tag])
     stored = msgspec.msgpack.encode(event)
     assert stored.replace(msgspec.msgpack.encode(tag), b"", 1).hex() == RELEASE_1[tag]
-    assert format_of(event) == 1
+    assert format_of([event]) == 1
 
 
 @pytest.mark.parametrize("tag", sorted(KINDS.keys() - RELEASE_1.keys()))
@@ -62,4 +62,4 @@ def test_a_later_event_needs_format_2_and_stores_every_field(tag):
     fields = msgspec.structs.fields(KINDS[tag])
     event = KINDS[tag](*[None for field in fields if field.required])
     assert len(msgspec.msgpack.decode(msgspec.msgpack.encode(event))) == 1 + len(fields)
-    assert format_of(event) == 2
+    assert format_of([event]) == 2

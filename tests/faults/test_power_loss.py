@@ -95,7 +95,7 @@ def check_image(image, stages, head):
             assert found.unproved_graphs == 0
             assert found.noted_head_proves_from in (None, 1)
             events = [event for frame in log.frames() for event in frame.events]
-            assert log.format == max(map(format_of, events), default=1)
+            assert log.format == format_of(events)
     if "prune" in stages:
         assert (found.pruned_graphs, found.leftover_graphs) == (len(PRUNED), 0)
     if archive.exists():
