@@ -222,9 +222,9 @@ HOST = """
     system.graph("g").schedule_update(add_work=[Work("w", agent="sh")])
     if input() == "fork":
         if os.fork() == 0:
+            print("forked", flush=True)  # Only once it runs has it given up the log's lock.
             sys.stdin.read()
             os._exit(0)
-        print("forked")
         time.sleep(600)
 """
 IN_ITS_OWN_GROUP = "import os, sys; os.setpgid(0, 0); os.execvp('sh', sys.argv[1:])"
