@@ -57,6 +57,7 @@ def prune(
     target = None if archive is None else new_archive_path(archive)
     idle = _idle_graphs(log, idle_before, on_progress)
     if target is not None:
+        commit(Prune((), ()))  # If this process may not write, that shows before there is a file.
         write_archive(log, (graph_id for _, graph_id in _counted(idle, on_progress)), target)
     pruned: list[str] = []
     # An earlier prune may have been killed, or held up.

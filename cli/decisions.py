@@ -172,7 +172,9 @@ def stop(
         stops = [Stop(work, reason, cascade) for work in works]
         update = change.graph.schedule_update(stop=stops, **change.author)
         change.report(
-            f"{'Stopped' if update.created else 'Already stopped:'} {', '.join(works)}.",
+            f"Stopped {', '.join(works)}. Work that had completed keeps its result."
+            if update.created
+            else f"Already stopped: {', '.join(works)}.",
             starts_work=False,
             work_ids=works,
             revision=update.revision,

@@ -11,6 +11,7 @@ from typing import Annotated, BinaryIO
 from typer import Argument, Option
 
 from ..eventlog import EventLog, GraphError
+from ..eventlog.transfer.archiving import is_archive
 from ..eventlog.transfer.copying import OnProgress, Tip, back_up
 from ..eventlog.transfer.export import export_lines, graph_lines
 from ..eventlog.transfer.importing import import_log
@@ -90,6 +91,8 @@ def report(path: Log, graph: GraphId, output: ReportFile, as_json: AsJson = Fals
 def _create(output: Path, log: EventLog) -> BinaryIO:
     if output.exists() and any(output.samefile(part) for part in log.path.glob("*.mdb")):
         raise GraphError("destination_exists", f"{output} is part of the log. Give another file.")
+    if is_archive(output):
+        raise GraphError("destination_exists", f"{output} is a prune's archive. Give another file.")
     # It holds what the log holds, so it is as private.
     return open(output, "wb", opener=partial(os.open, mode=0o600))
 

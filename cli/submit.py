@@ -47,7 +47,7 @@ def submit(
         update = change.graph.schedule_update(works, key=key, **change.author)
         items = terminal.plural(len(works), "item")
         change.report(
-            f"Submitted {items} to graph {graph}, now at revision {update.revision}."
+            f"Submitted. Graph {graph} now has the {items}, at revision {update.revision}."
             if update.created
             else f"Nothing new: graph {graph} already has the {items}.",
             revision=update.revision,

@@ -58,8 +58,10 @@ class _Printer:
             terminal.heading("As last redone")
         if found.terms:
             terminal.line(f"  terms: {found.terms}")
-        if "instruction" in found.erased:
-            terminal.line(f"  instruction and args: {erased_note(found.erased['instruction'])}")
+        if gone := [part for part in ("instruction", "args") if part in found.erased]:
+            terminal.line(f"  {' and '.join(gone)}: {erased_note(found.erased[gone[0]])}")
+            if len(gone) == 1:
+                terminal.line("  The other is still stored, since other work shares it.")
         self._text("instruction", found.instruction)
         self._text("args", "" if found.args is None else json_text(found.args))
         if found.causes:

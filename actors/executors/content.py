@@ -8,8 +8,8 @@ import msgspec
 from ...projections.content.failures import Failure, ReadPayload
 from ...projections.content.journal import Recorded, read_journal
 from ...projections.content.values import (
+    args_of,
     failures_of,
-    instruction_and_args,
     instruction_of,
     outputs_of,
     prompt_of,
@@ -84,7 +84,7 @@ class LoggedContent(msgspec.Struct, frozen=True):
 
     @property
     def args(self) -> Any:
-        return instruction_and_args(self.task.node, self.read)[1]
+        return args_of(self.task.node, self.read)
 
     @property
     def key(self) -> str | None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar, cast
 
 from ...eventlog.errors import GraphError
+from ...eventlog.storage.connection import NO_RESULT
 from ...eventlog.storage.pruning import Prune, PruneOutcome
 from ...eventlog.storage.reader import EventLog
 from ...projections.replay import GraphView, replay
@@ -58,6 +59,12 @@ class RemoteBackend:
             # A leader may have committed it and died, before whatever went wrong since.
             if self.replies.ended_with or not (results := self.log.receipt(request.receipt)):
                 raise
+        if results == NO_RESULT:
+            raise GraphError(
+                "result_lost",
+                "the call took effect, but its leader died before it replied, and the log was "
+                "compacted since. Do not repeat it: read the graph.",
+            )
         return p.decode_results(results, command)
 
     def prune(self, command: Prune) -> PruneOutcome:

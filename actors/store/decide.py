@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import commands as c
-from . import control, decisions, erasure, runs, turns, updates, wakes
+from . import control, decisions, erasure, runs, turns, updates, wakes, winding_up
 from .transaction import Transaction
 
 DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
@@ -36,7 +36,7 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.Start: runs.start,
     c.RecordOnce: runs.record_once,
     c.EndAttempt: runs.end_attempt,
-    c.WindUp: runs.wind_up,
+    c.WindUp: winding_up.wind_up,
     c.BeginStep: runs.begin_step,
     c.OpenWait: runs.open_wait,
     c.OpenCall: runs.open_call,

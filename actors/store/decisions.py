@@ -7,6 +7,7 @@ from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value, digest_of
 from ...projections.content.values import content_parts
+from ...projections.content.work import is_erased
 from ...projections.state.checks.claims import find_claim
 from ...projections.state.checks.decisions import not_interrupted
 from ...projections.state.checks.journal import answer_too_late
@@ -65,6 +66,9 @@ def retry(tx: Transaction, command: c.RetryWork) -> None:
             failed += [part for part in _parts(state, whole) if part.phase == FAILED]
     # Children first, so that their parent finds them open again.
     runs = [each for each in failed if not each.is_group] or [node]
+    for each in runs:
+        if each.phase == FAILED:
+            _require_content(tx, each)
     for each in sorted(runs, key=lambda each: -len(each.work_id) if each.spec.parent else 0):
         tx.append(ev.Retried(each.work_id, event.by, event.reason))
 
@@ -77,6 +81,8 @@ def redo(tx: Transaction, command: c.Redo) -> None:
             f"work {node.work_id!r} is a child that its parent no longer calls. "
             f"Redo {node.spec.parent!r}.",
         )
+    if UNSET in (command.instruction, command.args):
+        _require_content(tx, node)
     if command.instruction is not UNSET or command.args is not UNSET:
         instruction, args = command.instruction, command.args
         if instruction is UNSET or args is UNSET:
@@ -138,6 +144,16 @@ def unpause(tx: Transaction, command: c.Unpause) -> None:
     state, max_turns = tx.state, tx.writer.max_supervisor_turns or 1
     if state.paused or state.wakes.exhausted or state.wakes.turns >= max_turns:
         tx.append(command.event)
+
+
+def _require_content(tx: Transaction, node: Node) -> None:
+    """Else it would stay pending for good."""
+    if is_erased(tx.state, node):
+        raise GraphError(
+            "content_erased",
+            f"the instruction and args of work {node.work_id!r} were erased, so it cannot run "
+            "again as it was. Redo it with both a new instruction and new args.",
+        )
 
 
 def _parts(state: GraphState, node: Node) -> list[Node]:

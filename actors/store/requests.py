@@ -303,7 +303,7 @@ def _check_time(value: object) -> float:
     if not isinstance(value, datetime):
         return check_number(value, "not_before")
     if value.utcoffset() is None:
-        raise invalid("not_before", value, "a datetime with a time zone, or seconds since 1970")
+        raise invalid("not_before", str(value), "a time with a time zone, or seconds since 1970")
     return max(value.timestamp(), 0.0)
 
 

@@ -6,12 +6,11 @@ from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest_of
 from ...projections.content.journal import Recorded, read_journal
-from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from ...projections.state.apply_runs import open_steps
 from ...projections.state.checks.claims import UnusableId, find_claim, require_startable
 from ...projections.state.checks.journal import check_call_depth, duplicate_step
 from ...projections.state.checks.refusals import revision_conflict
-from ...projections.state.checks.runtime import check_reportable, is_known, runtime_event
+from ...projections.state.checks.runtime import check_reportable, is_known
 from ...projections.state.deadlines import next_deadline
 from . import commands as c
 from .children import add_children
@@ -64,15 +63,6 @@ def end_attempt(tx: Transaction, command: c.EndAttempt) -> None:
         elif isinstance(event, ev.RuntimeEvent) and event.facet == "failed":
             event = ev.AttemptRearmed(event.work_id, event.attempt, "failed", payload=event.payload)
     tx.append(event, command.payload)
-
-
-def wind_up(tx: Transaction, command: c.WindUp) -> None:
-    node, claim = find_claim(tx.state, command.work_id)
-    if node.status != "requested" and claim.allows("cancel"):
-        tx.append(ev.ClaimCancelled(node.work_id, f"the work was {node.status}"))
-    if command.run_has_ended and claim.state == "cancelled" and claim.allows("abort"):
-        report = encode_report(TERMINAL_EVENT_ID, "cancelled")
-        tx.append(runtime_event(tx.state.graph_id, claim.event, claim.attempt, report))
 
 
 def begin_step(tx: Transaction, command: c.BeginStep) -> bool:

@@ -18,6 +18,7 @@ from .cascade import expand_stops
 from .requests import Stop, UpdateRequest, shared_key
 from .transaction import Transaction
 from .wakes import supersede_open_wakes
+from .winding_up import stop_after_finish, wind_up_waiting_runs
 
 
 class UpdatePlan(msgspec.Struct, frozen=True, gc=False):
@@ -30,7 +31,11 @@ class UpdatePlan(msgspec.Struct, frozen=True, gc=False):
 
 
 def update(tx: Transaction, command: c.Update) -> c.Updated:
-    plan = commit_update(tx, command.request, tx.writer.agents)
+    request = command.request
+    only_stops = not (request.added or request.finish)
+    if tx.state.closed and only_stops and stop_after_finish(tx, request.stops, request.by):
+        return c.Updated(tx.state.revision, True)
+    plan = commit_update(tx, request, tx.writer.agents)
     return c.Updated(plan.revision, plan.created, plan.retuned)
 
 
@@ -54,6 +59,7 @@ def commit_update(
         for stop in plan.update.stops:
             tx.append(stop)
         tx.append(plan.update.event)
+        wind_up_waiting_runs(tx, plan.update.stops)
         if plan.update.event.finish is not None:
             supersede_open_wakes(tx, "the graph was finished")
     return plan

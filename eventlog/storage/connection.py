@@ -24,6 +24,8 @@ FORMATS = range(1, 3)
 META, FRAMES, PAYLOADS, INDEX, HOLDS = b"meta", b"frames", b"payloads", b"index", b"holds"
 # These two are made on first use.
 RECEIPTS, PRUNED = b"receipts", b"pruned"
+# What a compaction leaves of a receipt's value. No MessagePack starts with it.
+NO_RESULT = b"\xc1"
 FORMAT_KEY, INDEX_KEY = b"graphfold_format", b"index_version"
 _FIRST_TABLES = (META, FRAMES, PAYLOADS, INDEX, HOLDS)
 _TABLES = (*_FIRST_TABLES, RECEIPTS, PRUNED)

@@ -10,6 +10,9 @@ from ..storage.connection import sync_directory
 from ..storage.opening import path_text
 from ..storage.reader import EventLog
 from .export import graph_lines
+from .parsing import ExportReader
+
+_HEADER_BYTES = 1024
 
 
 def new_archive_path(path: object) -> Path:
@@ -22,6 +25,16 @@ def new_archive_path(path: object) -> Path:
     return target
 
 
+def is_archive(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        try:
+            return ExportReader([file.readline(_HEADER_BYTES)]).header.archive
+        except GraphError:
+            return False
+
+
 def write_archive(log: EventLog, graph_ids: Iterable[str], target: Path) -> None:
     """The file appears only once it is whole and on the disk."""
     draft = target.with_name(f"{target.name}.partial")
@@ -30,7 +43,7 @@ def write_archive(log: EventLog, graph_ids: Iterable[str], target: Path) -> None
             draft.unlink(missing_ok=True)
             # It holds what the log holds, so it is as private.
             with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
-                file.writelines(graph_lines(log, graph_ids))
+                file.writelines(graph_lines(log, graph_ids, archive=True))
                 file.flush()
                 os.fsync(file.fileno())
             draft.rename(new_archive_path(target))

@@ -7,7 +7,7 @@ from itertools import islice
 import msgspec
 
 from ..errors import corrupt
-from ..storage.connection import HOLDS, INDEX, RECEIPTS, Txn, sync_directory
+from ..storage.connection import HOLDS, INDEX, NO_RESULT, RECEIPTS, Txn, sync_directory
 from ..storage.environment import SECONDS_TO_NOTICE
 from ..storage.locks import DATA_FILE, copy_access, replace_reader_table
 from ..storage.opening import log_directory, require_log
@@ -60,7 +60,7 @@ def _write_copy(
     loader = Loader(copy)
     tip = copy_history(log, loader, on_progress)
     loader.flush()
-    _copy_table(log, copy, RECEIPTS)
+    _copy_table(log, copy, RECEIPTS, value=NO_RESULT)  # A result may quote a pruned graph.
     # A rebuild holds each graph in memory, so it is kept for an index that would not fit the copy.
     if log.index_is_current() and next(log.summaries(pruned=True), None) is None:
         _copy_table(log, copy, INDEX)
@@ -72,14 +72,14 @@ def _write_copy(
     return tip
 
 
-def _copy_table(log: EventLog, copy: EventLog, name: bytes) -> None:
+def _copy_table(log: EventLog, copy: EventLog, name: bytes, value: bytes | None = None) -> None:
     start = b""
 
     def read_page(txn: Txn) -> list[tuple[bytes, bytes]]:
         table = log.environment.table(txn, name)
         if table is None or not (cursor := txn.cursor(table)).set_range(start):
             return []
-        return list(islice(cursor, _ROWS_AT_ONCE))
+        return [(key, value or stored) for key, stored in islice(cursor, _ROWS_AT_ONCE)]
 
     def write_page(txn: Txn) -> None:
         cursor = txn.cursor(copy.environment.writable_table(txn, name))

@@ -29,10 +29,11 @@ def export_lines(log: EventLog, on_progress: OnProgress = no_progress) -> Iterat
         yield from _body_lines(chain.frames(), chain.content)
 
 
-def graph_lines(log: EventLog, graph_ids: Iterable[str]) -> Iterator[bytes]:
+def graph_lines(log: EventLog, graph_ids: Iterable[str], archive: bool = False) -> Iterator[bytes]:
     """Some graphs, one after another, with nothing of the others but the hashes that link them."""
     with scanning(log):
-        yield _line({"type": HEADER, "format": log.format, "partial": True})
+        header = {"type": HEADER, "format": log.format, "partial": True}
+        yield _line(header | {"archive": True} if archive else header)
         frames = (each for graph_id in graph_ids for each in log.stored_frames(graph_id))
         yield from _body_lines(frames, partial(content_at, log))
 

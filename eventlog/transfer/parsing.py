@@ -44,6 +44,8 @@ class _Header(_Line, tag=HEADER):
     format: int
     # It holds some graphs, and not a whole log.
     partial: bool = False
+    # A prune wrote it, so it may be their only copy.
+    archive: bool = False
 
 
 class _FrameLine(_Line, tag=FRAME):

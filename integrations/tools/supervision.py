@@ -20,8 +20,6 @@ _OUTPUT_CHARS = 24_000
 _ID_CHARS = 1000
 _IDS_SHOWN = 4
 _UPSTREAM_CHECKED = 256
-# Why begun work waits for a person. Work that waits for approval has `approval` set.
-_ASKS_A_PERSON = ("answer_required", "replay_confirm_required")
 # Work that waits for one of these reasons goes on only if other work does, or never.
 _CANNOT_END_BY_ITSELF = (
     "children_running",
@@ -111,9 +109,6 @@ class Supervision:
         for new in call.add_work:
             works.append(await self._to_work(new, self._held_back | added))
             added[new.work_id] = works[-1]
-        for stop in call.stop:
-            if stop.work_id not in self._held_back | added:
-                _refuse_to_drop_a_question(await self._work(stop.work_id))
         result = await _result(
             self._target.schedule_update(
                 works,
@@ -173,16 +168,23 @@ class Supervision:
         return work if self._prepare is None else self._prepare(work)
 
     async def _is_guarded(self, work_id: str, uncommitted: dict[str, Work]) -> bool:
-        """Whether a person has a say in that work, or in unfinished work that it waits for."""
+        """Whether a person has a say in that work, or in unfinished work that it waits for.
+
+        It asks nothing that a stop or a replacement changes, since a model can make those.
+        """
         names, seen = [work_id], {work_id}
         for name in names:
             work = uncommitted.get(name) or await self._work(name)
-            if isinstance(work, WorkState) and work.state == "completed" and name != work_id:
+            stored = work if isinstance(work, WorkState) else None
+            if stored and stored.replaced_by:
+                inputs = {stored.replaced_by}
+            elif stored and stored.state in ("completed", "skipped") and name != work_id:
                 continue
-            if work.approval or work.replay == "confirm" or _asks_a_person(work):
+            elif work.approval or work.replay == "confirm" or (stored and _asks_a_person(stored)):
                 return True
-            deferred = work.deferred if isinstance(work, WorkState) else None
-            inputs = {*work.after, *(deferred.waiting_for if deferred else ())}
+            else:
+                inputs = {*work.after, *filter(None, [work.each, work.operator])}
+                inputs.update(stored.unfinished_parts if stored else ())
             names += inputs - seen
             seen |= inputs
             if len(names) > _UPSTREAM_CHECKED:
@@ -194,19 +196,9 @@ async def _result(answer: Coroutine[Any, Any, T] | Awaitable[T] | T) -> T:
     return cast("T", await answer if inspect.isawaitable(answer) else answer)
 
 
-def _asks_a_person(work: Work | WorkState) -> bool:
-    deferred = work.deferred if isinstance(work, WorkState) else None
-    return deferred is not None and deferred.reason in _ASKS_A_PERSON
-
-
-def _refuse_to_drop_a_question(work: WorkState) -> None:
-    """Once stopped, it would no longer show that its replacement needs a person."""
-    if _asks_a_person(work):
-        raise GraphError(
-            "waits_for_a_person",
-            f"work {work.work_id!r} waits for a person, so you cannot stop it. Leave it to them, "
-            "or replace it with work that they will be asked to approve.",
-        )
+def _asks_a_person(work: WorkState) -> bool:
+    is_held = work.deferred is not None and work.deferred.reason == "replay_confirm_required"
+    return is_held or bool(work.unanswered or work.interrupted_steps)
 
 
 def _describe(work: WorkState) -> Reply:

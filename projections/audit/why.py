@@ -12,7 +12,7 @@ from ..content.erased import unless_erased
 from ..content.failures import ReadPayload
 from ..content.handoff import HOST_PROMPT
 from ..content.timeline import GraphEvent, graph_event, holds_error
-from ..content.values import instruction_and_args, prompt_of, read_failure
+from ..content.values import args_of, instruction_of, prompt_of, read_failure
 from ..content.work import look_up_output
 from ..state.explain import describe
 from ..state.graph import GraphState
@@ -122,17 +122,20 @@ def explain_work(log: EventLog, graph_id: str, work_id: str) -> Explanation:
     state = history.state
     node = require_work(state, work_id)
     status = work_status(state, describe(state, node), read, str(log.path))
-    content, content_erased = unless_erased(lambda: instruction_and_args(node, read))
+    # Each by itself, since a long one stays for as long as other work shares it.
+    instruction, instruction_erased = unless_erased(lambda: instruction_of(node, read))
+    args, args_erased = unless_erased(lambda: args_of(node, read))
     output, output_erased = None, None
     if status.state == "completed" or result_of(node) is not None:
         output, output_erased = unless_erased(look_up_output(state, work_id, read))
-    erased = {"instruction": content_erased, "args": content_erased, "output": output_erased}
+    erased = {"instruction": instruction_erased, "args": args_erased, "output": output_erased}
     return Explanation(
         graph_id,
         work_id,
         status,
         history.request_for(node),
-        *(content or ("", None)),
+        instruction or "",
+        args,
         _causes(history, node),
         collected.runs,
         output,

@@ -74,7 +74,11 @@ def content_parts(node: Node, read: ReadPayload) -> tuple[bytes, bytes]:
 
 
 def instruction_and_args(node: Node, read: ReadPayload) -> tuple[str, Any]:
-    return instruction_of(node, read), msgspec.json.decode(_part(node, 1, read))
+    return instruction_of(node, read), args_of(node, read)
+
+
+def args_of(node: Node, read: ReadPayload) -> Any:
+    return msgspec.json.decode(_part(node, 1, read))
 
 
 def instruction_of(node: Node, read: ReadPayload) -> str:

@@ -16,7 +16,8 @@ from ..state.apply_runs import open_steps
 from ..state.explain import Deferred, describe
 from ..state.graph import GraphState, find_work
 from ..state.inputs import results_of_group
-from ..state.nodes import Node, Ref
+from ..state.links import parts_of
+from ..state.nodes import Journal, Node, Ref
 from ..state.phases import (
     ASKING,
     BEGINNABLE,
@@ -54,6 +55,9 @@ class WorkState(msgspec.Struct, frozen=True):
     `steps` are the finished ones in commit order, and `interrupted_steps` those with
     replay="confirm" that began and did not end. `erased` says that a forget took its instruction
     and args, which are then empty. Erased notes are left out.
+
+    `unanswered` names its open questions, and `unfinished_parts` its items or children that have
+    neither completed nor been skipped. Both stay once it is stopped.
     """
 
     work_id: str
@@ -83,6 +87,9 @@ class WorkState(msgspec.Struct, frozen=True):
     steps: list[str] = []
     interrupted_steps: list[str] = []
     erased: bool = False
+    replaced_by: str | None = None
+    unanswered: list[str] = []
+    unfinished_parts: list[str] = []
 
 
 class Question(msgspec.Struct, frozen=True):
@@ -99,11 +106,16 @@ def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable
     node = find_work(state, work_id)
     row = describe(state, node)
     notes = [note for note in state.notes.get(work_id, ()) if note[0] not in state.erased]
-    shared = filter(None, (node.spec.shared_instruction, node.spec.shared_args))
-    erased = not state.erased.isdisjoint([node.spec_position, *(each.position for each in shared)])
+    erased, replaced_by = is_erased(state, node), state.replaced_by.get(work_id)
     error = look_up_error(state, node, read)
-    entries = state.journals[work_id].entries if work_id in state.journals else {}
-    steps = [name for name, e in entries.items() if e.kind == "step" and e.outcome == "done"]
+    journal = state.journals.get(work_id) or Journal()
+    steps = [name for name, e in journal.entries.items() if (e.kind, e.outcome) == ("step", "done")]
+    unanswered = [name for name, wait in journal.open_waits.items() if wait.kind == "answer"]
+    parts = [
+        name
+        for name in parts_of(state, work_id)
+        if state.latest(name).phase not in (COMPLETED, SKIPPED, DROPPED)
+    ]
     interrupted = [] if node.phase == RUNNING else list(open_steps(state, work_id))
     node, spec, is_item = msgspec.structs.replace(node), node.spec, node.item is not None
     return lambda: WorkState(
@@ -133,7 +145,16 @@ def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable
         steps,
         interrupted,
         erased,
+        replaced_by,
+        unanswered,
+        parts,
     )
+
+
+def is_erased(state: GraphState, node: Node) -> bool:
+    """Whether a forget took the work's instruction and args."""
+    shared = filter(None, (node.spec.shared_instruction, node.spec.shared_args))
+    return not state.erased.isdisjoint([node.spec_position, *(each.position for each in shared)])
 
 
 def look_up_questions(state: GraphState, read: ReadPayload) -> Callable[[], list[Question]]:

@@ -156,7 +156,8 @@ def _is_failure(reader: Node, source: Node) -> bool:
 
 def _failure(state: GraphState, reader: Node, name: str, source: Node) -> ResolvedInput:
     if source.outcome != DOOMED or reader.spec.version == 1:
-        return _input(name, source.terminal, "failure")
+        # Work that was stopped while a redo had it in doubt has only an outdated result.
+        return _input(name, None if source.staleness else source.terminal, "failure")
     cause = first_cause(state, source)
     return _input(name, cause.terminal, "failure", cause.work_id)
 

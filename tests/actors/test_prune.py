@@ -15,6 +15,7 @@ from support.erasure import AGENTS, EVER, files_with, head_of, prune, run_graph,
 from graphfold.actors import ControlStore, Work, retention
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.storage import pruning
+from graphfold.eventlog.storage.connection import NO_RESULT
 from graphfold.eventlog.storage.writer import LogWriter
 from graphfold.eventlog.transfer.copying import back_up
 from graphfold.eventlog.transfer.export import export_lines
@@ -246,13 +247,14 @@ def test_compact_refuses_beside_a_host_and_readers_move_on_with_it(pruned, open_
     assert not os.path.exists(pruned / "compacting")
 
 
-def test_compact_leaves_a_damaged_log_as_it_is_and_keeps_receipts(pruned):
+def test_compact_leaves_a_damaged_log_as_it_is_and_keeps_only_the_keys_of_receipts(pruned):
     key = int(time.time()).to_bytes(8)
     with EventLog.open(pruned) as log:
-        LogWriter(log).append([], [(key, b"done")])
+        LogWriter(log).append([], [(key, b"a pruned graph's reason")])
     cli("compact", pruned)
     with EventLog.open(pruned, readonly=True) as log:
-        assert log.receipt(key) == b"done"
+        assert log.receipt(key) == NO_RESULT
+    assert b"a pruned graph's reason" not in (pruned / "data.mdb").read_bytes()
     with table(pruned, "payloads") as rows:
         del rows[max(rows)]
     before = (pruned / "data.mdb").read_bytes()

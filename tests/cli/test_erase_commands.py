@@ -53,9 +53,33 @@ def test_beside_a_host_that_is_not_shared_they_change_nothing(log_path, tmp_path
         live.hear()
         head = verified(log_path).head
         assert cli_json("forget", log_path, "-g", "first", code=2)["reason"] == "log_locked"
-        assert cli_json("prune", log_path, "--idle-for", "0s", code=2)["reason"] == "log_locked"
+        pruning = ("prune", log_path, "--idle-for", "0s", "--archive", tmp_path / "archive")
+        assert cli_json(*pruning, code=2)["reason"] == "log_locked"
+        assert not (tmp_path / "archive").exists()
         dry = cli_json("prune", log_path, "--idle-for", "0s", "--dry-run")
         assert (dry["pruned"], verified(log_path).head) == (["first", "second"], head)
+
+
+def test_no_export_or_report_is_written_over_an_archive(open_system, log_path, tmp_path):
+    system, archive, other = open_system(AGENTS), tmp_path / "archive", tmp_path / "export"
+    run_graph(system, "old")
+    system.prune(EVER, archive=archive)
+    run_graph(system, "new")
+    before = archive.read_bytes()
+    for command in ("export", "export", "report"):
+        assert "archive" in cli(command, log_path, "-g", "new", "-o", archive, code=2).stderr
+        cli(command, log_path, "-g", "new", "-o", other)
+    assert archive.read_bytes() == before
+
+
+def test_why_does_not_call_shared_content_erased(open_system, log_path):
+    work = [Work(name, "echo", "long " * 300, args=name) for name in "ab"]
+    graph = run_graph(open_system(AGENTS), "g", *work)
+    graph.forget("a")
+    assert list(cli_json("why", log_path, "-g", "g", "a")["erased"]) == ["args", "output"]
+    assert "other work shares it" in cli("why", log_path, "-g", "g", "a").stdout
+    graph.forget("b")
+    assert "instruction and args: erased" in cli("why", log_path, "-g", "g", "a").stdout
 
 
 @pytest.mark.parametrize("duration", ["90", "d", "-1d", "1y", "1d2h"])

@@ -210,11 +210,43 @@ def test_gated_children_and_items_cannot_be_got_round_either(graph, model, repla
     assert model.add("other", replaces=replaced)["needs_approval"] == ["other"]
 
 
-def test_a_question_cannot_be_dropped(graph, model):
+def test_replacing_a_question_needs_approval(graph, model):
     drive(graph, Work("a", "ask"))
     assert model("yield") == {"yielded": True}
-    assert model("update", stop=[{"work_id": "a"}])["error"] == "waits_for_a_person"
     assert model.add("b", replaces="a")["needs_approval"] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("work", "first"),
+    [
+        ([Work("a", "ask")], {"stop": [{"work_id": "a"}]}),
+        ([Work("a", "delegate")], {"stop": [{"work_id": "a"}]}),
+        ([Work("s", "split"), Work("a", "ask", each="s")], {"stop": [{"work_id": "a"}]}),
+        (
+            [Work("up", "echo"), Work("a", "ask", after=["up"])],
+            {"stop": [{"work_id": "up", "cascade": True}]},
+        ),
+        (
+            [Work("up", "ask"), Work("a", "echo", after=["up"])],
+            {"add_work": [new("up 2", replaces="up")]},
+        ),
+    ],
+    ids=["itself", "a parent", "each work", "a cascade", "its input"],
+)
+def test_a_stop_or_a_replacement_before_it_changes_nothing(graph, model, work, first):
+    drive(graph, *work)
+    assert model("update", first)["changed"]
+    drive(graph)
+    assert model.add("other", replaces="a")["needs_approval"] == ["other"]
+
+
+def test_a_question_whose_replacement_has_completed_guards_nothing(graph, model):
+    drive(graph, Work("up", "ask"), Work("a", "fail", after=["up"]))
+    model.add("up 2", replaces="up")
+    drive(graph)
+    graph.approve("up 2")
+    drive(graph)
+    assert model.add("other", replaces="a")["needs_approval"] == []
 
 
 def test_a_yield_needs_work_that_can_still_end(open_system):

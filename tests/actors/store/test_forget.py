@@ -3,9 +3,9 @@
 import pytest
 from support import refused
 from support.audit import cli, verified
-from support.erasure import AGENTS, files_with, run_graph
+from support.erasure import AGENTS, EVER, files_with, run_graph
 
-from graphfold.actors import Retry, RunEvent, Stop, Work
+from graphfold.actors import Finish, Retry, RunEvent, Stop, Work
 from graphfold.actors.store import erasure
 from graphfold.eventlog.errors import Erased
 from graphfold.projections import replay, verify
@@ -161,6 +161,43 @@ def test_later_work_that_needs_it_does_not_start_and_says_why(open_system):
     graph.redo("w", instruction="anew", args=None)
     graph.reconcile_and_wait()
     assert graph.output("w") == "notes on anew"
+    verify(system.log)
+
+
+def test_forgotten_work_runs_again_only_with_new_content(open_system):
+    system = open_system({"divide": lambda run: 1 / run.args})
+    graph = run_graph(system, "g", Work("a", "divide", args=0))
+    graph.forget("a")
+    for again in (graph.retry, graph.redo, lambda name: graph.redo(name, args=1)):
+        with refused("content_erased", "both a new instruction and new args"):
+            again("a")
+    graph.redo("a", instruction="", args=2)
+    graph.reconcile_and_wait()
+    assert graph.output("a") == 0.5
+
+
+WAITERS = {
+    "ask": lambda run: run.wait("q", ask="personal"),
+    "delegate": lambda run: run.call("help", Work("child", "ask")),
+}
+
+
+@pytest.mark.parametrize("agent", WAITERS)
+@pytest.mark.parametrize("is_finished", [False, True])
+def test_a_run_that_waits_can_be_stopped_and_forgotten_at_once(open_system, agent, is_finished):
+    system = open_system(WAITERS)
+    graph = run_graph(system, "g", Work("a", agent), Work("b", "ask", after=["a"]))
+    if is_finished:
+        graph.schedule_update(finish=Finish())
+        with refused("schedule_closed"):
+            graph.schedule_update(stop=[Stop("b")])
+    with refused("content_needed"):
+        graph.forget()
+    assert graph.schedule_update(stop=[Stop("a", "asked to")], by="privacy").created
+    assert graph.forget() > 0
+    graph.reconcile_and_wait()
+    assert (graph.work("a").state, graph.work("a").attempts) == ("stopped", 1)
+    assert (graph.questions(), system.prune(EVER)) == ([], ["g"])
     verify(system.log)
 
 
