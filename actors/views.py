@@ -18,7 +18,8 @@ from .runtime.replies import Replies, Reply
 # Nobody sees a view except through a read, so frames can wait until there are many, or a read.
 _BATCH_EVENTS = 512
 
-Change = Loaded | Unloaded | Frame
+# A list holds consecutive frames of one graph.
+Change = Loaded | Unloaded | list[Frame]
 
 
 class Fold(Protocol):
@@ -46,8 +47,8 @@ class ViewActor(BaseActor):
     def receive(self, message: Feed) -> None:
         folds = self._folds
         for change in message.changes:
-            if isinstance(change, Frame):
-                folds[change.graph_id].apply((change,))
+            if isinstance(change, list):
+                folds[change[0].graph_id].apply(change)
             elif isinstance(change, Loaded):
                 folds[change.graph_id] = self._fold_of(change)
             else:
@@ -102,10 +103,20 @@ class ViewFeeder:
         self._unsent: list[Change] = []
         self._weight = 0
 
-    def add(self, change: Change) -> None:
-        if self._views:
-            self._unsent.append(change)
-            self._weight += len(change.events) if isinstance(change, Frame) else _BATCH_EVENTS // 16
+    def announce(self, change: Loaded | Unloaded) -> None:
+        self._unsent.append(change)
+        self._weight += _BATCH_EVENTS // 16
+        if self._weight >= _BATCH_EVENTS:
+            self.send()
+
+    def add(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            last = self._unsent[-1] if self._unsent else None
+            if isinstance(last, list) and last[0].graph_id == frame.graph_id:
+                last.append(frame)
+            else:
+                self._unsent.append([frame])
+            self._weight += len(frame.events)
             if self._weight >= _BATCH_EVENTS:
                 self.send()
 

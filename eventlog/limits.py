@@ -5,8 +5,11 @@ import reprlib
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
+from typing import TypeVar
 
 from .errors import GraphError
+
+Choice = TypeVar("Choice", bound=str)
 
 MAX_ID_CHARS = 256
 MAX_KEY_CHARS = 8_192
@@ -74,7 +77,7 @@ def check_count(value: object, what: str, least: int = 1) -> int:
 
 
 def check_number(value: object, what: str, *, positive: bool = False) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, (float, int)) and type(value) is not bool:
         above_least = value > 0 if positive else value >= 0
         if above_least and value <= MAX_SAFE_INTEGER:  # NaN fails both comparisons.
             return float(value)
@@ -94,7 +97,7 @@ def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:
     }
 
 
-def check_choice(value: object, what: str, choices: tuple[str, ...]) -> str:
+def check_choice(value: object, what: str, choices: tuple[Choice, ...]) -> Choice:
     if not isinstance(value, str) or value not in choices:
         raise invalid(what, value, "one of " + ", ".join(map(repr, choices)))
     return choices[choices.index(value)]

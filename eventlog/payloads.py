@@ -32,7 +32,7 @@ def digest(data: bytes) -> bytes:
 
 
 def digest_of(payload: bytes | None) -> bytes | None:
-    return None if payload is None else digest(payload)
+    return None if payload is None else hashlib.sha256(payload).digest()
 
 
 def encode_value(value: object, what: str) -> bytes | None:

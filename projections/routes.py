@@ -1,8 +1,8 @@
 """The route view: operators, the edges between them, and each record seen across an edge."""
 
 from bisect import insort
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -118,23 +118,19 @@ def _routes(
     """One for each owner's record and each of that owner's outgoing edges."""
     if not (edges and owners):
         return []
-    # A lone edge stands for itself: a list per operator would keep the garbage collector busy.
-    outgoing: dict[str, Edge | list[Edge]] = {}
-    wanted = set(owners) if len(owners) < len(edges) // 8 else None
-    for edge in edges if wanted is None else [e for e in edges if e.from_operator_id in wanted]:
-        known = outgoing.setdefault(edge.from_operator_id, edge)
-        if isinstance(known, list):
-            known.append(edge)
-        elif known is not edge:
-            outgoing[edge.from_operator_id] = [known, edge]
+    # Most operators have one record, and a list for each would keep the garbage collector busy.
+    records_of: Mapping[str, Sequence[str]] = dict(zip(owners, zip(record_ids), strict=False))
+    if len(records_of) < len(owners):
+        records_of = lists = defaultdict[str, list[str]](list)
+        for owner, record_id in zip(owners, record_ids, strict=False):
+            lists[owner].append(record_id)
     routes: list[Route] = []
-    for source, record_id in zip(owners, record_ids, strict=False):
-        if source in outgoing:
-            found = outgoing[source]
-            for edge in (found,) if isinstance(found, Edge) else found:
-                edge_id, target = edge.edge_id, edge.to_operator_id
-                route_id = ids.route_id(graph_id, edge_id, source, target, record_id)
-                routes.append(Route(route_id, edge_id, source, target, record_id))
+    route_id = ids.route_id
+    for edge in edges:
+        edge_id, source, target = edge.edge_id, edge.from_operator_id, edge.to_operator_id
+        for record_id in records_of.get(source, ()):
+            name = route_id(graph_id, edge_id, source, target, record_id)
+            routes.append(Route(name, edge_id, source, target, record_id))
     return routes
 
 

@@ -110,10 +110,8 @@ def withdraw_unwritten(proposals: list[Proposal]) -> None:
 
 def _answer(context: Context, message: Reported, result: object) -> None:
     """Only a request that the run waits on hears of a refusal."""
-    is_asking = isinstance(message.request, _ASKING)
-    context.answer(
-        message.receipt, result if is_asking or not isinstance(result, GraphError) else None
-    )
+    is_unheard = isinstance(result, GraphError) and not isinstance(message.request, _ASKING)
+    context.answer(message.receipt, None if is_unheard else result)
 
 
 def _outlasts_stop(request: object) -> bool:

@@ -49,17 +49,16 @@ class Dispatcher:
 
     def perform(self, effect: m.Effect) -> None:
         if isinstance(effect, m.Launch):
-            self._on(self._ordered, partial(self._launch, effect.task))
+            self._on(self._ordered, self._launch, effect.task)
         elif isinstance(effect, m.Answer):
             if callable(effect.waiter):  # An executor's `on_durable`.
                 self._ordered.submit(effect.waiter)
             else:
                 self._replies.settle(cast("Reply", effect.waiter), effect.value)
         elif isinstance(effect, m.StopSession):
-            stop = partial(self._executor.stop_session, effect.session_id, effect.reason)
-            self._on(self._ordered, stop)
+            self._on(self._ordered, self._executor.stop_session, effect.session_id, effect.reason)
         elif isinstance(effect, m.Inspect):
-            self._on(self._inspectors, partial(self._inspect, effect.task))
+            self._on(self._inspectors, self._inspect, effect.task)
         elif isinstance(effect, m.Prepare):
             self._preparers.submit(partial(self._prepare, effect))
         elif isinstance(effect, m.CallSupervisor) and self._call_supervisor is not None:
@@ -73,11 +72,11 @@ class Dispatcher:
         if close is not None:
             close()
 
-    def _on(self, workers: Workers, job: Callable[[], object]) -> None:
+    def _on(self, workers: Workers, job: Callable[..., object], *arguments: object) -> None:
         if self._never_blocks:
-            job()
+            job(*arguments)
         else:
-            workers.submit(job)
+            workers.submit(partial(job, *arguments))
 
     def _attempt(self, task: m.Task, event_prefix: str = "") -> Attempt:
         channel = CoordinatorChannel(task.ticket, self._tell, self._replies)

@@ -82,9 +82,10 @@ class Frontier:
         self._busy_operators.add(node.operator_owner)
 
     def free_operator(self, node: Node) -> None:
-        self._busy_operators.discard(node.operator_owner)
+        owner = node.spec.operator or node.work_id
+        self._busy_operators.discard(owner)
         if self._parked:
-            self._unpark(node.operator_owner)
+            self._unpark(owner)
 
     def _unpark(self, owner: str) -> None:
         parked = self._parked.get(owner)
@@ -95,8 +96,9 @@ class Frontier:
 
     def _leave_lane(self, work_id: str) -> None:
         lane, _ = self._lane_of.pop(work_id)
-        self.lanes[lane].discard(work_id)
-        if not self.lanes[lane].entries:
+        if len(self.lanes[lane].entries) > 1:
+            self.lanes[lane].discard(work_id)
+        else:
             del self.lanes[lane]
             if not self.lanes:
                 self._lane_of.clear()  # Gives back the memory of a large fan-out.

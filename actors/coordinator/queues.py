@@ -28,7 +28,7 @@ class PriorityQueue(Generic[T]):
             return
         if entry is heap[0]:
             heapq.heappop(heap)
-        if len(heap) > 2 * len(self.entries):
+        if heap and len(heap) > 2 * len(self.entries):
             self._heap = sorted(self.entries.values())
 
     def first(self) -> tuple[int, int, T]:

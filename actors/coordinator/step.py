@@ -30,8 +30,6 @@ CLOSE_PATIENCE_SECONDS = 0.5
 # The host's clock may step, so it is read this often while a deadline is pending.
 CLOCK_CHECK_SECONDS = 1.0
 
-_ATTEMPT_NEWS = (m.Reported, m.Inspected)
-
 
 class Coordinator:
     def __init__(self, settings: Settings, read: ReadPayload) -> None:
@@ -58,10 +56,14 @@ class Coordinator:
     def handle(self, message: m.Message, now: float) -> None:
         context = self._context
         context.now = now
-        if isinstance(message, _ATTEMPT_NEWS):
-            self._on_attempt_news(message)
+        if isinstance(message, m.Reported):
+            self._on_reported(message)
         elif isinstance(message, m.Committed):
             self._on_committed(message)
+        elif isinstance(message, m.Inspected):
+            if active := context.attempts.get(message.ticket):
+                context.touched[active.drive] = None
+                attempts.on_inspected(context, active, message.inspection)
         elif isinstance(message, m.WakeUp):
             self._wake(message)
         elif isinstance(message, m.Loaded | m.LoadFailed | m.Unloaded):
@@ -131,18 +133,13 @@ class Coordinator:
                 if drive.frontier.lanes:
                     self._selection.enter(drive)
 
-    def _on_attempt_news(self, message: m.Reported | m.Inspected) -> None:
+    def _on_reported(self, message: m.Reported) -> None:
         context = self._context
-        active = context.attempts.get(message.ticket)
-        if active is None:
-            if isinstance(message, m.Reported):
-                attempts.answer_late(context, message, "of that attempt")
-            return
-        context.touched[active.drive] = None
-        if isinstance(message, m.Reported):
+        if active := context.attempts.get(message.ticket):
+            context.touched[active.drive] = None
             attempts.on_reported(context, active, message)
         else:
-            attempts.on_inspected(context, active, message.inspection)
+            attempts.answer_late(context, message, "of that attempt")
 
     def _on_committed(self, message: m.Committed) -> None:
         for frame in message.frames:
@@ -241,8 +238,6 @@ class Coordinator:
         context = self._context
         results: dict[Drive, dict[str, Ref]] = {}
         payloads: dict[int, bytes | None] = {}
-        if not context.outbox and not self._selection.has_entrants:
-            return False
         if context.settings.prepares_inline:
             for proposal in context.outbox:
                 if proposal.result is not None and not proposal.drive.write_failed:
@@ -255,6 +250,8 @@ class Coordinator:
                     drive.frontier.add(node)
                     ahead.append((drive, node))
             self._selection.enter(drive)
+        if not self._selection.has_entrants and not ahead:
+            return False
         selected = self._selection.select()
         for drive, node in ahead:
             if node.work_id not in drive.attempts:
@@ -267,7 +264,7 @@ class Coordinator:
             context.touched[drive] = None
             starts.begin_starts(context, drive, planned, results.get(drive, {}), read)
         # Work that was set aside, or not dispatched because of such work, gave its slot back.
-        return any(active.stage == "ended" for each in selected.values() for active in each)
+        return "ended" in [active.stage for each in selected.values() for active in each]
 
     def _settle(self, drive: Drive) -> None:
         if not drive.active:

@@ -88,7 +88,9 @@ class StoreActor(BaseActor):
         self._alarm = Alarm(lambda: send(self.actor_ref, _Sweep()))
 
     def receive(self, message: StoreMessage) -> None:
-        if isinstance(message, LoadEnded):
+        if isinstance(message, m.Commit):  # Its graphs are pinned, so it waits for no load.
+            self._core.waiting.append(message)
+        elif isinstance(message, LoadEnded):
             for held in self._loader.finish(message):
                 self._handle(held)
         elif (graph_id := _graph_of(message)) is None or not self._loader.holds(graph_id, message):
@@ -96,7 +98,7 @@ class StoreActor(BaseActor):
 
     def _handle(self, message: StoreMessage) -> None:
         core = self._core
-        if isinstance(message, (Write, m.Commit)):
+        if isinstance(message, Write):
             core.waiting.append(message)
         elif isinstance(message, Read):
             self.replies.settle(message.reply, core.read(message.graph_id, message.ask))
@@ -132,11 +134,10 @@ class StoreActor(BaseActor):
             send(self._coordinator, message)
 
     def announce(self, change: m.Loaded | m.Unloaded) -> None:
-        self._views.add(change)
+        self._views.announce(change)
 
     def publish(self, frames: list[Frame]) -> None:
-        for frame in frames:
-            self._views.add(frame)
+        self._views.add(frames)
         self._notifier.publish(frames)
 
     def answer(self, reply: Reply, value: object) -> None:
@@ -177,7 +178,7 @@ class StoreActor(BaseActor):
 
 
 def _graph_of(message: StoreMessage) -> str | None:
-    """The graph that must be in memory for it. The coordinator's commits are for pinned ones."""
+    """The graph that must be in memory for it."""
     if isinstance(message, Write):
         return message.graph_ids[0] if len(message.graph_ids) == 1 else None
     return message.graph_id if isinstance(message, Read | ReadViews | m.Pin) else None

@@ -6,6 +6,7 @@ The checks here need no graph, so they run on the caller's thread.
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from hashlib import sha256
+from itertools import repeat
 from typing import Any, TypeVar, cast, get_args
 
 import msgspec
@@ -24,6 +25,7 @@ from ...eventlog.limits import (
     MAX_INPUTS,
     MAX_SAFE_INTEGER,
     MAX_WORK_PER_UPDATE,
+    MAX_WORK_REF_CHARS,
     check_choice,
     check_count,
     check_id,
@@ -39,7 +41,8 @@ from ...projections.state.checks.pending_schedule import check_shape, refuse_rep
 from ...projections.state.links import CallingRun
 
 T = TypeVar("T")
-_JOINS, _REPLAY_POLICIES = get_args(Join), get_args(ReplayPolicy)
+_JOINS: tuple[Join, ...] = get_args(Join)
+_REPLAY_POLICIES: tuple[ReplayPolicy, ...] = get_args(ReplayPolicy)
 # An instruction or args this long is stored once per graph.
 SHARED_CONTENT_BYTES = 1024
 
@@ -169,9 +172,9 @@ def many(values: object, kind: type[T], what: str) -> list[T]:
         return [values]
     if values is None:
         return []
-    if isinstance(values, Iterable):
+    if isinstance(values, (list, tuple, Iterable)):  # The last is slow to test.
         listed = list(cast("Iterable[object]", values))
-        if all(isinstance(value, kind) for value in listed):
+        if all(map(isinstance, listed, repeat(kind))):
             return cast("list[T]", listed)
     raise invalid(what, cast("object", values), f"a list of {kind.__name__}")
 
@@ -263,14 +266,14 @@ def _encode_named_work(work_id: str, work: Work, contents: _Contents) -> AnyWork
         payload, sorted_payload, shared_instruction, shared_args = contents.add(work_id, work)
     added = WorkAdded(
         work_id,
-        check_optional_id(work.agent, "the agent") or "",
+        "" if work.agent is None else check_id(work.agent, "the agent"),
         after,
         payload,
         sorted_payload,
         None if work.retry is None else check_retry(work.retry),
         None if work.timeout is None else check_number(work.timeout, "timeout", positive=True),
-        cast("Join", check_choice(work.join, "join", _JOINS)),
-        cast("ReplayPolicy", check_choice(work.replay, "replay", _REPLAY_POLICIES)),
+        check_choice(work.join, "join", _JOINS),
+        check_choice(work.replay, "replay", _REPLAY_POLICIES),
         check_flag(work.approval, "approval"),
         None if work.each is None else check_work_ref(work.each, "each"),
         None if work.operator is None else check_work_ref(work.operator, "operator"),
@@ -310,10 +313,10 @@ def _check_time(value: object) -> float:
 def _ids(values: object, what: str) -> tuple[str, ...]:
     if values == ():
         return ()
-    if isinstance(values, set | frozenset):  # A set's order would differ in the next process.
-        values = sorted(many(cast("object", values), str, what))
-    names = many(values, str, what)
-    return tuple(dict.fromkeys([check_work_ref(name, f"an id in {what}") for name in names]))
+    names, label = many(values, str, what), f"an id in {what}"
+    if isinstance(values, (set, frozenset)):  # A set's order would differ in the next process.
+        names.sort()
+    return tuple(dict.fromkeys([check_id(name, label, MAX_WORK_REF_CHARS) for name in names]))
 
 
 def check_retry(retry: object) -> RetryPolicy:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from ...eventlog import events as ev
@@ -17,7 +18,7 @@ from ...projections.content.erased import unless_erased
 from ...projections.content.failures import ReadPayload, encode_failure
 from ...projections.content.handoff import HOST_PROMPT
 from ...projections.content.timeline import holds_error, kind_of
-from ...projections.content.values import instruction_and_args, prompt_of, read_failure
+from ...projections.content.values import args_of, instruction_of, prompt_of, read_failure
 from ...projections.content.work import look_up_error
 from ...projections.state.explain import WorkProgress
 from ...projections.state.inputs import claimed_inputs
@@ -132,19 +133,17 @@ class Details:
             return
         then = self._latest_versions[node.work_id] = copy(node)
         read, spec = self._read, node.spec
-        parts, erased = unless_erased(lambda: instruction_and_args(then, read))
+        readers = (partial(instruction_of, then, read), partial(args_of, then, read))
+        (words, words_erased), (data, data_erased) = map(unless_erased, readers)
 
         def text(index: int, content: Callable[[Any], Content]) -> int:
             shared = (spec.shared_instruction, spec.shared_args)[index]
             key = index, shared.position if shared else then.spec_position
+            return self._text(key, Priority.RESULT, lambda: content(readers[index]()), node.work_id)
 
-            def load() -> Content:
-                return content(instruction_and_args(then, read)[index])
-
-            return self._text(key, Priority.RESULT, load, node.work_id)
-
-        instruction = text(0, Content) if erased or (parts and parts[0]) else None
-        args = text(1, value_content) if parts and parts[1] is not None else None
+        instruction = text(0, Content) if words or words_erased else None
+        has_args = data is not None or (data_erased and not words_erased)
+        args = text(1, value_content) if has_args else None
         item = node.item and self._record(node.item.source)
         version = Version(self._state.position, terms_of(spec), instruction, args, item)
         self._versions[node.work_id].append(version)

@@ -1,5 +1,7 @@
 """Keys and values of the derived tables. All of it can be rebuilt from the frames."""
 
+from functools import lru_cache
+
 import msgspec
 
 from ..payloads import digest
@@ -46,6 +48,7 @@ def position_key(position: int) -> bytes:
     return position.to_bytes(8)
 
 
+@lru_cache(maxsize=128)
 def graph_key(graph_id: str) -> bytes:
     """A digest, since an id can exceed LMDB's 511-byte key."""
     return digest(graph_id.encode())[:GRAPH_KEY_BYTES]

@@ -71,7 +71,8 @@ class LogWriter:
             head = stored[:HASH_BYTES]
             frames.append(frame)
             frame_table.append((position_key(frame.position), stored))
-            payload_table += [(position_key(at), data) for at, data in segment.payloads]
+            for at, data in segment.payloads:
+                payload_table.append((position_key(at), data))
             if removes_something(frame):
                 removals.append(frame)
                 if tombstone_of(frame):
@@ -158,9 +159,10 @@ class LogWriter:
 
 
 def format_needed(frames: Iterable[Frame]) -> int:
-    return max([format_of(frame.events) for frame in frames], default=FORMATS[0])
+    return format_of([event for frame in frames for event in frame.events])
 
 
 def _index(segment: Segment, index_table: _Rows, hold_table: _Rows) -> None:
     index_table += frame_rows(segment.graph_id, segment.position, segment.prior, segment.summary)
-    hold_table += [(hold, b"") for hold in segment.holds]
+    for hold in segment.holds:
+        hold_table.append((hold, b""))

@@ -34,7 +34,7 @@ def runtime_event(
         attempt,
         report.event_id,
         report.facet,
-        _record_id(graph_id, claimed, report.event_id, report.facet),
+        _record_id(graph_id, claimed, report.event_id) if report.facet in RECORD_FACETS else None,
         report.digest,
         report.size,
         report.key,
@@ -43,18 +43,16 @@ def runtime_event(
 
 def is_known(state: GraphState, claim: Claim, event_id: str) -> bool:
     """Whether the run already has an event with that id."""
-    claimed = claim.event
-    return event_id in state.event_ids.get(claimed.intent_id, ()) or (
-        _record_id(state.graph_id, claimed, event_id, "emitted") in state.records
-    )
+    return _is_known(state, claim, event_id, _record_id(state.graph_id, claim.event, event_id))
 
 
 def check_runtime_event(state: GraphState, event: RuntimeEvent) -> None:
     _, claim = find_claim(state, event.work_id)
     check_reportable(claim, event.attempt, TRIGGERS[event.facet])
-    if is_known(state, claim, event.event_id):
+    record_id = _record_id(state.graph_id, claim.event, event.event_id)
+    if _is_known(state, claim, event.event_id, record_id):
         raise inconsistent(f"the run of {event.work_id!r} repeats the event {event.event_id!r}")
-    if event.record_id != _record_id(state.graph_id, claim.event, event.event_id, event.facet):
+    if event.record_id != (record_id if event.facet in RECORD_FACETS else None):
         raise inconsistent(f"a record id of {event.work_id!r} does not follow from its run")
     if event.key is not None and event.facet != "emitted":
         raise inconsistent(f"a {event.facet} event of {event.work_id!r} has a key")
@@ -81,9 +79,11 @@ def check_reportable(claim: Claim, attempt: int, trigger: Trigger) -> None:
         )
 
 
-def _record_id(graph_id: str, claimed: IntentClaimed, event_id: str, facet: Facet) -> str | None:
-    if facet not in RECORD_FACETS:
-        return None
+def _is_known(state: GraphState, claim: Claim, event_id: str, record_id: str) -> bool:
+    return record_id in state.records or event_id in state.event_ids.get(claim.event.intent_id, ())
+
+
+def _record_id(graph_id: str, claimed: IntentClaimed, event_id: str) -> str:
     return ids.record_id(
         graph_id, claimed.operator_id, claimed.session_id, claimed.run_id, event_id
     )
