@@ -339,6 +339,8 @@ class StepEnded(Stored, frozen=True, tag="step_ended"):
     # What the error says about being retried.
     fatal: bool = False
     retry_after: float | None = None
+    # Emitted while it ran, so a redo that keeps the step keeps their items.
+    keys: tuple[str, ...] = ()
 
 
 class StepResolved(Stored, frozen=True, tag="step_resolved"):

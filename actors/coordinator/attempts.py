@@ -131,7 +131,7 @@ def _command(
         case Report():
             event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
             return c.RecordOnce(event, request.payload)
-        case rq.EndStep(name, result, spent):
+        case rq.EndStep(name, result, spent, keys):
             ended = ev.StepEnded(
                 *whose,
                 name,
@@ -140,6 +140,7 @@ def _command(
                 result.outcome == "failed",
                 result.fatal,
                 result.retry_after,
+                keys,
             )
             return c.RecordOnce(ended, result.payload)
         case rq.BeginStep(name, confirm):

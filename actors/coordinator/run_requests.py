@@ -43,11 +43,12 @@ class BeginStep(_Request, frozen=True):
 
 
 class EndStep(_Request, frozen=True):
-    """Stores a step's result, or its error, with what it spent."""
+    """Stores a step's result, or its error, with what it spent and the keys that it emitted."""
 
     name: str
     result: Recorded
     spent: dict[str, float]
+    keys: tuple[str, ...] = ()
 
 
 class Spend(_Request, frozen=True):

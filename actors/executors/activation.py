@@ -159,7 +159,10 @@ class Activation(DurableCalls):
         event_id = f"key:{key}" if key is not None else self._event_id(event_id)
         what = f"the value that {self.work_id!r} emitted"
         facet = "partial" if partial else "emitted"
-        return self._steps.stream.put(encode_report(event_id, facet, value, key, what))
+        report = encode_report(event_id, facet, value, key, what)
+        if report.key is not None:
+            self._steps.note_key(report.key)
+        return self._steps.stream.put(report)
 
     def note(self, value: object, *, event_id: str | None = None) -> Awaitable[None]:
         """Send a value that is never routed. It becomes durable as an emitted one does."""

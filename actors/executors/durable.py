@@ -6,6 +6,7 @@ import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, cast
 
 from ...eventlog.errors import GraphError
@@ -107,18 +108,7 @@ class DurableCalls:
                 "would_block_loop",
                 f"run.{method}() would block the event loop. Use await run.aio.{method}().",
             )
-        value: object = None
-        error: BaseException | None = None
-        while True:
-            try:
-                request = operation.send(value) if error is None else operation.throw(error)
-            except StopIteration as done:
-                return done.value
-            try:
-                value = self._make(request) if isinstance(request, Call) else request.result()
-                error = None
-            except BaseException as raised:
-                error = raised
+        return _complete(operation, self._make)
 
     def _make(self, call: Call) -> object:
         with self._step_scope(call.name):
@@ -169,41 +159,75 @@ class AsyncCalls:
                 request = operation.send(value) if error is None else operation.throw(error)
             except StopIteration as done:
                 return done.value
+            threads: list[Reply] = []
             try:
                 value = await (
-                    self._make(request) if isinstance(request, Call) else awaited(request)
+                    self._make(request, threads) if isinstance(request, Call) else awaited(request)
                 )
                 error = None
             except BaseException as raised:
+                if threads:  # A thread cannot be cancelled, so its result is still to be kept.
+                    self._steps.leave_running()
+                    run_on_a_thread(partial(_complete_alone, operation, threads[0]))
+                    raise
                 error = raised
 
-    async def _make(self, call: Call) -> object:
+    async def _make(self, call: Call, threads: list[Reply]) -> object:
+        """`threads` holds the outcome of a plain function for as long as that is awaited."""
         with self._step_scope(call.name):
             if is_async(call.function):
                 value = call.function(*call.args)
             else:
-                value, error = await awaited(self._start_on_a_thread(call))
+                threads.append(_start_on_a_thread(call))
+                value, error = await awaited(threads[0])
+                threads.clear()
                 if error is not None:
                     raise error
             return await cast("Awaitable[object]", value) if inspect.isawaitable(value) else value
 
-    def _start_on_a_thread(self, call: Call) -> Reply:
-        """The thread stays in flight if its awaiter is cancelled, so no retry runs beside it."""
-        progress, context = self._steps.progress, contextvars.copy_context()
-        outcome: Reply = Future()
-        outcome.set_running_or_notify_cancel()
 
-        def job() -> None:
-            try:
-                result = context.run(call.function, *call.args), None
-            except BaseException as error:  # As a value, since a future changes some errors.
-                result = None, error
-            progress.finish(outcome)
-            outcome.set_result(result)
+def _complete(
+    operation: Operation,
+    make: Callable[[Call], object],
+    value: object = None,
+    error: BaseException | None = None,
+) -> Any:
+    while True:
+        try:
+            request = operation.send(value) if error is None else operation.throw(error)
+        except StopIteration as done:
+            return done.value
+        try:
+            value = make(request) if isinstance(request, Call) else request.result()
+            error = None
+        except BaseException as raised:
+            error = raised
 
-        progress.hold(outcome)
-        run_on_a_thread(job)
-        return outcome
+
+def _start_on_a_thread(call: Call) -> Reply:
+    context = contextvars.copy_context()
+    outcome: Reply = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def job() -> None:
+        try:
+            outcome.set_result((context.run(call.function, *call.args), None))
+        except BaseException as error:  # As a value, since a future changes some errors.
+            outcome.set_result((None, error))
+
+    run_on_a_thread(job)
+    return outcome
+
+
+def _complete_alone(operation: Operation, outcome: Reply) -> None:
+    """End a step whose task has gone. Its attempt lasts until then, so no retry runs beside it."""
+    value, error = outcome.result()
+    if inspect.iscoroutine(value):
+        value.close()
+    if inspect.isawaitable(value):
+        error = asyncio.CancelledError()
+    with contextlib.suppress(BaseException):  # Nobody is left to hear how it ended.
+        _complete(operation, lambda _: None, value, error)
 
 
 def _wait(

@@ -21,7 +21,7 @@ class AttemptProgress:
         self._lock = threading.Lock()
         self._names: set[str] = set()
         # For each step or wait in flight, the task that awaits it, if any.
-        self._in_flight: dict[object, asyncio.Task[Any] | None] = {}
+        self._in_flight: dict[str, asyncio.Task[Any] | None] = {}
         self._idle: Reply | None = None
         self._endings: list[Callable[[], object]] = []
         self._has_ended = False
@@ -92,14 +92,9 @@ class AttemptProgress:
             self._names.add(name)
             self._in_flight[name] = task
 
-    def hold(self, token: object) -> None:
-        """Count something with no name as in flight, until `finish(token)`."""
+    def finish(self, name: str) -> None:
         with self._lock:
-            self._in_flight[token] = None
-
-    def finish(self, token: object) -> None:
-        with self._lock:
-            del self._in_flight[token]
+            del self._in_flight[name]
             if self._in_flight:
                 return
             idle, self._idle = self._idle, None

@@ -52,6 +52,7 @@ class _OpenStep:
         self.outer = outer
         self.is_within_confirm = confirm or (outer is not None and outer.is_within_confirm)
         self.spent: dict[str, float] = {}
+        self.keys: dict[str, None] = {}
         # False once its function has returned, which a task that it started may outlive.
         self.is_running = True
         # A step inside it met the budget, so whatever it returns is not its result.
@@ -75,7 +76,8 @@ class Steps:
         self._work_id = progress.work_id
         self._content = content
         self._channel = channel
-        self._spending = threading.Lock()
+        self._lock = threading.Lock()
+        self._running: set[_OpenStep] = set()
         self._finished: set[str] = set()
 
     def __contains__(self, name: object) -> bool:
@@ -137,13 +139,24 @@ class Steps:
 
     def spend(self, amounts: Mapping[str, object]) -> None:
         checked = check_amounts(amounts)
-        with self._spending:
+        with self._lock:
             if (step := self._enclosing()) is not None:
                 for name, amount in checked.items():
                     step.spent[name] = step.spent.get(name, 0.0) + amount
                 return
         self.progress.check_running("spend()")
         self._send_spending(checked)
+
+    def note_key(self, key: str) -> None:
+        """For all steps that run, since a bare thread's context does not say which it is in."""
+        with self._lock:
+            for step in self._running:
+                step.keys[key] = None
+
+    def leave_running(self) -> None:
+        """The caller's step goes on without it."""
+        step = _open_step.get()
+        _open_step.set(step and step.outer)
 
     def _send_spending(self, amounts: dict[str, float]) -> None:
         if amounts:
@@ -183,7 +196,7 @@ class Steps:
             self._send_spending(step.spent)
             raise self.progress.stopped_error(f"step {step.name!r}") from error
         recorded, error = _outcome(step.name, value, error)
-        yield self._channel.ask(requests.EndStep(step.name, recorded, step.spent))
+        yield self._channel.ask(requests.EndStep(step.name, recorded, step.spent, (*step.keys,)))
         if error is None:
             self._finished.add(step.name)
         return recorded, error
@@ -192,12 +205,15 @@ class Steps:
     def _inside(self, step: _OpenStep) -> Generator[None]:
         before = _open_step.get()
         _open_step.set(step)
+        with self._lock:
+            self._running.add(step)
         try:
             yield
         finally:
             _open_step.set(before)
-            with self._spending:
+            with self._lock:
                 step.is_running = False
+                self._running.remove(step)
 
     def _suspension(self, enclosing: _OpenStep | None) -> Generator[Reply, Any, Suspended]:
         """Gives the exception that unwinds the run, once nothing else is in flight."""

@@ -77,8 +77,8 @@ class _Dependents:
             elif node.item is None:
                 yield from dependents_of(self._state, node)
                 # Its items stop with it, so whatever names one of them depends on it too.
-                for item in self._state.groups.get(name, {}).values():
-                    readers = self._direct(self._state.latest(item.work_id).work_id)
+                for item_id in parts_of(self._state, name) if node.is_group else ():
+                    readers = self._direct(self._state.latest(item_id).work_id)
                     yield from (other for other in readers if other != name)
                 name = node.spec.replaces
             else:

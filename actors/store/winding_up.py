@@ -25,9 +25,9 @@ def wind_up(tx: Transaction, command: c.WindUp) -> None:
 
 def wind_up_waiting_runs(tx: Transaction, stops: Sequence[WorkStopped]) -> None:
     """No thread has to be told, so they end with their stop, and with no host too."""
-    for stop in stops:
-        if _is_suspended(tx.state.nodes[stop.work_id]):
-            wind_up(tx, c.WindUp(stop.work_id, run_has_ended=True))
+    # Listed first, since the end of a child resumes its parent.
+    for work_id in [stop.work_id for stop in stops if _is_suspended(tx.state.nodes[stop.work_id])]:
+        wind_up(tx, c.WindUp(work_id, run_has_ended=True))
 
 
 def stop_after_finish(tx: Transaction, stops: Sequence[Stop], by: str | None) -> bool:
@@ -41,7 +41,7 @@ def stop_after_finish(tx: Transaction, stops: Sequence[Stop], by: str | None) ->
     reasons = {
         stop.work_id: stop.reason
         for stop in expand_stops(PendingSchedule(state), [], stops)
-        if is_unfinished(state, state.nodes[stop.work_id])
+        if _is_suspended(node := state.nodes[stop.work_id]) or is_unfinished(state, node)
     }
     if not reasons or not all(_is_suspended(state.nodes[work_id]) for work_id in reasons):
         return False

@@ -233,8 +233,14 @@ def look_up_output(state: GraphState, work_id: str, read: ReadPayload) -> Callab
     elif state.paused and node.phase in (*STARTABLE, WAITING):
         hint = "The graph is paused. Call graph.wake()."
 
+    entries = state.journals[work_id].entries.values() if work_id in state.journals else ()
+    keeps_answers = node.phase == FAILED and any(entry.kind == "answer" for entry in entries)
+
     def explain() -> Any:
-        raise GraphError("no_output", f"work {work_id!r} has no output: {_why(load_state(), hint)}")
+        why = _why(load_state(), hint)
+        if keeps_answers:
+            why += " That keeps its answers and timeouts: to ask again, redo it from that name."
+        raise GraphError("no_output", f"work {work_id!r} has no output: {why}")
 
     return explain
 

@@ -151,7 +151,7 @@ def step_ended(state: GraphState, event: ev.StepEnded, position: int) -> None:
     node, claim = state.claimed(event.work_id)
     done, outcome = state.journal(event.work_id), "failed" if event.failed else "done"
     done.entries[event.name] = Entry(
-        "step", outcome, position, event.payload, event.fatal, event.retry_after
+        "step", outcome, position, event.payload, event.fatal, event.retry_after, None, event.keys
     )
     done.open_steps.pop(event.name, None)
     if claim.setback is not None and claim.setback.losses:

@@ -211,7 +211,7 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
     if spec.each is not None:
         if node.item is None:
             state.completed_at[node.work_id] = state.position
-        elif node.staleness != "dropped":
+        elif node.item.key in state.groups[spec.work_id]:  # Else its followers have dropped it.
             on_item_outcome(state, node, node.item, reached)
     if spec.parent is not None and OPEN in (was, outcome) and node.work_id in state.call_of:
         on_child_outcome(state, state.call_of[node.work_id], 1 if outcome == OPEN else -1, reached)

@@ -155,11 +155,11 @@ def _is_failure(reader: Node, source: Node) -> bool:
 
 
 def _failure(state: GraphState, reader: Node, name: str, source: Node) -> ResolvedInput:
-    if source.outcome != DOOMED or reader.spec.version == 1:
-        # Work that was stopped while a redo had it in doubt has only an outdated result.
-        return _input(name, None if source.staleness else source.terminal, "failure")
-    cause = first_cause(state, source)
-    return _input(name, cause.terminal, "failure", cause.work_id)
+    is_own = source.outcome != DOOMED or reader.spec.version == 1
+    cause = source if is_own else first_cause(state, source)
+    # Work that was stopped while a redo had it in doubt has only an outdated result.
+    terminal = None if cause.staleness else cause.terminal
+    return _input(name, terminal, "failure", None if is_own else cause.work_id)
 
 
 def _unlisted(state: GraphState, entry: Input) -> Input:

@@ -5,7 +5,7 @@ doubted, so that it keeps its result if the value is the same. Nodes whose phase
 into `reached`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ...eventlog.events import ItemAdded
 from .graph import GraphState
@@ -70,28 +70,26 @@ def on_item_outcome(state: GraphState, node: Node, item: Item, reached: list[Nod
 
 
 def take_back_emits(
-    state: GraphState, node: Node, heir_id: str, reached: list[Node], kept_until: int = 0
+    state: GraphState, node: Node, heir_id: str, reached: list[Node], kept: Container[object] = ()
 ) -> None:
-    """Drop the items that were made from the work's records past that position."""
+    """Drop the items that were made from the work's records, but for those keys."""
     for group_id in state.followers.get(heir_id, ()):
         group = state.nodes[group_id]
         if _follows_changes(state, group):
             for key, item in list(state.groups[group_id].items()):
-                if item.source.position > kept_until:
+                if item.source.event.key not in kept:
                     _drop(state, group, key, reached)
-    _drop_flattened(state, node, reached, kept_until)
+    _drop_flattened(state, node, reached, kept)
 
 
 def forget_emits(state: GraphState, node: Node, reached: list[Node]) -> None:
     """The work runs anew, so the keys that it gave may take new values."""
     entries = state.journals[node.work_id].entries if node.work_id in state.journals else {}
-    # Steps that are kept may have emitted, and will not do so again.
-    kept_until = max((e.position for e in entries.values() if e.kind == "step"), default=0)
-    take_back_emits(state, node, node.work_id, reached, kept_until)
+    # Steps that are kept will not emit theirs again.
+    kept = {key for entry in entries.values() for key in entry.keys}
+    take_back_emits(state, node, node.work_id, reached, kept)
     if offers := state.offers.get(node.work_id):
-        state.offers[node.work_id] = {
-            key: offer for key, offer in offers.items() if offer[0].position <= kept_until
-        }
+        state.offers[node.work_id] = {key: offer for key, offer in offers.items() if key in kept}
 
 
 def _follows_changes(state: GraphState, group: Node) -> bool:
@@ -138,11 +136,11 @@ def _flattened(state: GraphState, group: Node, item: Item, key: str, ref: Ref) -
 
 
 def _drop_flattened(
-    state: GraphState, node: Node, reached: list[Node], kept_until: int = 0
+    state: GraphState, node: Node, reached: list[Node], kept: Container[object] = ()
 ) -> None:
     for group, item in _flattening(state, node):
         for key, (ref, _) in state.offers.get(node.work_id, {}).items():
-            if ref.position > kept_until:
+            if key not in kept:
                 _drop(state, group, _flattened(state, group, item, key, ref)[0], reached)
 
 

@@ -72,11 +72,19 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
 def forget_failures(state: GraphState, node: Node, reached: list[Node]) -> None:
     """A retry runs failed steps again, and looks at failed children again."""
     journal = state.journals.get(node.work_id)
-    if journal is not None:
-        for name in [name for name, entry in journal.entries.items() if entry.outcome == "failed"]:
-            if journal.entries.pop(name).kind == "call":
-                _stop_doubting(node, journal.calls[name])
-                open_wait(state, journal.calls[name], reached)
+    if journal is None:
+        return
+    for name in [name for name, entry in journal.entries.items() if entry.outcome == "failed"]:
+        call = journal.calls.get(name)
+        if call is None:
+            del journal.entries[name]
+        elif call.is_doubted or journal.valid_until:
+            continue  # A redo decides what stands.
+        elif not call.unsettled_children and (now := _call_entry(state, call)).outcome == "failed":
+            journal.entries[name] = now  # In its place, since the later steps follow from it.
+        else:
+            del journal.entries[name]
+            open_wait(state, call, reached)
 
 
 def keep_before(state: GraphState, node: Node, name: str | None) -> list[str]:

@@ -130,6 +130,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     fatal: bool = False
     retry_after: float | None = None
     children: dict[str, ChildResult] | ChildFailure | None = None
+    # Of a step: the keys that were emitted while it ran.
+    keys: tuple[str, ...] = ()
 
 
 class Wait(msgspec.Struct, gc=False):

@@ -123,7 +123,7 @@ def test_nothing_is_lost_or_repeated(server, log_path, tmp_path):
     host, url = server
     chance, is_over = random.Random(15), threading.Event()
     users = [User(url) for _ in range(USERS + 1)]
-    names, streamed, killed = [], {}, set()
+    names, streamed, killed = [], {}, []
 
     def keep_busy(number):
         for count in itertools.takewhile(lambda _: not is_over.is_set(), itertools.count()):
@@ -141,7 +141,7 @@ def test_nothing_is_lost_or_repeated(server, log_path, tmp_path):
         ):
             time.sleep(chance.random() / 10)  # So that kills fall on every stage of the others.
             os.kill(leader, signal.SIGKILL)
-            killed.add(leader)
+            killed.append(leader)
             users[-1].answer_and_approve(name)
             streamed[name] = list(positions_until_sent(response))
 
@@ -175,6 +175,8 @@ def test_nothing_is_lost_or_repeated(server, log_path, tmp_path):
         assert len(client.graph_ids()) == len(list((tmp_path / "outbox").iterdir())) == len(names)
         position = verify(client.log).position
     assert len(killed) == len(streamed) == KILLS
+    # A long run uses a process id again, but never for the very next leader.
+    assert all(earlier != later for earlier, later in itertools.pairwise(killed))
     assert "Traceback" not in host.stderr
     print(
         f"\n{KILLS} kills, {len(names)} messages, {position} events, "

@@ -92,6 +92,8 @@ class Agent:
             if world.chance("spend"):
                 bill.update(self._checks.new_bill())
                 self._steps.spend(bill)
+            if world.rng.random() < 0.2:
+                yield from self._emit(part)
             yield
             if world.fault("step_fails"):
                 raise Fatal("for good") if world.rng.random() < 0.1 else StepError(repr(run))

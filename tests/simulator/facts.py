@@ -50,6 +50,9 @@ class Named:
     children: tuple[str, ...] = ()
     ended_at: int = 0
     was_in_doubt: bool = False
+    is_retried: bool = False
+    # Of a step: those that were emitted while it ran.
+    keys: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -156,8 +159,8 @@ class WorkFacts:
             for name, n in self.named.items()
             if name in kept or (n.outcome is None and n.kind != "call" and n.position <= until)
         }
-        last_step = max((n.position for n in self.named.values() if n.kind == "step"), default=0)
-        self.emits = {key: emit for key, emit in self.emits.items() if emit[0] <= last_step}
+        keys = [key for named in self.named.values() for key in named.keys]
+        self.emits = {key: emit for key, emit in self.emits.items() if key in keys}
 
     def redo(self, event, position):
         self.spec = msgspec.structs.replace(self.spec, retry=event.retry, timeout=event.timeout)
@@ -187,6 +190,7 @@ class WorkFacts:
                 self.named[event.name] = Named("step", position, outcome, event.payload)
                 self.open_steps.pop(event.name, None)
                 if isinstance(event, ev.StepEnded):
+                    self.named[event.name].keys = event.keys
                     self.intent.losses = 0
                 elif not self.open_steps:
                     self.intent.needs_confirm = False
@@ -224,6 +228,6 @@ class WorkFacts:
     def _forget_failures(self):
         for name, named in list(self.named.items()):
             if named.outcome == "failed" and named.kind == "call":
-                named.outcome = None
+                named.is_retried = True
             elif named.outcome == "failed":
                 del self.named[name]

@@ -191,7 +191,7 @@ class GraphModel:
         if is_stale:
             return self._held_by_inputs(work) or "waiting"
         if terminal:
-            return terminal.facet
+            return "withdrawn" if terminal.facet == "cancelled" else terminal.facet
         kinds = {work.named[name].kind for name in intent.awaited}
         states = (("answer", "asking"), ("call", "calling"), ("sleep", "sleeping"))
         return next((state for kind, state in states if kind in kinds), "runnable")
@@ -277,6 +277,11 @@ class GraphModel:
         for name, call in work.named.items():
             if call.kind != "call":
                 continue
+            if call.is_retried:
+                call.is_retried = False
+                is_redone = self.doubts.decides_call(work.work_id, name)
+                if not is_redone and self.end_of_call(call)[0] != "failed":
+                    call.outcome = None
             if call.outcome is None:
                 call.outcome, call.value = self.end_of_call(call)
                 if call.outcome is not None:

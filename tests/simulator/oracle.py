@@ -190,6 +190,12 @@ class Oracle:
         since = sent_at if updated.created else 0
         if any(work.redone_at > since for work in graph.work.values()):
             return  # That may have undone a stop.
+        is_the_last = graph.closed and updated.created and updated.revision == graph.revision
+        if is_the_last and request.finish is None:  # It stopped runs that wait, and is no update.
+            intents = [graph.work[stop.target_id].intent for stop in request.stops]
+            is_ended = not any(each and each.awaited for each in intents)
+            require(is_ended and not request.added, "acknowledged_is_durable", request)
+            return
         is_stored = (
             all(work.work_id in graph.work for work in request.added)
             and all(graph.work[stop.target_id].is_stopped for stop in request.stops)
@@ -301,7 +307,9 @@ class Oracle:
         run = self._runs.get(intent.claimed.run_id, {}).get(event.attempt)
         was_told = (intent.claimed.run_id, event.attempt) in self._told_to_stop
         if event.facet == "cancelled":
-            require(not work.is_wanted, "result_is_kept", "wanted work was cancelled:", event)
+            # After a finish, the stop of a run that waits is no update.
+            is_stopped = not work.is_wanted or (graph.closed and intent.attempt in intent.suspended)
+            require(is_stopped, "result_is_kept", "wanted work was cancelled:", event)
             is_unaware = run in self._world.executor.running and not was_told
             require(not is_unaware, "stop_reaches_the_run", run)
         elif event.facet in ev.TERMINALS and not intent.is_resolved:

@@ -23,13 +23,15 @@ class Doubts:
         call = self._fold.journals[work_id].calls.get(name)
         return call is not None and call.is_doubted
 
+    def decides_call(self, work_id, name):
+        return self.holds_call(work_id, name) or bool(self._fold.journals[work_id].valid_until)
+
     def is_dropped(self, child_id):
         return self._fold.nodes[child_id].staleness == "dropped"
 
 
 def check_claim(graph, work, event):
     fixed = {each.record_id for each in event.inputs if each.role in ("result", "member")}
-    # Work that was stopped while in doubt has a completed terminal that no longer counts.
     due = {each.record_id for each in graph.inputs(work) if graph.outcome(each.work_id) == "good"}
     require(fixed == due, "inputs_are_current", event)
     if _has_old_rules(graph):
@@ -41,7 +43,10 @@ def check_claim(graph, work, event):
             require(name in failures, "failures_name_their_cause", event, "lacks", name)
             cause = graph.latest(failures[name].key or name)
             is_cause = graph.outcome(cause.work_id) == "bad" and cause in _upstream(graph, work)
-            is_its_own = failures[name].record_id == (cause.terminal and cause.terminal.record_id)
+            # Work that was stopped while in doubt has a terminal that no longer counts.
+            is_stale = graph.doubts.holds(cause.work_id) or graph.is_dropped(cause)
+            terminal = None if is_stale else cause.terminal
+            is_its_own = failures[name].record_id == (terminal and terminal.record_id)
             require(is_cause and is_its_own, "failures_name_their_cause", event, name)
 
 

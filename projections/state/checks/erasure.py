@@ -8,8 +8,8 @@ from ....eventlog.errors import GraphError
 from ..graph import GraphState, find_work
 from ..inputs import GroupInput, ResolvedInput, claimed_inputs, resolve_inputs
 from ..links import children_of, parts_of, whole_of
-from ..nodes import Node
-from ..phases import BAD, DOOMED, MEANINGS, UNCLAIMED
+from ..nodes import Node, Wait
+from ..phases import BAD, CALLING, DOOMED, MEANINGS, OPEN, UNCLAIMED
 from .refusals import inconsistent
 
 
@@ -17,6 +17,9 @@ def is_unfinished(state: GraphState, node: Node) -> bool:
     """Whether it may yet run with no retry or redo. Work behind a failure or a finish will not."""
     if node.phase in UNCLAIMED and (state.closed or node.outcome in (BAD, DOOMED)):
         return False
+    if node.phase == CALLING and state.closed:
+        journal = state.journals[node.work_id]
+        return any(_may_end(state, journal.open_waits[name]) for name in journal.awaited)
     return MEANINGS[node.phase].moved_by != "nothing"
 
 
@@ -114,6 +117,11 @@ class ContentOwners:
 
     def _shared_by(self, scope: Iterable[str]) -> set[int]:
         return {at for owner in scope for at in self._shared_by_work.get(owner, ())}
+
+
+def _may_end(state: GraphState, wait: Wait) -> bool:
+    children = map(state.latest, wait.children)
+    return all(child.outcome != OPEN or is_unfinished(state, child) for child in children)
 
 
 def _needs(state: GraphState) -> Iterator[tuple[Node, Iterable[str]]]:

@@ -96,6 +96,41 @@ def test_a_cancelled_step_records_nothing_but_its_spending_counts(open_system):
     assert (list(graph.work("a").steps), graph.usage()) == ([], {"usd": 1})
 
 
+@pytest.mark.parametrize("cancelled_by", ["a pause", "the agent"])
+def test_a_plain_function_keeps_its_result_though_its_task_is_cancelled(open_system, cancelled_by):
+    began, was_cancelled, calls = threading.Event(), threading.Event(), []
+
+    async def agent(run):
+        def charge():
+            calls.append(run.attempt)
+            began.set()
+            assert was_cancelled.wait(PATIENCE)
+            run.spend(usd=1)
+            return "charged"
+
+        if cancelled_by == "the agent" and run.attempt == 1:
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        try:
+            return await run.aio.step("charge", charge)
+        except asyncio.CancelledError:
+            assert run.current_step is None
+            was_cancelled.set()
+            if cancelled_by == "a pause":
+                raise
+            asyncio.current_task().uncancel()
+        await run.aio.sleep("later", 0.01)
+
+    graph = open_system({"a": agent}, stop_grace=PATIENCE).graph("g")
+    graph.schedule_update([Work("a", "a")])
+    assert began.wait(PATIENCE)
+    if cancelled_by == "a pause":
+        graph.stop()
+        drive(graph)
+        graph.wake()
+    assert drive(graph).status == "reconciled"
+    assert (graph.work("a").steps, graph.usage(), calls) == (["charge"], {"usd": 1}, [1])
+
+
 def test_a_run_that_has_ended_refuses_more(open_system):
     runs = []
     graph = open_system({"a": runs.append}).graph("g")

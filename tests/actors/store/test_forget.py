@@ -201,6 +201,16 @@ def test_a_run_that_waits_can_be_stopped_and_forgotten_at_once(open_system, agen
     verify(system.log)
 
 
+def test_a_parent_whose_child_a_finish_holds_back_counts_as_finished(open_system):
+    agents = {"parent": lambda run: run.call("c", Work("x", "echo", "personal", approval=True))}
+    system = open_system(agents | AGENTS)
+    graph = run_graph(system, "g", Work("p", "parent"))
+    assert system.prune(EVER) == []
+    graph.schedule_update(finish=Finish())
+    graph.reconcile_and_wait()
+    assert (graph.forget(), system.prune(EVER)) == (1, ["g"])
+
+
 def test_each_work_takes_its_items_along_and_an_item_goes_alone(open_system):
     def fan(run):
         for key in "xy":

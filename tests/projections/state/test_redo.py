@@ -1,12 +1,14 @@
 import logging
+import threading
 
 import pytest
-from support import refused
-from support.hosting import events_of, reasons
+from support import PATIENCE, refused, wait_for
+from support.hosting import drive, events_of, reasons
 from support.kills import COMMON_AGENTS, KillableHost
 
 from graphfold.actors import Finish, Retry, Stop, Work
-from graphfold.projections import replay
+from graphfold.eventlog import GraphError
+from graphfold.projections import replay, verify
 from graphfold.projections.audit.why import explain_work
 
 
@@ -184,6 +186,89 @@ def test_from_step_renews_the_later_emits_and_keeps_those_of_kept_steps(host):
     ran = redo_and_die(host, "s", at="e/z", args={"b": 3, "same": 9, "z": 4}, from_step="second")
     assert host.graph.output("e") == {"kept": 0, "b": 3, "same": 9, "z": 4}
     assert not {"first", "e/kept", "e/same"} & set(ran)
+
+
+def test_from_step_renews_what_was_emitted_outside_the_kept_steps(host):
+    def source(run):
+        for key, value in run.args.items():
+            run.emit(value, key=key)
+        run.step("first", int)
+        run.step("second", int)
+
+    host.open(source=source, item=lambda run: run.item)
+    host.drive(Work("s", "source", args={"k": "old", "gone": 1}), Work("e", "item", each="s"))
+    host.graph.redo("s", args={"k": "new"}, from_step="second")
+    host.drive()
+    assert host.graph.output("e") == {"k": "new"}
+
+
+def emit_args(run):
+    for key in run.args:
+        run.emit(key, key=key)
+
+
+def test_a_cascade_reaches_work_that_names_an_item_whose_key_is_gone(open_system):
+    graph = open_system({"emit": emit_args, "item": lambda run: run.item}).graph("g")
+    drive(graph, Work("s", "emit", args=["a", "b"]), Work("e", "item", each="s"))
+    drive(graph, Work("reader", "item", after=["e/a"], approval=True))
+    graph.redo("s", args=["b"])
+    drive(graph)
+    graph.schedule_update(stop=[Stop("e", cascade=True)])
+    assert graph.work("reader").state == "stopped"
+
+
+def test_items_made_from_a_child_go_when_its_parent_no_longer_calls_it(open_system):
+    children = [Work("s", "emit", args=["a"]), Work("e", "item", each="s")]
+    agents = {"emit": emit_args, "item": lambda run: run.item}
+    graph = open_system(agents | {"p": lambda run: run.args and run.call("c", children)}).graph("g")
+    drive(graph, Work("p", "p", args=True))
+    drive(graph, Work("outside", "item", each="p/c/e"))
+    assert graph.output("outside") == {"a": "a"}
+    graph.redo("p", args=False)
+    assert graph.work("outside/a").state == "superseded"
+
+
+def fragile(run):
+    return 1 / run.args
+
+
+def test_a_childs_redo_renews_the_steps_after_its_call_also_past_a_retry(open_system):
+    def parent(run):
+        try:
+            value = run.call("c", Work("x", "fragile", args=0))
+        except GraphError:
+            value = "fallback"
+        report = run.step("report", lambda: f"report on {value}")
+        if run.attempt == 2 and value == "fallback":
+            raise ConnectionError
+        return report
+
+    graph = open_system({"parent": parent, "fragile": fragile}).graph("g")
+    drive(graph, Work("p", "parent", retry=Retry(2, delay=0)))
+    assert (graph.output("p"), graph.work("p").attempts) == ("report on fallback", 3)
+    graph.redo("p/c/x", args=2)
+    drive(graph)
+    assert graph.output("p") == "report on 0.5"
+
+
+def test_a_child_that_is_redone_and_fails_while_its_parent_runs_fails_the_call(open_system):
+    is_past_the_call, go_on = threading.Event(), threading.Event()
+
+    def parent(run):
+        run.call("c", Work("x", "fragile", args=1))
+        is_past_the_call.set()
+        go_on.wait(PATIENCE)
+        raise ConnectionError
+
+    system = open_system({"parent": parent, "fragile": fragile})
+    graph = system.graph("g")
+    graph.schedule_update([Work("p", "parent", retry=Retry(2, delay=0))])
+    assert is_past_the_call.wait(PATIENCE)
+    graph.redo("p/c/x", args=0)
+    wait_for(graph, "failed", "p/c/x")
+    go_on.set()
+    assert "ZeroDivisionError" in drive(graph).failures["p"]
+    verify(system.log)
 
 
 def test_a_downstream_run_starts_over_without_its_steps_and_answers(host):
