@@ -111,7 +111,7 @@ def test_a_plain_function_keeps_its_result_though_its_task_is_cancelled(open_sys
         if cancelled_by == "the agent" and run.attempt == 1:
             asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
         try:
-            return await run.aio.step("charge", charge)
+            await run.aio.step("charge", charge)
         except asyncio.CancelledError:
             assert run.current_step is None
             was_cancelled.set()
