@@ -171,6 +171,9 @@ class Coordinator:
         proposals = [self._at_store.pop(number) for number in message.numbers]
         drive = proposals[0].drive
         drive.write_failed = True
+        # Its later starts too, or they would keep their slots from other graphs meanwhile.
+        proposals += [proposal for proposal in context.outbox if proposal.drive is drive]
+        context.outbox = [proposal for proposal in context.outbox if proposal.drive is not drive]
         drive.unwritten = [proposal for proposal in proposals if not proposal.is_start]
         self._answer_waiters(drive, message.error)
         for proposal in proposals:

@@ -60,16 +60,16 @@ def retry(tx: Transaction, command: c.RetryWork) -> None:
     node = find_work(state, event.work_id)
     if node.work_id in state.dispatch_errors and node.phase in STARTABLE:
         return  # It never ran, and the wake-up that follows tries it again.
-    failed = [node]
-    for whole in failed:
-        if whole.is_group or whole.phase == FAILED:
-            failed += [part for part in _parts(state, whole) if part.phase == FAILED]
-    # Children first, so that their parent finds them open again.
+    failed, level = list[Node](), [node]
+    while level:
+        failed[:0] = level  # Children first, so that their parent finds them open again.
+        wholes = (whole for whole in level if whole.is_group or whole.phase == FAILED)
+        level = [part for whole in wholes for part in _parts(state, whole) if part.phase == FAILED]
     runs = [each for each in failed if not each.is_group] or [node]
     for each in runs:
         if each.phase == FAILED:
             _require_content(tx, each)
-    for each in sorted(runs, key=lambda each: -len(each.work_id) if each.spec.parent else 0):
+    for each in runs:
         tx.append(ev.Retried(each.work_id, event.by, event.reason))
 
 

@@ -107,7 +107,8 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
         if spec.version > 1:
             spec = msgspec.structs.replace(spec, shared_instruction=None, shared_args=None)
     parts = map(state.nodes.__getitem__, parts_of(state, node.work_id) if node.is_group else ())
-    nodes = [node, *(item for item in parts if item.work_id not in state.replaced_by)]
+    # Items first, or their group would seem complete for a moment.
+    nodes = [*(item for item in parts if item.work_id not in state.replaced_by), node]
     children: list[str] = []
     for each in nodes:
         if spec_position != each.spec_position:
@@ -120,27 +121,28 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
     if node.item is None:  # A child that its redone parent calls again.
         node.staleness = None
     gated = [follow_up for each in nodes for follow_up in close_gate(state, each)]
-    _run_anew(state, nodes, children, event.downstream)
-    refresh(state, gated)
+    reached: list[Node] = []
     if node.is_group:  # It may have been stopped while its source changed.
-        reached = [node]
         items.catch_up(state, node, reached)
-        refresh(state, reached)
+    _run_anew(state, nodes, children, event.downstream, reached)
+    refresh(state, gated)
 
 
 def reopened(state: GraphState, event: ev.Reopened, position: int) -> None:
     state.owed.popleft()
     node = state.nodes[event.work_id]
-    _run_anew(state, [node], journal.keep_valid(state, node), downstream=True)
+    _run_anew(state, [node], journal.keep_valid(state, node), downstream=True, others=[])
 
 
-def _run_anew(state: GraphState, nodes: list[Node], children: list[str], downstream: bool) -> None:
+def _run_anew(
+    state: GraphState, nodes: list[Node], children: list[str], downstream: bool, others: list[Node]
+) -> None:
     """`each` work follows its source even without `downstream`, or it would mix two runs' keys."""
     for node in nodes:
         _retire_claim(state, node)
         state.approvals.pop(node.work_id, None)
     state.is_redoing = downstream
-    refresh(state, [*nodes, *journal.drop_children(state, children)])
+    refresh(state, [*nodes, *journal.drop_children(state, children), *others])
     reached: list[Node] = []
     for node in nodes:
         if not node.is_group:

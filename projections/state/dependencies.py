@@ -256,6 +256,9 @@ def _group_phase(state: GraphState, group: Node) -> int:
     settles = spec.join == "all_settled"
     if group.missing > (source.outcome == DOOMED and settles and spec.version > 1):
         return WAITING
+    # A replacement reopens before the work that it stands in for, and takes its items back at once.
+    if spec.version > 1 and state.latest(source.work_id).outcome == OPEN:
+        return WAITING
     items = state.groups[group.work_id].values()
     if group.bad > (source.outcome == BAD):
         failed = any(state.latest(item.work_id).phase == FAILED for item in items)

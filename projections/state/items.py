@@ -11,7 +11,7 @@ from ...eventlog.events import ItemAdded
 from .graph import GraphState
 from .links import children_of
 from .nodes import Item, Node, Ref
-from .phases import BAD, DOOMED, GOOD, OPEN, SKIP
+from .phases import BAD, DOOMED, GOOD, OPEN, SKIP, WAITING
 
 # The order of a flattened item is its source item's, then its own position below this bit.
 _POSITION_BITS = 48
@@ -161,6 +161,9 @@ def _take(
             work_id += "~"
         items[key] = Item(work_id, key, ref, order)
         group.missing += 1
+        # An item of a stopped source was redone or replaced. Format 1's work stays complete.
+        if group.phase != WAITING and group.spec.version > 1:
+            reached.append(group)
         state.owed.append(ItemAdded(work_id, group.work_id, key, ref.event.record_id))
         return
     node = state.nodes[dropped.work_id]
@@ -220,5 +223,6 @@ def _unfinished_parts(state: GraphState, item: Node) -> list[Node]:
         else:
             names = children_of(state, whole.work_id)
         parts = (state.nodes[name] for name in names if name in state.nodes)
-        found += (part for part in parts if part.outcome not in (GOOD, SKIP))
+        # A replacement may have given dropped work its outcome.
+        found += (p for p in parts if p.outcome not in (GOOD, SKIP) or p.staleness == "dropped")
     return found[1:]

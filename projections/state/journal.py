@@ -61,7 +61,7 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
             if parent.claim is None and journal.valid_until:  # It has no run to reopen.
                 reached += drop_children(state, keep_valid(state, parent))
                 forget_emits(state, parent, reached)
-    elif change > 0 and state.is_redoing and parent.status == "requested":
+    elif change > 0 and state.is_redoing:
         call.is_doubted = True
         parent.missing += 1
         if parent.claim is not None:

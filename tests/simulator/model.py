@@ -184,6 +184,8 @@ class GraphModel:
             return "running"
         if intent and intent.needs_confirm and not terminal:
             return "needs_confirm"
+        if terminal and terminal.facet == "cancelled":
+            return "withdrawn"
         if self.is_dropped(work):
             return "dropped"
         if intent is None:
@@ -191,7 +193,7 @@ class GraphModel:
         if is_stale:
             return self._held_by_inputs(work) or "waiting"
         if terminal:
-            return "withdrawn" if terminal.facet == "cancelled" else terminal.facet
+            return terminal.facet
         kinds = {work.named[name].kind for name in intent.awaited}
         states = (("answer", "asking"), ("call", "calling"), ("sleep", "sleeping"))
         return next((state for kind, state in states if kind in kinds), "runnable")
@@ -292,10 +294,12 @@ class GraphModel:
                     return True
             elif self.doubts.holds_call(work.work_id, name):
                 call.was_in_doubt = True
-            elif call.was_in_doubt and not (work.intent and self.doubts.holds(work.work_id)):
-                call.was_in_doubt = False
+            elif call.was_in_doubt:
                 now = self.end_of_call(call)
-                if work.intent is None and now[0] and now != (call.outcome, call.value):
+                is_changed = now[0] is not None and now != (call.outcome, call.value)
+                call.has_changed |= is_changed
+                call.was_in_doubt = bool(work.intent and self.doubts.holds(work.work_id))
+                if work.intent is None and is_changed:
                     call.outcome, call.value = now
                     work.keep_until(call.ended_at)
                     return True

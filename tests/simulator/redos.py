@@ -76,7 +76,8 @@ def check_reopening(graph, event, kept_until):
     may_differ = [0] if has_failures or set(outcomes) & set(_FAILURES) else []
     for call in work.calls:
         now = graph.end_of_call(call)
-        if call.outcome and (call.outcome == "failed" or now != (call.outcome, call.value)):
+        is_changed = call.has_changed or now != (call.outcome, call.value)
+        if call.outcome and (call.outcome == "failed" or is_changed):
             may_differ.append(call.ended_at)
     require(may_differ, "same_inputs_keep_their_result", event)
     require(kept_until in may_differ, "steps_before_a_changed_call_stand", event, kept_until)

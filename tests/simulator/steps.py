@@ -17,6 +17,8 @@ class StepChecks:
         self._bills = itertools.count(1)
         # The positions of the begins of confirm steps whose function has been called.
         self._used_begins = set()
+        # Steps that a person resolved after their begin, and before the run got to call them.
+        self._resolved_early = set()
         self._answers = set()
 
     def new_bill(self):
@@ -28,6 +30,9 @@ class StepChecks:
         self._world.note("step called", run, part.name)
         graph, work = self._current(run)
         if work is None:
+            return
+        if (key := (run.run_id, run.attempt, part.name)) in self._resolved_early:
+            self._resolved_early.remove(key)
             return
         known = work.named.get(part.name)
         if known is not None:
@@ -79,6 +84,9 @@ class StepChecks:
             case ev.StepEnded():
                 _check_name(work, event)
                 _check_amounts(graph, event.spent)
+            case ev.StepResolved() if work.open_steps[event.name] not in self._used_begins:
+                intent = work.intent
+                self._resolved_early.add((intent.claimed.run_id, intent.attempt, event.name))
             case ev.Spent():
                 _check_amounts(graph, event.amounts)
             case ev.WaitOpened():

@@ -195,6 +195,19 @@ def test_a_graph_that_cannot_write_keeps_no_slot_from_the_others():
         assert {full.state(work) for work in full.work.values()} == {"completed"}
 
 
+def test_a_start_that_is_next_to_commit_gives_its_slot_back_when_its_graph_cannot_write():
+    for seed in range(40):
+        world = quiet_world(seed, graph_ids=["free", "full"], max_concurrency=1, executor="dying")
+        free, full = world.oracle.graphs.values()
+        world.people.update(full, [Work(name, "fast") for name in "abcd"])
+        world.people.update(free, [Work(name, "fast") for name in "abcdef"])
+        world.host.store.drain()
+        world.run_until(lambda full=full: any(work.intent for work in full.work.values()))
+        world.graph_without_room = "full"
+        world.run_until(lambda world=world: world.now > 0)
+        assert {free.state(work) for work in free.work.values()} == {"completed"}
+
+
 def test_a_follow_up_waits_again_for_an_owner_that_is_stopped_and_then_redone():
     world = quiet_world(0)
     graph = world.oracle.graphs["g"]

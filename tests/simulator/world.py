@@ -206,7 +206,8 @@ class World:
                     kind = "approve" if state == "needs_approval" else "confirm"
                     self.people.decide_on(graph, kind, work)
                 elif state == "asking":
-                    self.people.answer(graph, work, work.open("answer")[0])
+                    asked = [name for name in work.open("answer") if name in work.intent.awaited]
+                    self.people.answer(graph, work, asked[0])
             if graph.over_budget_since:
                 self.people.set_budget(graph, None)
             self.people.wait(graph)

@@ -408,3 +408,42 @@ def test_why_names_the_run_that_added_work_and_what_a_redo_changed_across_kills(
     planned, child = (cli("why", log_path, "-g", "g", w).stdout for w in ("planned", "p/c/w"))
     assert asked in planned and asked in child
     assert "first wording" in child and "second wording" in child
+
+
+def test_retrying_the_parent_retries_the_failed_replacement_of_its_child_first(host):
+    broken = [True]
+    host.open(parent=calling(Work("w", "ask")), flaky=lambda run: 1 / 0 if broken else 2)
+    host.drive(Work("p", "parent"))
+    assert host.drive(Work("other", "flaky", replaces="p/c/w")).status == "failed"
+    broken.clear()
+    host.graph.retry("p")
+    assert [event.work_id for event in events_of(host.graph, "retried")] == ["other", "p"]
+    assert (host.drive().status, host.graph.output("p")) == ("reconciled", 2)
+
+
+def test_redoing_a_child_outdates_the_result_of_a_parent_that_was_stopped_once_done(host):
+    host.open(parent=calling(Work("w", "give", args=1)))
+    host.drive(Work("p", "parent"))
+    host.graph.schedule_update(stop=[Stop("p")])
+    assert host.graph.output("p") == 1
+    host.graph.redo("p/c/w", args=2)
+    host.drive()
+    with refused("no_output", "'p'"):
+        host.graph.output("p")
+
+
+def test_a_call_does_not_end_on_the_items_that_a_redo_takes_back(host):
+    plan = [
+        Work("s", "emit", args={"a": 1, "b": 2}),
+        Work("first", "ask", each="s"),
+        Work("second", "gated", each="first"),
+    ]
+    host.open(parent=calling(*plan), gated=lambda run: run.item == 2 and run.wait("q"))
+    host.drive(Work("p", "parent"))
+    host.drive(Work("new", "item", each="p/c/s", replaces="p/c/first"))
+    host.graph.redo("new/b", downstream=False)
+    host.drive()
+    assert host.graph.work("p").deferred.reason == "children_running"
+    host.graph.send("p/c/second/b", "q", True)
+    assert host.drive().status == "reconciled"
+    assert host.graph.output("p")["second"] == {"a": False, "b": True}

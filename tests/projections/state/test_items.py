@@ -4,6 +4,7 @@ import pytest
 from support.kills import KillableHost
 
 from graphfold.actors import Work
+from graphfold.projections.state.load import load_graph
 
 
 @pytest.fixture
@@ -145,3 +146,13 @@ def test_a_key_that_comes_back_has_its_result_back(host):
     host.add_and_die(Work("s3", "emit", args={"gone": 1}, replaces="s2"), at="s3")
     host.drive()
     assert (host.graph.output("e"), host.ran()) == ({"gone": 1}, ["s3", "s3"])
+
+
+def test_a_child_that_is_replaced_while_its_key_is_gone_comes_back_with_the_key(host):
+    host.open(parent=lambda run: run.call("c", Work("w", "ask")))
+    host.drive(Work("s", "emit", args={"a": 1}), Work("e", "parent", each="s"))
+    host.graph.redo("s", args={})
+    host.drive(Work("other", "give", args=7, replaces="e/a/c/w"))
+    host.graph.redo("s", args={"a": 1})
+    assert (host.drive().status, host.graph.output("e")) == ("reconciled", {"a": 7})
+    assert load_graph(host.system.log, "g").nodes["e/a/c/w"].staleness != "dropped"

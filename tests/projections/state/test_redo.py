@@ -456,3 +456,31 @@ def test_a_follow_up_waits_again_for_an_owner_that_may_run_after_all(host, how):
     host.ran()
     host.graph.send("input", "q")
     assert (host.drive().status, host.ran()) == ("reconciled", ["input", "owner", "follow"])
+
+
+def test_a_reader_of_stopped_each_work_waits_for_its_new_items_before_it_is_reopened(host):
+    host.open(gated=lambda run: run.wait("q"))
+    host.drive(Work("s", "give"), Work("e", "gated", each="s"))
+    host.graph.schedule_update(stop=[Stop("e")])
+    host.drive(Work("new", "emit", args={"a": 1}, replaces="s"))
+    host.drive(Work("j", "read", after=["e"], join="all_settled"))
+    host.graph.redo("e")
+    host.drive()
+    assert not events_of(host.graph, "reopened")
+    host.graph.send("e/a", "q", 5)
+    host.drive()
+    assert host.graph.output("j") == {"e": {"a": 5}}
+
+
+def test_each_work_reopens_for_an_item_that_is_redone_in_its_stopped_source(host):
+    host.drive(Work("s", "emit", args={"a": 1}), Work("e", "ask", each="s"))
+    host.graph.schedule_update(stop=[Stop("e")])
+    host.drive(Work("next", "ask", each="e", join="all_settled"))
+    assert host.graph.work("next").state == "completed"
+    host.graph.redo("e/a")
+    host.graph.send("e/a", "q", 1)
+    host.drive(Work("j", "read", after=["next"]))
+    assert host.graph.work("j").state == "pending"
+    host.graph.send("next/a", "q", 2)
+    host.drive()
+    assert host.graph.output("j") == {"next": {"a": 2}}
