@@ -10,7 +10,7 @@ from ....eventlog.errors import GraphError
 from ....eventlog.events import Finished, ScheduleUpdated, WorkAdded, WorkStopped
 from ...topology import refuse_cycles
 from ..graph import GraphState, prefixes_of, source_key
-from ..links import dependents_of, named_inputs
+from ..links import dependents_of, named_inputs, parts_of, whole_of
 from ..phases import SKIPPED
 from .refusals import inconsistent, schedule_closed
 
@@ -40,9 +40,6 @@ class PendingSchedule:
 
     def replacement(self, work_id: str) -> str | None:
         return self._replaced_by.get(work_id) or self.state.replaced_by.get(work_id)
-
-    def item_ids(self, work_id: str) -> list[str]:
-        return [item.work_id for item in self.state.groups.get(work_id, {}).values()]
 
     def result_records(self, result_ids: Sequence[str]) -> tuple[str, ...]:
         return tuple(record for name in result_ids for record in self._records_of(name))
@@ -169,7 +166,7 @@ class PendingSchedule:
                 *dependents_of(state, node),
                 *state.gated.get(work_id, ()),
                 node.spec.replaces,
-                node.spec.parent,
+                whole_of(node),
             ):
                 if name is not None and name not in found:
                     found.add(name)
@@ -183,12 +180,10 @@ class PendingSchedule:
             yield replacement
         elif spec is not None:
             yield from spec.after
-            journal = self.state.journals.get(work_id)
-            for wait in journal.open_waits.values() if journal else ():
-                yield from wait.children
+            # Also dropped items and the children of ended calls, which a redo can bring back.
+            yield from parts_of(self.state, work_id)
             if spec.each is not None and spec.work_id == work_id:
                 yield spec.each
-                yield from self.item_ids(work_id)
             # A follow-up waits only for its operator to exist, and not once the owner is replaced.
             owner = spec.operator
             if owner and owner not in self.state.operators and not self.replacement(owner):

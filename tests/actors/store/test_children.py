@@ -447,3 +447,10 @@ def test_a_call_does_not_end_on_the_items_that_a_redo_takes_back(host):
     host.graph.send("p/c/second/b", "q", True)
     assert host.drive().status == "reconciled"
     assert host.graph.output("p")["second"] == {"a": False, "b": True}
+
+
+def test_a_child_cannot_be_replaced_by_work_that_waits_for_its_ended_parent(host):
+    host.open(parent=calling(Work("w", "give")))
+    host.drive(Work("p", "parent"))
+    with refused("cycle", "other"):
+        host.graph.schedule_update([Work("other", "give", after=["p"], replaces="p/c/w")])

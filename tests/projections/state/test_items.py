@@ -1,6 +1,7 @@
 """`each` work that is flattened, or whose source is replaced."""
 
 import pytest
+from support import refused
 from support.kills import KillableHost
 
 from graphfold.actors import Work
@@ -156,3 +157,11 @@ def test_a_child_that_is_replaced_while_its_key_is_gone_comes_back_with_the_key(
     host.graph.redo("s", args={"a": 1})
     assert (host.drive().status, host.graph.output("e")) == ("reconciled", {"a": 7})
     assert load_graph(host.system.log, "g").nodes["e/a/c/w"].staleness != "dropped"
+
+
+def test_an_item_whose_key_is_gone_cannot_be_replaced_by_work_that_waits_for_its_group(host):
+    host.drive(Work("s", "emit", args={"a": 1}), Work("e", "item", each="s"))
+    host.graph.redo("s", args={})
+    host.drive()
+    with refused("cycle", "other"):
+        host.graph.schedule_update([Work("other", "give", after=["e"], replaces="e/a")])
