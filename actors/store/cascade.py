@@ -28,8 +28,8 @@ def expand_stops(
     for stop in stops:
         if dependents is not None and stop.cascade:
             for work_id in dependents.of(stop.target_id):
+                stop_parts(work_id, stop.reason)  # Even of stopped work: one may have been redone.
                 if not pending.is_stopped(work_id):
-                    stop_parts(work_id, stop.reason)
                     stopped.setdefault(work_id, WorkStopped(work_id, stop.reason, stop.target_id))
         stop_parts(stop.target_id, stop.reason)
         stopped[stop.target_id] = WorkStopped(stop.target_id, stop.reason)

@@ -484,3 +484,13 @@ def test_each_work_reopens_for_an_item_that_is_redone_in_its_stopped_source(host
     host.graph.send("next/a", "q", 2)
     host.drive()
     assert host.graph.output("j") == {"next": {"a": 2}}
+
+
+def test_a_cascade_reaches_a_redone_item_of_each_work_that_was_stopped_before(host):
+    host.drive(Work("s", "emit", args={"a": 1}), Work("e", "ask", each="s"))
+    host.graph.schedule_update(stop=[Stop("e")])
+    host.graph.redo("e/a")
+    host.drive()
+    assert host.graph.work("e/a").state == "pending"
+    host.graph.schedule_update(stop=[Stop("s", cascade=True)])
+    assert host.graph.work("e/a").state == "stopped"
