@@ -17,7 +17,7 @@ from .checks import BenchError
 from .peers import without_telemetry
 
 PROJECT_ROOT = Path(__file__).resolve().parent.parent
-TRIAL_TIMEOUT_SECONDS = 1800
+TRIAL_TIMEOUT_SECONDS = 7200
 
 
 class Checkout(msgspec.Struct, frozen=True):

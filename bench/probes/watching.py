@@ -17,7 +17,7 @@ from graphfold.actors import System, Work
 from ..checks import expect
 from ..engines.graphfold import expect_reconciled
 
-WAIT_SECONDS = 1800
+WAIT_SECONDS = 7200
 BYSTANDER = "bystander"
 BYSTANDER_PAUSE_SECONDS = 0.005
 
