@@ -142,11 +142,13 @@ def _run_anew(
         _retire_claim(state, node)
         state.approvals.pop(node.work_id, None)
     state.is_redoing = downstream
-    refresh(state, [*nodes, *journal.drop_children(state, children), *others])
+    dropped = journal.drop_children(state, children)
+    # Before the work gets its phase, since it may be skipped at once and so end its followers.
     reached: list[Node] = []
     for node in nodes:
         if not node.is_group:
             items.forget_emits(state, node, reached)
+    refresh(state, [*nodes, *dropped, *others])
     refresh(state, reached)
     state.is_redoing = False
 

@@ -218,9 +218,9 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
 
 
 def _is_doomed(node: Node) -> bool:
-    if node.is_group or (node.spec.join == "all_settled" and node.spec.version > 1):
+    if node.is_group:
         return node.missing == node.doomed
-    return True
+    return node.spec.join != "all_settled" or node.spec.version == 1
 
 
 def _input_phase(node: Node) -> int | None:

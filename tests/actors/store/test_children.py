@@ -6,7 +6,7 @@ from support.audit import cli
 from support.hosting import events_of, reasons
 from support.kills import KillableHost
 
-from graphfold.actors import Retry, Stop, Work
+from graphfold.actors import Retry, Skip, Stop, Work
 from graphfold.eventlog import GraphError
 
 
@@ -454,3 +454,23 @@ def test_a_child_cannot_be_replaced_by_work_that_waits_for_its_ended_parent(host
     host.drive(Work("p", "parent"))
     with refused("cycle", "other"):
         host.graph.schedule_update([Work("other", "give", after=["p"], replaces="p/c/w")])
+
+
+def test_a_call_gives_no_items_of_a_source_that_a_redo_has_skipped(host):
+    plan = [
+        Work("x", "maybe", args=True),
+        Work("y", "emit", args={"a": 1}, after=["x"]),
+        Work("z", "ask", each="y"),
+    ]
+
+    def maybe(run):
+        if not run.args:
+            raise Skip(run.wait("q"))
+
+    host.open(parent=calling(*plan), maybe=maybe)
+    host.drive(Work("p", "parent"))
+    host.graph.redo("p/c/x", args=False)
+    host.graph.send("p/c/z/a", "q", 1)
+    host.drive()
+    host.graph.send("p/c/x", "q", "not needed")
+    assert (host.drive().status, host.graph.output("p")) == ("reconciled", {})

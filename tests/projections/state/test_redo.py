@@ -494,3 +494,16 @@ def test_a_cascade_reaches_a_redone_item_of_each_work_that_was_stopped_before(ho
     assert host.graph.work("e/a").state == "pending"
     host.graph.schedule_update(stop=[Stop("s", cascade=True)])
     assert host.graph.work("e/a").state == "stopped"
+
+
+def test_a_reader_keeps_its_result_when_work_behind_another_failure_comes_out_the_same(host):
+    host.drive(
+        Work("a", "fail", args="first"),
+        Work("blocked", "give", after=["a"]),
+        Work("settles", "give", args=1, after=["blocked"], join="all_settled"),
+        Work("reader", "read", after=["settles"], join="all_settled"),
+    )
+    host.ran()
+    host.graph.redo("a", args="second")
+    host.drive()
+    assert host.ran() == ["a", "settles"]
