@@ -159,6 +159,12 @@ class PendingSchedule:
     def _downstream_of_replaced(self) -> set[str]:
         state = self.state
         reached = [name for name in self._replaced_by if name in state.nodes]
+        sources = list(reached)
+        for source_id in sources:  # Their items are dropped, and wait for their keys to come again.
+            for group in map(state.nodes.__getitem__, state.followers.get(source_id, ())):
+                if group.spec.version > 1 and group.status == "requested":
+                    sources.append(group.work_id)
+                    reached += parts_of(state, group.work_id)
         found = set(reached)
         for work_id in reached:
             node = state.nodes[work_id]
@@ -182,7 +188,7 @@ class PendingSchedule:
             yield from spec.after
             # Also dropped items and the children of ended calls, which a redo can bring back.
             yield from parts_of(self.state, work_id)
-            if spec.each is not None and spec.work_id == work_id:
+            if spec.each is not None and (spec.work_id == work_id or spec.version > 1):
                 yield spec.each
             # A follow-up waits only for its operator to exist, and not once the owner is replaced.
             owner = spec.operator

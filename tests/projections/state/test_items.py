@@ -165,3 +165,14 @@ def test_an_item_whose_key_is_gone_cannot_be_replaced_by_work_that_waits_for_its
     host.drive()
     with refused("cycle", "other"):
         host.graph.schedule_update([Work("other", "give", after=["e"], replaces="e/a")])
+
+
+@pytest.mark.parametrize("item", ["e/a", "next/a"])
+def test_a_sources_replacement_may_read_an_item_that_it_drops_but_not_wait_for_it(host, item):
+    stages = Work("e", "item", each="s"), Work("next", "item", each="e")
+    host.drive(Work("s", "emit", args={"a": 1}), *stages)
+    with refused("cycle", item):
+        host.graph.schedule_update([Work("new", "emit", after=[item], replaces="s")])
+    record = next(each for each in host.graph.view().records if each.work_id == item)
+    host.drive(Work("new", "emit", args={"b": 2}, input_ids=[record.record_id], replaces="s"))
+    assert host.graph.output("next") == {"b": 2}
