@@ -50,6 +50,8 @@ class Named:
     children: tuple[str, ...] = ()
     ended_at: int = 0
     was_in_doubt: bool = False
+    # What it came to when the doubt ended. It counts once the parent is reopened.
+    new_end: tuple | None = None
     # A run may have read the other result, even if a later redo brought the first one back.
     has_changed: bool = False
     is_retried: bool = False

@@ -294,11 +294,13 @@ class GraphModel:
                     return True
             elif self.doubts.holds_call(work.work_id, name):
                 call.was_in_doubt = True
-            elif call.was_in_doubt:
-                now = self.end_of_call(call)
+            elif call.was_in_doubt or call.new_end:
+                now = self.end_of_call(call) if call.was_in_doubt else call.new_end
                 is_changed = now[0] is not None and now != (call.outcome, call.value)
                 call.has_changed |= is_changed
-                call.was_in_doubt = bool(work.intent and self.doubts.holds(work.work_id))
+                call.was_in_doubt = False
+                is_pending = work.intent and self.doubts.holds(work.work_id)
+                call.new_end = now if is_pending else None
                 if work.intent is None and is_changed:
                     call.outcome, call.value = now
                     work.keep_until(call.ended_at)
