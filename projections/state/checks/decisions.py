@@ -8,6 +8,7 @@ from ..lifecycle import Trigger
 from ..links import parts_of
 from ..nodes import Node
 from ..phases import APPROVAL, CUT_SHORT, DROPPED, ENDED, FAILED, STOPPING, WAITING
+from .pending_schedule import PendingSchedule
 from .refusals import inconsistent, require_open, wrong_state
 
 
@@ -66,6 +67,9 @@ def check_redo(state: GraphState, event: ev.Redone) -> None:
             f"work {node.work_id!r} has no step {event.from_step!r}. "
             f"graph.work({node.work_id!r}).steps lists them.",
         )
+    if state.follow_ups:
+        items = parts_of(state, node.work_id) if node.is_group else ()
+        PendingSchedule(state).check_owners_return([node.work_id, *items])
 
 
 def can_redo(state: GraphState, node: Node) -> bool:

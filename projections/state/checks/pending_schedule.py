@@ -81,6 +81,15 @@ class PendingSchedule:
         self.revision += 1
         self.finish = finish
 
+    def check_owners_return(self, work_ids: Sequence[str]) -> None:
+        """Follow-ups wait again for an owner that is redone, so it must not wait for them."""
+        state = self.state
+        refuse_cycles(
+            [name for name in work_ids if name in state.follow_ups and name not in state.operators],
+            self._waits_on,
+            "A follow-up waits for its operator's owner. Replace the owner instead of redoing it.",
+        )
+
     def _knows_inputs(self, work: WorkAdded) -> bool:
         nodes, added = self.state.nodes, self.added
         return not [name for name in named_inputs(work) if name not in added and name not in nodes]
@@ -168,9 +177,11 @@ class PendingSchedule:
         found = set(reached)
         for work_id in reached:
             node = state.nodes[work_id]
+            # Also a skipped owner, which new inputs would bring back.
+            may_gate = node.status == "requested" and work_id not in state.operators
             for name in (
                 *dependents_of(state, node),
-                *state.gated.get(work_id, ()),
+                *(state.follow_ups.get(work_id, ()) if may_gate else ()),
                 node.spec.replaces,
                 whole_of(node),
             ):

@@ -507,3 +507,29 @@ def test_a_reader_keeps_its_result_when_work_behind_another_failure_comes_out_th
     host.graph.redo("a", args="second")
     host.drive()
     assert host.ran() == ["a", "settles"]
+
+
+def test_a_skipped_owners_input_cannot_be_replaced_by_work_that_waits_for_its_follow_up(host):
+    host.drive(Work("input", "skip"), Work("owner", "give", after=["input"]))
+    host.graph.stop()
+    host.graph.schedule_update([Work("follow", operator="owner")])
+    with refused("cycle", "follow"):
+        host.graph.schedule_update([Work("new", "give", after=["follow"], replaces="input")])
+
+
+def test_a_stopped_owner_that_would_wait_for_its_own_follow_up_is_not_redone(host):
+    host.graph.stop()
+    host.graph.schedule_update(
+        [
+            Work("input", "give"),
+            Work("owner", "give", after=["input"]),
+            Work("follow", operator="owner"),
+        ]
+    )
+    host.graph.schedule_update(stop=[Stop("owner")])
+    host.graph.schedule_update([Work("new", "give", after=["follow"], replaces="input")])
+    with refused("cycle", "follow"):
+        host.graph.redo("owner")
+    host.graph.wake()
+    host.drive()
+    assert host.graph.work("new").state == "completed"
