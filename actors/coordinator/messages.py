@@ -23,7 +23,8 @@ from .run_requests import Request
 Inspection = Literal["running", "finished", "unknown", "cannot_tell"]
 
 
-class _Message(msgspec.Struct, frozen=True, gc=False):
+# Not gc=False: messages hold callbacks, which can lead back to the mailbox that holds them.
+class _Message(msgspec.Struct, frozen=True):
     pass
 
 
