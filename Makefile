@@ -10,6 +10,8 @@ CORE_TESTS = tests/eventlog tests/projections tests/actors/store tests/actors/co
 	tests/releases/test_format_1.py tests/releases/test_release_1.py
 # More workers than cores, since many tests wait for a process or a timer.
 WORKERS ?= 4
+# The tests start hundreds of interpreters, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-core lint soak bench test-ray bench-ray
 
@@ -30,6 +32,8 @@ lint: $(VENV)/has-lint
 
 soak: $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m simulator --seeds 100000
+	GRAPHFOLD_MACHINE_EXAMPLES=200 $(BIN)/python -m pytest --timeout 0 \
+		tests/actors/store/test_store_machine.py tests/actors/store/test_redo_machine.py
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
 	GRAPHFOLD_LEADER_KILLS=1000 $(BIN)/python -m pytest -s --timeout 0 \

@@ -168,7 +168,7 @@ def test_a_change_runs_what_it_must_and_nothing_else(tmp_path):
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=int(os.environ.get("GRAPHFOLD_MACHINE_EXAMPLES", "15")),
+            max_examples=int(os.environ.get("GRAPHFOLD_MACHINE_EXAMPLES", "10")),
             stateful_step_count=25,
             deadline=None,
             database=None,

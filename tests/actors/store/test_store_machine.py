@@ -382,7 +382,7 @@ def test_the_store_agrees_with_its_model(tmp_path):
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=int(os.environ.get("GRAPHFOLD_MACHINE_EXAMPLES", "40")),
+            max_examples=int(os.environ.get("GRAPHFOLD_MACHINE_EXAMPLES", "15")),
             stateful_step_count=40,
             deadline=None,
             database=None,
