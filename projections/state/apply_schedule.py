@@ -60,7 +60,7 @@ def schedule_updated(state: GraphState, event: ev.ScheduleUpdated, position: int
         state.withdrawn[work_id] = state.withdrawn.get(work_id) or reason
         state.stops[work_id] = stop_outcome(nodes[work_id])
         refresh(state, [nodes[work_id]])
-        for follow_up in open_gate(state, work_id):
+        for follow_up in open_gate(state, work_id) if state.gated else ():
             refresh(state, [follow_up])
     refresh(state, reached)
     # Most new work waits for an input, and is already in the right phase.

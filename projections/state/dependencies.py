@@ -70,6 +70,8 @@ def link(state: GraphState, node: Node, input_ids: tuple[str, ...]) -> None:
         source = state.nodes[input_id]
         if source.status != "requested":
             source = linked_source(state, input_id)
+            if source.work_id != input_id:
+                state.readers.setdefault(input_id, []).append(node.work_id)
         if not source.dependents:
             source.dependents = alone
         elif isinstance(source.dependents, list):
@@ -207,6 +209,8 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
             count_input(dependent, outcome)
             if state.is_redoing and dependent.claim is not None:
                 dependent.staleness = dependent.staleness or "doubted"
+            elif dependent.phase == STOPPED and _ignores_inputs(state, dependent):
+                continue  # A cascade stops dependents first, and would visit each twice.
         reached.append(dependent)
     if spec.each is not None:
         if node.item is None:
@@ -215,6 +219,16 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
             on_item_outcome(state, node, node.item, reached)
     if spec.parent is not None and OPEN in (was, outcome) and node.work_id in state.call_of:
         on_child_outcome(state, state.call_of[node.work_id], 1 if outcome == OPEN else -1, reached)
+
+
+def _ignores_inputs(state: GraphState, node: Node) -> bool:
+    """Whether it was stopped before its claim, and stands for nothing else."""
+    return (
+        node.status == "stopped"
+        and node.claim is None
+        and node.spec.each is None
+        and node.work_id not in state.replaced_by
+    )
 
 
 def _is_doomed(node: Node) -> bool:

@@ -68,7 +68,8 @@ class GraphState(msgspec.Struct, eq=False):
     later_replacement: dict[str, str] = {}
     # A replacement → the nearest work that it stands in for, and that something depends on.
     stands_in_for: dict[str, str] = {}
-    # Work id → dependents that do not count it as an input: by `input_ids`, or `after` of a group.
+    # Work id → dependents that do not count it as an input: by `input_ids`, by `after` of a group,
+    # or because they count its replacement.
     readers: dict[str, list[str]] = {}
     unavailable: set[str] = set()
     # Work id → whether its request for approval was granted.

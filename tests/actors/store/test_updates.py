@@ -1,5 +1,7 @@
 """The control store: schedule updates."""
 
+import itertools
+
 import pytest
 from support import refused
 from support.contract import begin, claim, complete, job, writes_nothing
@@ -160,6 +162,21 @@ def test_replaces_marks_its_target_superseded_and_a_stop_wins(store):
         "c": "stopped",
         **dict.fromkeys(["a2", "b2", "c2"], "requested"),
     }
+
+
+@pytest.mark.parametrize("drafts", [1, 3])
+def test_a_cascade_from_replaced_work_reaches_work_that_named_it_later(store, drafts):
+    names = ["old", *(f"draft{number}" for number in range(drafts))]
+    store.commit_schedule_update("g", [job("old")])
+    for replaced, name in itertools.pairwise(names):
+        store.commit_schedule_update("g", [job(name, replaces=replaced)])
+    store.commit_schedule_update(
+        "g",
+        [job("late", after=["old"]), job("later", after=["late"]), job("own", after=names[-1:])],
+    )
+    store.commit_schedule_update("g", stop=[Stop("old", cascade=True)])
+    stopped = [name for name, status in statuses(store).items() if status == "stopped"]
+    assert stopped == ["old", "late", "later"]
 
 
 def test_a_finish_takes_record_ids_and_work_ids(store):
