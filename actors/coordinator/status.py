@@ -110,7 +110,11 @@ def _is_settled_as(state: GraphState, node: Node) -> bool:
         (reader := state.nodes[work_id]).spec.join == "all_settled"
         and reader.spec.version > 1
         and reader.work_id != node.spec.work_id
-        and (reader.claim is not None or reader.status == "requested")
+        and (
+            _can_be_claimed(state, reader)
+            if reader.claim is None
+            else (reader.claim.position, node.work_id) not in state.doomed_unread
+        )
         for work_id in node.dependents
     )
 
@@ -139,6 +143,11 @@ def _is_taken_in(state: GraphState, failed: Node) -> bool:
 def _reads(state: GraphState, dependent: Node, terminal: Ref) -> bool:
     """Whether its claim holds this very failure, or it can still be claimed."""
     if dependent.claim is None:
-        return dependent.status == "requested" and (dependent.is_group or not state.closed)
+        return _can_be_claimed(state, dependent)
     # A claim is made after its inputs, and a later retry or replacement has a later terminal.
     return terminal.position < dependent.claim.position
+
+
+def _can_be_claimed(state: GraphState, node: Node) -> bool:
+    """A group has no claim of its own, so a finish does not shut it out."""
+    return node.status == "requested" and (node.is_group or not state.closed)

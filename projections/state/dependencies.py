@@ -207,8 +207,11 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
         else:
             count_input(dependent, was, -1)
             count_input(dependent, outcome)
-            if state.is_redoing and dependent.claim is not None:
-                dependent.staleness = dependent.staleness or "doubted"
+            if dependent.claim is not None:
+                if state.is_redoing:
+                    dependent.staleness = dependent.staleness or "doubted"
+                elif outcome == DOOMED and dependent.staleness is None:
+                    state.doomed_unread.add((dependent.claim.position, node.work_id))
             elif dependent.phase == STOPPED and _ignores_inputs(state, dependent):
                 continue  # A cascade stops dependents first, and would visit each twice.
         reached.append(dependent)
@@ -222,13 +225,9 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
 
 
 def _ignores_inputs(state: GraphState, node: Node) -> bool:
-    """Whether it was stopped before its claim, and stands for nothing else."""
-    return (
-        node.status == "stopped"
-        and node.claim is None
-        and node.spec.each is None
-        and node.work_id not in state.replaced_by
-    )
+    """Whether work with no claim was stopped, and stands for nothing else."""
+    is_alone = node.spec.each is None and node.work_id not in state.replaced_by
+    return is_alone and node.status == "stopped"
 
 
 def _is_doomed(node: Node) -> bool:

@@ -71,6 +71,8 @@ class GraphState(msgspec.Struct, eq=False):
     # Work id → dependents that do not count it as an input: by `input_ids`, by `after` of a group,
     # or because they count its replacement.
     readers: dict[str, list[str]] = {}
+    # A claim's position and an input of it that was doomed later, unknown to that claim.
+    doomed_unread: set[tuple[int, str]] = set()
     unavailable: set[str] = set()
     # Work id → whether its request for approval was granted.
     approvals: dict[str, bool] = {}

@@ -147,6 +147,46 @@ def test_all_settled_work_that_a_finish_shut_out_took_nothing_in(open_system):
     assert drive(graph).status == "failed"
 
 
+def line_to_a_join(hops, first="fail", **join):
+    """Work "a0", that many hops, and an all_settled join of the last."""
+    line = [job(f"a{n + 1}", after=[f"a{n}"]) for n in range(hops)]
+    return [job("a0", agent=first), *line, job("j", after=[f"a{hops}"], join="all_settled", **join)]
+
+
+@pytest.mark.parametrize("hops", [0, 1, 3])
+class TestAJoinTakesInOnlyWhatItReadOrCanRead:
+    def test_not_a_failure_above_a_later_replacement(self, open_system, hops):
+        graph = open_system(AGENTS).graph("g")
+        graph.schedule_update(line_to_a_join(hops, first="echo"))
+        assert drive(graph).status == "reconciled"
+        graph.schedule_update([job("f", agent="fail"), job("r", after=["f"], replaces=f"a{hops}")])
+        assert drive(graph).status == "failed"
+
+    def test_not_the_failure_of_a_later_retry(self, open_system, hops):
+        graph = open_system(AGENTS).graph("g")
+        graph.schedule_update(line_to_a_join(hops))
+        assert drive(graph).status == "reconciled"
+        graph.retry("a0")
+        assert drive(graph).status == "failed"
+        graph.redo("j")
+        assert drive(graph).status == "reconciled"
+
+    def test_nothing_once_a_finish_shuts_it_out(self, open_system, hops):
+        graph = open_system(AGENTS).graph("g")
+        graph.schedule_update(line_to_a_join(hops, approval=True))
+        assert drive(graph).status == "waiting"
+        graph.schedule_update(finish=Finish())
+        assert drive(graph).status == "failed"
+
+    def test_a_failure_that_outlasts_a_redo_above_it(self, open_system, hops):
+        graph = open_system(AGENTS).graph("g")
+        line = line_to_a_join(hops)[1:]
+        graph.schedule_update([job("top"), job("a0", agent="fail", after=["top"]), *line])
+        assert drive(graph).status == "reconciled"
+        graph.redo("top")
+        assert drive(graph).status == "reconciled"
+
+
 def test_only_requested_work_fails_the_drive(open_system):
     graph = open_system(AGENTS).graph("g")
     graph.schedule_update([job("a", agent="fail")])
