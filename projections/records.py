@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import groupby
 from operator import attrgetter
 
 import msgspec
@@ -127,9 +128,7 @@ class RecordFold:
     def snapshot(self) -> RecordProjection:
         if self._records:
             # Times never go back, so only records as late as the new ones can change places.
-            kept = bisect_left(
-                self._listed, self._records[0].emitted_at, key=attrgetter("emitted_at")
-            )
+            kept = bisect_left(self._listed, self._records[0].emitted_at, key=_time)
             self._listed = self._listed[:kept] + _in_order([*self._listed[kept:], *self._records])
             self._records = []
         return RecordProjection(self._listed, self._partials)
@@ -141,16 +140,24 @@ _TERMINALS: dict[str, Terminal] = {
     "cancelled": "cancelled",
     "skipped": "skipped",
 }
+_time = attrgetter("emitted_at")
 _ORDERED_IDS = (attrgetter("operator_id"), attrgetter("run_id"))
-_ascii_order = attrgetter("emitted_at", "operator_id", "run_id", "seq", "record_id")
+_ascii_order = attrgetter("operator_id", "run_id", "seq", "record_id")
 
 
-def _identity_order(record: Record) -> tuple[float, bytes, bytes, int, str]:
+def _identity_order(record: Record) -> tuple[bytes, bytes, int, str]:
     operator, run = identity_key(record.operator_id), identity_key(record.run_id)
-    return record.emitted_at, operator, run, record.seq, record.record_id
+    return operator, run, record.seq, record.record_id
 
 
 def _in_order(records: list[Record]) -> tuple[Record, ...]:
-    # For ASCII, Python's own order is identity order, and much cheaper.
-    is_ascii = all(all(map(str.isascii, map(get, records))) for get in _ORDERED_IDS)
-    return tuple(sorted(records, key=_ascii_order if is_ascii else _identity_order))
+    """By time, and then by identity. Only ties pay for the second, which is far dearer."""
+    ordered: list[Record] = []
+    for _, same_time in groupby(sorted(records, key=_time), _time):
+        tied = list(same_time)
+        if len(tied) > 1:
+            # For ASCII, Python's own order is identity order, and much cheaper.
+            is_ascii = all("".join(map(get, tied)).isascii() for get in _ORDERED_IDS)
+            tied.sort(key=_ascii_order if is_ascii else _identity_order)
+        ordered += tied
+    return tuple(ordered)

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import msgspec
@@ -119,16 +119,18 @@ def _routes(
     if not (edges and owners):
         return []
     # Most operators have one record, and a list for each would keep the garbage collector busy.
-    records_of: Mapping[str, Sequence[str]] = dict(zip(owners, zip(record_ids), strict=False))
-    if len(records_of) < len(owners):
-        records_of = lists = defaultdict[str, list[str]](list)
+    last_of = dict(zip(owners, record_ids, strict=False))
+    all_of = defaultdict[str, list[str]](list)
+    if len(last_of) < len(owners):
         for owner, record_id in zip(owners, record_ids, strict=False):
-            lists[owner].append(record_id)
+            all_of[owner].append(record_id)
     routes: list[Route] = []
     route_id = ids.route_id
     for edge in edges:
         edge_id, source, target = edge.edge_id, edge.from_operator_id, edge.to_operator_id
-        for record_id in records_of.get(source, ()):
+        if source not in last_of:
+            continue
+        for record_id in all_of[source] if all_of else (last_of[source],):
             name = route_id(graph_id, edge_id, source, target, record_id)
             routes.append(Route(name, edge_id, source, target, record_id))
     return routes
