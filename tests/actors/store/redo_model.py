@@ -8,6 +8,8 @@ import random
 from dataclasses import dataclass, field
 
 FAILURES = ("failed", "blocked")
+# Read with every failure, since that of an item does not come under the name of its `each` work.
+ANY_FAILURE = "any"
 
 
 @dataclass
@@ -103,6 +105,7 @@ class Sheet:
         values = {each: r.value for each, r in inputs.items() if r.value is not None}
         failed = [each for each, r in inputs.items() if r.state in FAILURES and r.items is None]
         if states & set(FAILURES):
+            failed.append(ANY_FAILURE)
             self._may_run.add(name)  # The model does not tell one failure from another.
         read = reading(None, values, failed)
         return self._call(name, cell, read) if cell.calls else self._run(name, cell.salt, read)

@@ -11,7 +11,7 @@ from collections import Counter
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
-from redo_model import Cell, Sheet, formula, reading
+from redo_model import ANY_FAILURE, Cell, Sheet, formula, reading
 
 from graphfold.actors import Skip, System, Work
 from graphfold.eventlog import GraphError
@@ -39,6 +39,8 @@ class RedoMachine(RuleBasedStateMachine):
         inputs = {name: plain(value) for name, value in run.inputs.items()}
         after = self.sheet.cells[run.work_id].after if run.work_id in self.sheet.cells else ()
         failed = [name for name in after if name in run.failures and name not in inputs]
+        if after and run.failures:
+            failed.append(ANY_FAILURE)
         read = reading(None if run.key is None else (run.key, run.item), inputs, failed)
         if run.work_id in self.sheet.cells and self.sheet.cells[run.work_id].calls:
             child = Work("child", "plain", args=formula(run.args, read).value)

@@ -509,6 +509,19 @@ def test_a_reader_keeps_its_result_when_work_behind_another_failure_comes_out_th
     assert host.ran() == ["a", "settles"]
 
 
+def test_a_join_runs_again_when_a_failed_item_is_dropped_though_its_inputs_are_the_same(host):
+    host.open(report=lambda run: [dict(run.inputs["e"]), list(run.failures)])
+    host.drive(
+        Work("s", "emit", args={"a": 1}),
+        Work("e", "fail", args="broken", each="s"),
+        Work("j", "report", after=["e"], join="all_settled"),
+    )
+    assert host.graph.output("j") == [{}, ["e/a"]]
+    host.graph.redo("s", args={})
+    host.drive()
+    assert host.graph.output("j") == [{}, []]
+
+
 def test_a_skipped_owners_input_cannot_be_replaced_by_work_that_waits_for_its_follow_up(host):
     host.drive(Work("input", "skip"), Work("owner", "give", after=["input"]))
     host.graph.stop()
