@@ -8,6 +8,7 @@ from typing import TypeAlias
 import lmdb
 
 from ..errors import GraphError
+from .free_pages import lacks_used_pages
 from .index import INDEX_VERSION
 from .locks import (
     DATA_FILE,
@@ -146,9 +147,16 @@ class Connection:
 
     def _check_length(self) -> None:
         # Reading past the end of a truncated file would kill the process with SIGBUS.
-        needed = (self.env.info()["last_pgno"] + 1) * self.env.stat()["psize"]
+        info, page_size = self.env.info(), self.env.stat()["psize"]
+        needed = (info["last_pgno"] + 1) * page_size
         size = os.stat(self._data_file).st_size
-        if size < needed:
+        if (
+            size < needed
+            and lacks_used_pages(self.path / DATA_FILE, page_size)
+            # Otherwise a writer, which made this check itself, reused pages as they were read.
+            and self.last_commit() == info["last_txnid"]
+            and not self.lost_data_file()
+        ):
             raise GraphError(
                 "log_corrupt",
                 f"the log at {self.path} is cut off: {DATA_FILE} has {size:,} of {needed:,} bytes. "
