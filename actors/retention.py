@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -58,7 +59,7 @@ def prune(
     idle = _idle_graphs(log, idle_before, on_progress)
     if target is not None:
         commit(Prune((), ()))  # If this process may not write, that shows before there is a file.
-        write_archive(log, (graph_id for _, graph_id in _counted(idle, on_progress)), target)
+        idle = _archive(log, idle, target, on_progress)
     pruned: list[str] = []
     # An earlier prune may have been killed, or held up.
     leftovers = _remove([graph_id for graph_id, _ in log.summaries(pruned=True)], commit, 0)
@@ -110,6 +111,17 @@ def _seconds(moment: object) -> float:
     if moment.utcoffset() is None:
         raise invalid("idle_before", moment, "a datetime with a time zone")
     return moment.timestamp()
+
+
+def _archive(log: EventLog, idle: list[_Idle], target: Path, progress: OnProgress) -> list[_Idle]:
+    """Returns the graphs that are in it."""
+    while True:
+        try:
+            write_archive(log, (graph_id for _, graph_id in _counted(idle, progress)), target)
+        except Pruned:  # By another caller, just now.
+            idle = [each for each in idle if not log.pruned_at(each[1])]
+        else:
+            return idle
 
 
 def _batches(log: EventLog, idle: Iterator[_Idle]) -> Iterator[tuple[PrunePlan, ...]]:

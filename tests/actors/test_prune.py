@@ -109,6 +109,23 @@ def test_a_graph_that_is_used_while_it_is_archived_stays(open_system, tmp_path, 
     assert verify(system.log, archives=both).unproved_graphs == 0
 
 
+def test_an_archive_leaves_out_what_another_prune_takes_first(open_system, tmp_path, monkeypatch):
+    system = open_system(AGENTS)
+    run_graph(system, "older")
+    between = time.time()
+    run_graph(system, "newer")
+    archives = [tmp_path / "quick", tmp_path / "slow"]
+
+    def write_after_another_prune(*arguments):
+        monkeypatch.undo()
+        assert system.prune(between, archive=archives[0]) == ["older"]
+        retention.write_archive(*arguments)
+
+    monkeypatch.setattr(retention, "write_archive", write_after_another_prune)
+    assert system.prune(EVER, archive=archives[1]) == ["newer"]
+    assert verify(system.log, archives=archives).unproved_graphs == 0
+
+
 def test_nothing_is_pruned_unless_the_archive_is_written(open_system, tmp_path):
     system = open_system(AGENTS)
     run_graph(system, "g")
