@@ -40,6 +40,8 @@ soak: $(VENV)/has-test
 		tests/examples/test_approvals_app_kills.py
 	GRAPHFOLD_TAKEOVERS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/actors/remote/test_many_takeovers.py
+	GRAPHFOLD_SEQUENCES=50 $(BIN)/python -m pytest tests/faults/test_random_operations.py
+	GRAPHFOLD_SHARED_KILLS=300 $(BIN)/python -m pytest -s tests/faults/test_shared_soak.py
 	GRAPHFOLD_CRAWL_PAGES=10000 GRAPHFOLD_WAITING_RUNS=10000 $(BIN)/python -m pytest --timeout 0 \
 		tests/actors/coordinator/test_growing_graphs.py tests/actors/coordinator/test_deadlines.py
 	GRAPHFOLD_MCP_ITEMS=100000 $(BIN)/python -m pytest tests/integrations/test_mcp_server.py
