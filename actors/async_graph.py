@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Generator
 from contextvars import copy_context
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, overload
 
+from ..eventlog.limits import Duration
 from .backend import Backend
 from .coordinator.status import DriveResult
 from .graph import Graph, join_drive, still_running
@@ -56,7 +57,7 @@ _off_the_loop = _Twin._of  # pyright: ignore[reportPrivateUsage]
 
 class AsyncGraph(_Twin):
     schedule_update = _off_the_loop(Graph.schedule_update)
-    output = _off_the_loop(Graph.output)
+    streamed = _off_the_loop(Graph.streamed)
     work = _off_the_loop(Graph.work)
     summary = _off_the_loop(Graph.summary)
     list_work = _off_the_loop(Graph.list_work)
@@ -76,12 +77,19 @@ class AsyncGraph(_Twin):
     set_budget = _off_the_loop(Graph.set_budget)
     forget = _off_the_loop(Graph.forget)
 
+    @overload
+    async def output(self, work_id: str, type: type[T]) -> T: ...
+    @overload
+    async def output(self, work_id: str, type: Any = None) -> Any: ...
+    async def output(self, work_id: str, type: Any = None) -> Any:
+        return await self._backend.calls.call(lambda: self._graph.output(work_id, type))
+
     @property
     def is_closed(self) -> Awaitable[bool]:
         """`await graph.is_closed`"""
         return _Question(partial(self._backend.calls.call, lambda: self._graph.is_closed))
 
-    async def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
+    async def reconcile_and_wait(self, timeout: Duration | None = None) -> DriveResult:
         """Waiting takes no thread, and cancelling the wait cancels no work."""
         timeout = check_timeout(timeout)
         reply = join_drive(self._backend, self.id)

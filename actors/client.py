@@ -9,7 +9,7 @@ from functools import partial
 from typing import Generic, Self, TypeVar
 
 from ..eventlog.errors import GraphError
-from ..eventlog.limits import check_number
+from ..eventlog.limits import Duration, check_seconds
 from ..eventlog.storage.reader import EventLog
 from ..projections.summary import find_graphs
 from . import retention
@@ -54,9 +54,9 @@ class Client:
         commit = self._backend.prune
         return retention.prune(self.log, commit, idle_before, archive, by, reason).pruned
 
-    def close(self, grace: float = DEFAULT_GRACE) -> None:
+    def close(self, grace: Duration = DEFAULT_GRACE) -> None:
         """Start nothing more, give what runs `grace` seconds to finish, then interrupt it."""
-        self._backend.close(check_number(grace, "grace"))
+        self._backend.close(check_seconds(grace, "grace"))
 
     def __enter__(self) -> Self:
         return self
@@ -113,7 +113,7 @@ class AsyncClient(Generic[C]):
         prune = partial(self._opened.prune, idle_before, archive=archive, by=by, reason=reason)
         return await self._call(prune)
 
-    async def close(self, grace: float = DEFAULT_GRACE) -> None:
+    async def close(self, grace: Duration = DEFAULT_GRACE) -> None:
         if self._client is not None:
             # Not among the other calls, all of whose threads may be waiting for a leader.
             await call_on(run_on_a_thread, partial(self._client.close, grace))

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from ..eventlog import events as ev
 from ..eventlog.errors import GraphError
-from ..eventlog.limits import check_id, check_work_ref
+from ..eventlog.limits import Duration, check_id, check_work_ref
 from ..eventlog.payloads import convert_value
 from ..projections.content.work import (
     Question,
@@ -17,6 +17,7 @@ from ..projections.content.work import (
     WorkState,
     look_up_output,
     look_up_questions,
+    look_up_streamed,
     look_up_work,
     usage_of,
 )
@@ -84,7 +85,7 @@ class Graph:
             )
         return UpdateResult(updated.revision, updated.created)
 
-    def reconcile_and_wait(self, timeout: float | None = None) -> DriveResult:
+    def reconcile_and_wait(self, timeout: Duration | None = None) -> DriveResult:
         """Join the drive until nothing runs or is due. On TimeoutError the work goes on."""
         timeout = check_timeout(timeout)
         if self._backend.is_on_agents_loop():
@@ -102,6 +103,10 @@ class Graph:
             self._backend.leave_drive(self.id, reply)
         return load()
 
+    @overload
+    def output(self, work_id: str, type: type[T]) -> T: ...
+    @overload
+    def output(self, work_id: str, type: Any = None) -> Any: ...
     def output(self, work_id: str, type: Any = None) -> Any:
         """The stored result, or an error that says why there is none."""
         look_up = partial(
@@ -109,6 +114,13 @@ class Graph:
         )
         output = self._backend.read(self.id, look_up)()
         return convert_value(output, type, f"the output of {work_id!r}")
+
+    def streamed(self, work_id: str) -> list[Any]:
+        """The partial emits that count, in order: those of finished steps and the current try."""
+        look_up = partial(
+            look_up_streamed, work_id=check_work_ref(work_id), read=self._backend.log.payload
+        )
+        return self._backend.read(self.id, look_up)()
 
     def work(self, work_id: str) -> WorkState:
         look_up = partial(
@@ -163,7 +175,7 @@ class Graph:
         self._decide(c.Reject(event))
 
     def confirm_replay(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
-        """Let an interrupted run go again, under the same run id."""
+        """Let a run with an unknown outcome go again, or accept a run's changed path."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
         self._decide(c.ConfirmReplay(event))
 
@@ -192,7 +204,7 @@ class Graph:
         instruction: str | UnsetType = UNSET,
         args: object = UNSET,
         retry: Retry | UnsetType | None = UNSET,
-        timeout: float | UnsetType | None = UNSET,
+        timeout: Duration | UnsetType | None = UNSET,
         from_step: str | None = None,
         downstream: bool = True,
         by: str | None = None,
@@ -200,7 +212,7 @@ class Graph:
     ) -> None:
         """Run ended work again under a new run id, with what is given changed and all else kept.
 
-        `from_step` keeps the steps committed before that one. With `downstream`, whatever read the
+        `from_step` keeps the steps that ended before that one. With `downstream`, whatever read the
         result runs again too, unless its inputs come out the same.
         """
         self._decide(

@@ -10,7 +10,7 @@ from typing import Self
 
 from ..eventlog.errors import GraphError
 from ..eventlog.frames import Frame
-from ..eventlog.limits import check_count
+from ..eventlog.limits import Duration, check_count
 from ..eventlog.storage.reader import EventLog
 from ..projections.content.timeline import GraphEvent, graph_events
 from .runtime.replies import Replies, Reply, awaited, check_timeout
@@ -123,7 +123,7 @@ class Subscription:
     def __init__(self, path: Path, notifier: CommitNotifier, graph_id: str, after: int) -> None:
         self._cursor = _Cursor(path, notifier, graph_id, after)
 
-    def get(self, timeout: float | None = None) -> GraphEvent | None:
+    def get(self, timeout: Duration | None = None) -> GraphEvent | None:
         """The next event, or None at the end. Raises TimeoutError if none comes in time."""
         cursor, timeout = self._cursor, check_timeout(timeout)
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -169,7 +169,7 @@ class AsyncSubscription:
         self._workers = workers
         self._advancing: asyncio.Future[Reply | None] | None = None
 
-    async def get(self, timeout: float | None = None) -> GraphEvent | None:
+    async def get(self, timeout: Duration | None = None) -> GraphEvent | None:
         async with asyncio.timeout(check_timeout(timeout)):
             return await anext(self, None)
 

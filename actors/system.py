@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack
 
 import msgspec
 
-from ..eventlog.limits import check_count, check_number, check_optional_id, invalid
+from ..eventlog.limits import Duration, check_count, check_optional_id, check_seconds, invalid
 from .client import AsyncClient, Client
 from .control_store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
@@ -52,7 +52,7 @@ class System(Client):
         max_concurrency: int = 32,
         max_new_activations: int | None = None,
         max_supervisor_turns: int = 100,
-        stop_grace: float = 2.0,
+        stop_grace: Duration = 2.0,
         renderer: Renderer | None = None,
         new_id: Callable[[], str] | None = None,
         clock: Callable[[], float] | None = None,
@@ -81,7 +81,7 @@ class System(Client):
             max_new_activations=max_new_activations,
             has_supervisor=supervisor is not None,
             max_supervisor_turns=check_count(max_supervisor_turns, "max_supervisor_turns"),
-            stop_grace=check_number(stop_grace, "stop_grace"),
+            stop_grace=check_seconds(stop_grace, "stop_grace"),
             version=check_optional_id(version, "version"),
         )
         self._wrappers: list[RunWrapper] = []
@@ -141,7 +141,7 @@ class _Options(TypedDict, total=False):
     max_concurrency: int
     max_new_activations: int | None
     max_supervisor_turns: int
-    stop_grace: float
+    stop_grace: Duration
     renderer: Renderer | None
     new_id: Callable[[], str] | None
     clock: Callable[[], float] | None

@@ -1,4 +1,4 @@
-"""Every stored event. This file is the schema of formats 1 and 2.
+"""Every stored event. This file is the schema of formats 1 to 3.
 
 Events are MessagePack arrays: a tag, then every field in order. A released event never changes: a
 new field needs a new tag, and a new tag a new format. A `payload` field holds the SHA-256 of the
@@ -16,7 +16,9 @@ Terminal = Literal["completed", "failed", "cancelled", "skipped"]
 Facet = Literal["emitted", "partial", "noted", "completed", "failed", "cancelled", "skipped"]
 InputRole = Literal["result", "join", "member", "failure", "item", "record", "group"]
 WaitKind = Literal["answer", "sleep", "call"]
-RearmCause = Literal["failed", "timeout", "lost", "interrupted", "undispatched"]
+RearmCause = Literal["failed", "timeout", "lost", "interrupted", "undispatched", "outcome_unknown"]
+Asker = Literal["agent", "task", "thread", "maybe_inner", "unknown"]
+PathChange = Literal["new_step", "returned", "not_given_up", "other_question"]
 WakeOutcome = Literal["waiting_permission", "delivered", "superseded", "retryable_failed"]
 
 TERMINALS = ("completed", "failed", "cancelled", "skipped")
@@ -38,6 +40,12 @@ class RetryPolicy(Stored, frozen=True):
     delay: float
     factor: float
     max_delay: float
+
+    def delay_after(self, earlier_failures: int) -> float:
+        try:
+            return min(self.delay * self.factor**earlier_failures, self.max_delay)
+        except OverflowError:
+            return self.max_delay if self.delay else 0.0
 
 
 class Source(Stored, frozen=True):
@@ -82,6 +90,21 @@ class Shared(Stored, frozen=True):
 class Amount(Stored, frozen=True):
     name: str
     value: float
+
+
+class Origin(Stored, frozen=True):
+    """Where a run asked for a step or a wait.
+
+    `within` names the steps around it, outermost first. `asker` is "agent" for the task or thread
+    of the agent, or of the step around it, and "maybe_inner" for a thread that a step may have
+    started. `offset` is the seconds since the attempt began, and `seen` the place in the history
+    of the latest outcome that had been handed back.
+    """
+
+    within: tuple[str, ...] = ()
+    asker: Asker = "unknown"
+    offset: float = 0.0
+    seen: int = 0
 
 
 class WorkAdded(Stored, frozen=True, tag="work_added"):
@@ -213,7 +236,10 @@ class AttemptRearmed(Stored, frozen=True, tag="attempt_rearmed"):
 
 
 class RuntimeEvent(Stored, frozen=True, tag="runtime_event"):
-    """Something that a run reported. The payload is its value, or its error."""
+    """Something that a run reported. The payload is its value, or its error.
+
+    The `key` of a partial event names the step that emitted it.
+    """
 
     work_id: str
     attempt: int
@@ -326,6 +352,16 @@ class StepBegun(Stored, frozen=True, tag="step_begun"):
     attempt: int
     name: str
 
+    origin: ClassVar[Origin | None] = None
+    confirm: ClassVar[bool] = True
+
+
+class StepBegun3(StepBegun, frozen=True, tag="step_begun_3"):
+    """Without `confirm` it is logged late, and only for a step that a stop cut short."""
+
+    origin: Origin | None = None  # pyright: ignore
+    confirm: bool = True  # pyright: ignore
+
 
 class StepEnded(Stored, frozen=True, tag="step_ended"):
     """The payload is the step's result, or its error."""
@@ -341,6 +377,27 @@ class StepEnded(Stored, frozen=True, tag="step_ended"):
     retry_after: float | None = None
     # Emitted while it ran, so a redo that keeps the step keeps their items.
     keys: tuple[str, ...] = ()
+
+    origin: ClassVar[Origin | None] = None
+    took: ClassVar[float | None] = None
+    tries: ClassVar[int] = 1
+    next_try: ClassVar[float | None] = None
+    outcome_unknown: ClassVar[bool] = False
+    stands: ClassVar[bool] = False
+
+
+class StepEnded3(StepEnded, frozen=True, tag="step_ended_3"):
+    """One try, which `took` that many seconds. With `next_try`, a time, another one follows.
+
+    A failure has an unknown outcome if it may have followed the effect of a confirm step.
+    """
+
+    origin: Origin | None = None  # pyright: ignore
+    took: float | None = None  # pyright: ignore
+    tries: int = 1  # pyright: ignore
+    next_try: float | None = None  # pyright: ignore
+    outcome_unknown: bool = False  # pyright: ignore
+    stands: bool = False  # pyright: ignore
 
 
 class StepResolved(Stored, frozen=True, tag="step_resolved"):
@@ -364,6 +421,68 @@ class WaitOpened(Stored, frozen=True, tag="wait_opened"):
     deadline: float | None = None
     payload: bytes | None = None
     children: tuple[str, ...] = ()
+
+    origin: ClassVar[Origin | None] = None
+    schema: ClassVar[str | None] = None
+
+
+class WaitOpened3(WaitOpened, frozen=True, tag="wait_opened_3"):
+    """`schema` is the JSON Schema that an answer must fit, as text."""
+
+    origin: Origin | None = None  # pyright: ignore
+    schema: str | None = None  # pyright: ignore
+
+
+class RunChoice(Stored, frozen=True):
+    """What an agent did about the step, wait or patch of that name. Later attempts do the same."""
+
+    work_id: str
+    attempt: int
+    name: str
+
+
+class GaveUp(RunChoice, frozen=True, tag="gave_up"):
+    """The agent cancelled it, `offset` seconds into the attempt."""
+
+    offset: float
+
+
+class FailureStands(RunChoice, frozen=True, tag="failure_stands"):
+    """The agent went on from its failure, so no retry runs it again."""
+
+
+class Patched(RunChoice, frozen=True, tag="patched"):
+    """`run.patched` is true from that call of it on, counted from 1."""
+
+    from_call: int
+
+
+class AnswerSetAside(RunChoice, frozen=True, tag="answer_set_aside"):
+    """The answer at that position does not fit, so the question is open. The payload says why."""
+
+    answered_at: int
+    payload: bytes | None = None
+
+
+class PathChanged(Stored, frozen=True, tag="path_changed"):
+    """An attempt ended, as it did not retrace what is `recorded` under that name.
+
+    `wanted` is the new step that it asked for, if any. The payload is what it would now ask.
+    """
+
+    work_id: str
+    attempt: int
+    change: PathChange
+    recorded: str
+    wanted: str | None = None
+    payload: bytes | None = None
+
+
+class Retracted(Stored, frozen=True, tag="retracted"):
+    """The partial events at these positions no longer count."""
+
+    work_id: str
+    positions: tuple[int, ...]
 
 
 class AttemptSuspended(Stored, frozen=True, tag="attempt_suspended"):
@@ -505,17 +624,30 @@ _Format2 = (
     | ContentErased
     | GraphPruned
 )
-Event = _Format1 | _Format2
+Choice = GaveUp | FailureStands | Patched | AnswerSetAside
+_Format3 = StepBegun3 | StepEnded3 | WaitOpened3 | Choice | PathChanged | Retracted
+Event = _Format1 | _Format2 | _Format3
 
-_FORMAT_2_TYPES = frozenset(get_args(_Format2))
+_FORMAT_OF_TYPE: dict[type, int] = {
+    kind: number
+    for number, kinds in enumerate((_Format1, _Format2, _Format3), 1)
+    for kind in get_args(kinds)
+}
 
 
 def format_of(events: Sequence[Event]) -> int:
     """The lowest log format that can hold the events."""
-    is_new = not _FORMAT_2_TYPES.isdisjoint(map(type, events)) or [
-        event for event in events if type(event) is RuntimeEvent and event.facet == "skipped"
-    ]
-    return 2 if is_new else 1
+    return max(map(_format_of, events), default=1)
+
+
+def _format_of(event: Event) -> int:
+    if type(event) is RuntimeEvent:
+        if event.facet == "partial" and event.key is not None:
+            return 3
+        return 2 if event.facet == "skipped" else 1
+    if type(event) is AttemptRearmed and event.cause == "outcome_unknown":
+        return 3
+    return _FORMAT_OF_TYPE[type(event)]
 
 
 def tag_of(event: Event) -> str:

@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Mapping
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import TypeVar
@@ -10,6 +11,7 @@ from typing import TypeVar
 from .errors import GraphError
 
 Choice = TypeVar("Choice", bound=str)
+Duration = float | timedelta
 
 MAX_ID_CHARS = 256
 MAX_KEY_CHARS = 8_192
@@ -82,6 +84,11 @@ def check_number(value: object, what: str, *, positive: bool = False) -> float:
         if above_least and value <= MAX_SAFE_INTEGER:  # NaN fails both comparisons.
             return float(value)
     raise invalid(what, value, f"a finite number {'above 0' if positive else 'from 0 up'}")
+
+
+def check_seconds(value: object, what: str, *, positive: bool = False) -> float:
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    return check_number(seconds, what, positive=positive)
 
 
 def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:

@@ -129,6 +129,11 @@ def without_notes(payload: bytes) -> bytes:
     return _encode(decode_value(payload)) if STORED_NOTES_KEY in payload else payload
 
 
+def in_key_order(payload: bytes | None) -> bytes:
+    """The same for two values that differ only in the order of their keys."""
+    return msgspec.json.encode(decode_value(payload), order="sorted")
+
+
 def _reader(kind: Any, what: str) -> Reader:
     reader = reader_for(kind)
     if reader.problem is not None:

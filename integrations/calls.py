@@ -13,12 +13,10 @@ from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ..actors import Run, StepFailed
+from ..actors import Run
 
 # Room is left in an id's 256 characters for a digest and a count.
 _LONGEST_NAME = 200
-# The most failed model calls in a row that a replay looks past.
-_FAILURES_SKIPPED = 64
 
 _uses: WeakKeyDictionary[Run, Counter[str]] = WeakKeyDictionary()
 _uses_lock = Lock()
@@ -36,42 +34,14 @@ def next_name(run: Run, label: str) -> str:
 
 
 async def call_step(run: Run, name: str, function: Callable[[], Awaitable[object]]) -> Any:
-    """A step that raises its function's own error, since that is what the library handles."""
-    raised: list[Exception] = []
-
     async def call() -> object:
-        try:
-            return await function()
-        except Exception as error:
-            raised.append(error)
-            raise
+        return await function()
 
-    try:
-        return await run.aio.step(name, call)
-    except StepFailed:
-        if not raised:  # It came from the log, or the result could not be stored.
-            raise
-    raise raised[0]
+    return await run.aio.step(name, call)
 
 
 async def call_model(run: Run, label: str, function: Callable[[], Awaitable[object]]) -> Any:
-    """A step for a model call, which a library may repeat or send elsewhere when it fails.
-
-    A replay goes straight to the call that succeeded, because the rest of the conversation
-    followed from that reply.
-    """
-    stem = _stem(run, label)
-    while True:
-        number = _count_use(run, stem)
-        later = range(number, number + _FAILURES_SKIPPED + 1)
-        if next((n for n in later if _numbered(stem, n) in run.steps), number) != number:
-            continue
-        try:
-            return await call_step(run, _numbered(stem, number), function)
-        except StepFailed as failed:
-            # With no cause, it failed in an earlier attempt, and is simply made again.
-            if failed.__cause__ is not None:
-                raise
+    return await call_step(run, next_name(run, label), function)
 
 
 def spend_tokens(run: Run, input_tokens: int, output_tokens: int) -> None:
@@ -90,13 +60,13 @@ async def ask_approval(run: Run, label: str, tool: str, arguments: object) -> st
 
 
 def _stem(run: Run, label: str) -> str:
-    # A step that comes back from the log makes none of its inner calls, so they count apart.
-    full = label if run.current_step is None else f"{run.current_step}/{label}"
-    stem = re.sub(r"[^\w./:-]", "_", full)
-    return stem if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{fingerprint(full)}"
+    stem = re.sub(r"[^\w./:-]", "_", label)
+    return stem if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{fingerprint(label)}"
 
 
 def _count_use(run: Run, stem: str) -> int:
+    # A step that comes back from the log makes none of its inner calls, so they count apart.
+    stem = f"{run.current_step}/{stem}"
     with _uses_lock:
         uses = _uses.setdefault(run, Counter())
         uses[stem] += 1

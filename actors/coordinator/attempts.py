@@ -7,16 +7,23 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from ...eventlog.events import TERMINALS, AttemptRearmed, RearmCause, RetryPolicy
+from ...eventlog.events import TERMINALS, AttemptRearmed, RearmCause
 from ...eventlog.payloads import digest_of
 from ...projections.content.failures import Failure
-from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
+from ...projections.content.journal import copy_journal
+from ...projections.content.reports import (
+    TERMINAL_EVENT_ID,
+    UNDISPATCHED_EVENT_ID,
+    Report,
+    encode_report,
+)
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import claimed_inputs, stop_reasons
 from ...projections.state.lifecycle import CANCELLED_STAGES
-from ...projections.state.nodes import Claim, Entry, Node, Ref
+from ...projections.state.nodes import Claim, Node, Ref
 from ..store import commands as c
+from . import outcomes
 from . import run_requests as rq
 from .messages import Inspect, Inspection, Launch, Reported, StopSession, Task
 from .state import ActiveAttempt, Context, Drive, Proposal, StopCause
@@ -25,8 +32,7 @@ INSPECT_AGAIN_SECONDS = 1.0
 # A pause asks for no haste, so a run that it interrupted gets this many times the usual grace.
 PAUSE_PATIENCE = 10
 
-_ENDS = (rq.Suspended, rq.Interrupted)
-_ASKING = (rq.BeginStep, rq.EndStep, rq.OpenWait, rq.OpenCall)
+_ASKING = (rq.BeginStep, rq.EndStep, rq.OpenWait, rq.OpenCall, rq.Watch)
 _STOP_REASONS = {
     "stop": "the work was stopped",
     "timeout": "the attempt timed out",
@@ -78,15 +84,17 @@ def on_reported(context: Context, active: ActiveAttempt, message: Reported) -> N
     claim, request, receipt = active.claim, message.request, message.receipt
     if active.stage not in ("running", "inspecting") or claim is None:
         answer_late(context, message, active.node.work_id)
-    elif (isinstance(request, Report) and request.facet in TERMINALS) or isinstance(request, _ENDS):
+    elif isinstance(request, rq.End) or (
+        isinstance(request, Report) and request.facet in TERMINALS
+    ):
         _on_ended(context, active, claim, request, receipt)
     elif isinstance(request, rq.AgentCalled):
         if active.stage == "running" and not (active.timer or active.stop_cause):
             _watch_timeout(context, active, 0.0)
         context.answer(receipt)
     elif active.stop_cause is None or _outlasts_stop(request):
-        on_reply = None if receipt is None else partial(_answer, context, message)
-        context.propose(active.drive, _command(active, claim, request), on_reply, active)
+        on_reply = None if receipt is None else partial(_on_reply, context, active, message)
+        context.propose(active.drive, _command(context, active, claim, request), on_reply, active)
     else:
         answer_late(context, message, active.node.work_id)
 
@@ -108,6 +116,16 @@ def withdraw_unwritten(proposals: list[Proposal]) -> None:
             proposal.origin = proposal.result = None
 
 
+def _on_reply(context: Context, active: ActiveAttempt, message: Reported, result: object) -> None:
+    request = message.request
+    if isinstance(result, GraphError) or not isinstance(request, rq.EndStep | rq.Watch):
+        _answer(context, message, result)
+    elif isinstance(request, rq.EndStep):
+        outcomes.on_step_ended(context, active, request.name, message.receipt)
+    else:
+        outcomes.watch(context, active, request.name, message.receipt)
+
+
 def _answer(context: Context, message: Reported, result: object) -> None:
     """Only a request that the run waits on hears of a refusal."""
     is_unheard = isinstance(result, GraphError) and not isinstance(message.request, _ASKING)
@@ -116,23 +134,20 @@ def _answer(context: Context, message: Reported, result: object) -> None:
 
 def _outlasts_stop(request: object) -> bool:
     """A finished step must not run again, and what a stopped run cost is worth knowing."""
-    return isinstance(request, rq.EndStep | rq.Spend) or (
+    if isinstance(request, rq.Choose):  # The stop itself cancels tasks, and that gives nothing up.
+        return not isinstance(request.event, ev.GaveUp)
+    return isinstance(request, rq.EndStep | rq.CutShort | rq.Spend) or (
         isinstance(request, Report) and request.facet == "noted"
     )
 
 
 def _command(
-    active: ActiveAttempt,
-    claim: Claim,
-    request: Report | rq.BeginStep | rq.EndStep | rq.Spend | rq.OpenWait | rq.OpenCall,
+    context: Context, active: ActiveAttempt, claim: Claim, request: Report | rq.Progress
 ) -> c.Command[object]:
     whose = claim.event.work_id, active.attempt
     match request:
-        case Report():
-            event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
-            return c.RecordOnce(event, request.payload)
-        case rq.EndStep(name, result, spent, keys):
-            ended = ev.StepEnded(
+        case rq.EndStep(name, result, spent, keys, origin, took, tries, delay, stands):
+            ended = ev.StepEnded3(
                 *whose,
                 name,
                 digest_of(result.payload),
@@ -141,16 +156,32 @@ def _command(
                 result.fatal,
                 result.retry_after,
                 keys,
+                origin,
+                took,
+                tries,
+                None if delay is None else float(context.settings.clock() + delay),
+                result.outcome_unknown,
+                stands,
             )
             return c.RecordOnce(ended, result.payload)
-        case rq.BeginStep(name, confirm):
-            return c.BeginStep(ev.StepBegun(*whose, name), confirm)
+        case Report():
+            event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
+            return c.RecordOnce(event, request.payload)
+        case rq.BeginStep(name, confirm, origin):
+            return c.BeginStep(ev.StepBegun3(*whose, name, origin, confirm))
+        case rq.CutShort(name, origin):
+            return c.RecordOnce(ev.StepBegun3(*whose, name, origin, confirm=False))
+        case rq.Choose(choice, payload):
+            return c.RecordOnce(choice, payload)
         case rq.Spend(event_id, amounts):
             return c.RecordOnce(ev.Spent(*whose, event_id, _amounts(amounts)))
-        case rq.OpenWait(name, kind, ask, seconds):
-            return c.OpenWait(*whose, name, kind, ask, seconds)
-        case rq.OpenCall(name, added, payloads):
-            return c.OpenCall(*whose, name, added, payloads)
+        case rq.OpenWait(name, kind, ask, seconds, origin, schema):
+            opened = ev.WaitOpened3(*whose, name, kind, None, digest_of(ask), (), origin, schema)
+            return c.OpenWait(opened, ask, seconds)
+        case rq.OpenCall(name, added, payloads, origin):
+            return c.OpenCall(ev.WaitOpened3(*whose, name, "call", origin=origin), added, payloads)
+        case rq.Watch():
+            return c.Barrier()
 
 
 def _amounts(amounts: Mapping[str, float]) -> tuple[ev.Amount, ...]:
@@ -161,7 +192,7 @@ def _on_ended(
     context: Context,
     active: ActiveAttempt,
     claim: Claim,
-    end: Report | rq.Suspended | rq.Interrupted,
+    end: Report | rq.End,
     receipt: object,
 ) -> None:
     cause, timeout = active.stop_cause, active.node.spec.timeout or 0.0
@@ -175,7 +206,10 @@ def _on_ended(
     elif isinstance(end, rq.Suspended):
         event = ev.AttemptSuspended(claim.event.work_id, active.attempt, end.names)
         _conclude(context, active, c.EndAttempt(event), receipt)
-    elif cause is not None:
+    elif isinstance(end, rq.ChangedPath) and cause is None:
+        active.drive.set_aside.add(active.node.work_id)
+        _conclude(context, active, c.EndAttempt(end.event, end.payload), receipt)
+    elif cause is not None or isinstance(end, rq.ChangedPath):
         # A run that was told to stop may have cut its answer short, so the answer is refused.
         _rearm(context, active, claim, "interrupted", receipt)
     elif isinstance(end, rq.Interrupted):
@@ -207,13 +241,6 @@ def is_withdrawn(node: Node) -> bool:
     return node.status != "requested" or (
         node.claim is not None and node.claim.stage in CANCELLED_STAGES
     )
-
-
-def backoff(policy: RetryPolicy, earlier_failures: int) -> float:
-    try:
-        return min(policy.delay * policy.factor**earlier_failures, policy.max_delay)
-    except OverflowError:
-        return policy.max_delay if policy.delay else 0.0
 
 
 def _watch_timeout(context: Context, active: ActiveAttempt, elapsed: float) -> None:
@@ -254,7 +281,7 @@ def _retry_delay(node: Node, claim: Claim, report: Report) -> float | None:
     failures = claim.setback.failures if claim.setback else 0
     if policy is None or report.fatal or failures + 1 >= policy.attempts:
         return None
-    return backoff(policy, failures) if report.retry_after is None else report.retry_after
+    return policy.delay_after(failures) if report.retry_after is None else report.retry_after
 
 
 def _fail(
@@ -265,7 +292,11 @@ def _fail(
     cause: RearmCause,
     receipt: object,
 ) -> None:
-    if cause == "timeout" and active.node.spec.replay == "confirm":
+    is_known = report.fatal or report.retry_after is not None
+    if active.node.spec.replay == "confirm" and not (
+        is_known or report.event_id == UNDISPATCHED_EVENT_ID
+    ):
+        cause = "timeout" if cause == "timeout" else "outcome_unknown"
         _rearm(context, active, claim, cause, receipt, report.payload)
     elif (delay := _retry_delay(active.node, claim, report)) is not None:
         _rearm(context, active, claim, cause, receipt, report.payload, delay)
@@ -317,7 +348,7 @@ def _task(active: ActiveAttempt, claim: Claim) -> Task:
     inputs = claimed_inputs(state, claim.event.inputs) if claim.event.inputs else []
     reasons = stop_reasons(state, inputs) if node.spec.join == "all_settled" else {}
     journal = state.journals.get(node.work_id)
-    entries: Mapping[str, Entry] = journal.entries if journal else {}
+    redos = state.redos.get(node.work_id, (0, 0))[0]
     copy = msgspec.structs.replace(node)  # A redo changes the work under a run that lingers.
     return Task(
         active.ticket,
@@ -327,7 +358,8 @@ def _task(active: ActiveAttempt, claim: Claim) -> Task:
         active.attempt,
         inputs,
         reasons,
-        entries,
+        journal and copy_journal(journal),
+        (state.created, redos, node.spec.payload),
         active.drive.heads,
         state,
     )

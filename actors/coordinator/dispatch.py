@@ -9,7 +9,8 @@ from ...eventlog import ids
 from ...eventlog.limits import check_choice
 from ...projections.content.failures import ReadPayload
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
-from ..executors.activation import Activation, Attempt
+from ..executors.activation import Activation
+from ..executors.attempt import Attempt
 from ..executors.channel import CoordinatorChannel
 from ..executors.content import LoggedContent, identity_of
 from ..executors.protocol import Executor, OperatorRequest

@@ -15,7 +15,7 @@ from ...projections.content.failures import Failure
 from ...projections.content.values import Heads
 from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
-from ...projections.state.nodes import Claim, Entry, Node
+from ...projections.state.nodes import Claim, Journal, Node
 from ..store.commands import Command
 from ..store.requests import UpdateRequest
 from .run_requests import Request
@@ -39,8 +39,10 @@ class Task(_Message, frozen=True):
     inputs: list[ResolvedInput]
     # Why each input that was stopped was.
     stop_reasons: Mapping[str, str]
-    # What the work has already done, by name.
-    journal: Mapping[str, Entry]
+    # A copy of what the work has already done, if anything.
+    journal: Journal | None
+    # What the work's idempotency keys are made from.
+    key_seed: tuple[object, ...]
     heads: Heads
     _state: GraphState
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from ...eventlog.events import WorkAdded, WorkAdded2
+from ...eventlog.events import Choice, Origin, PathChanged, WorkAdded, WorkAdded2
 from ...projections.content.journal import Recorded
 from ...projections.content.reports import Report
 
@@ -32,6 +32,21 @@ class Suspended(_Request, frozen=True):
     took: float | None = None
 
 
+class ChangedPath(_Request, frozen=True):
+    """Ends the attempt, which did not retrace the run's history."""
+
+    event: PathChanged
+    payload: bytes | None = None
+    took: float | None = None
+
+
+class Choose(_Request, frozen=True):
+    """Logs a choice that later attempts must make too."""
+
+    event: Choice
+    payload: bytes | None = None
+
+
 class BeginStep(_Request, frozen=True):
     """The reply is True, or False if the budget is spent.
 
@@ -40,15 +55,31 @@ class BeginStep(_Request, frozen=True):
 
     name: str
     confirm: bool
+    origin: Origin | None = None
+
+
+class CutShort(_Request, frozen=True):
+    """Names a step that was running when the run was told to stop."""
+
+    name: str
+    origin: Origin
 
 
 class EndStep(_Request, frozen=True):
-    """Stores a step's result, or its error, with what it spent and the keys that it emitted."""
+    """Stores one try's result, or its error, with what it spent and the keys that it emitted.
+
+    With a `delay`, another try follows. Otherwise the reply has the step's order, and no payload.
+    """
 
     name: str
     result: Recorded
     spent: dict[str, float]
     keys: tuple[str, ...] = ()
+    origin: Origin | None = None
+    took: float | None = None
+    tries: int = 1
+    delay: float | None = None
+    stands: bool = False
 
 
 class Spend(_Request, frozen=True):
@@ -59,7 +90,7 @@ class Spend(_Request, frozen=True):
 
 
 class OpenWait(_Request, frozen=True):
-    """The reply is the `Recorded` end of the wait, or None if the run must suspend.
+    """The reply is the `Recorded` end of the wait, or None if it is open.
 
     `seconds` count from the first time that the wait is opened.
     """
@@ -68,6 +99,8 @@ class OpenWait(_Request, frozen=True):
     kind: Literal["answer", "sleep"]
     ask: bytes | None
     seconds: float | None
+    origin: Origin | None = None
+    schema: str | None = None
 
 
 class OpenCall(_Request, frozen=True):
@@ -79,16 +112,18 @@ class OpenCall(_Request, frozen=True):
     name: str
     added: list[WorkAdded | WorkAdded2]
     payloads: dict[str, bytes]
+    origin: Origin | None = None
 
 
-Request = (
-    Report
-    | AgentCalled
-    | Interrupted
-    | Suspended
-    | BeginStep
-    | EndStep
-    | Spend
-    | OpenWait
-    | OpenCall
-)
+class Watch(_Request, frozen=True):
+    """The reply comes once that wait, or that step's delay, is over. A wait's is its end.
+
+    Outcomes come in the order of the run's history, whether through this or through `EndStep`.
+    """
+
+    name: str
+
+
+End = Interrupted | Suspended | ChangedPath
+Progress = BeginStep | CutShort | EndStep | Choose | Spend | OpenWait | OpenCall | Watch
+Request = Report | AgentCalled | End | Progress

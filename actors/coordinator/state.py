@@ -8,6 +8,7 @@ import msgspec
 
 from ...projections.content.failures import ReadPayload
 from ...projections.content.values import Heads
+from ...projections.state.checks.claims import run_ended
 from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node, Ref
@@ -55,6 +56,8 @@ class Drive:
         self.frontier = Frontier()
         self.heads: Heads = {}
         self.attempts: dict[str, ActiveAttempt] = {}
+        # Those of them that have watched a wait.
+        self.watching: dict[ActiveAttempt, None] = {}
         # Work id → its timer, or 0 once the retry is due.
         self.backoffs: dict[str, int] = {}
         self.timed_backoffs = 0
@@ -84,7 +87,7 @@ class Drive:
         return self.lost_plans >= MAX_LOST_PLANS
 
 
-class ActiveAttempt(msgspec.Struct):
+class ActiveAttempt(msgspec.Struct, eq=False):
     """One attempt, from the moment it is selected until its end is committed."""
 
     ticket: int
@@ -101,6 +104,8 @@ class ActiveAttempt(msgspec.Struct):
     # The executor says that its outcome is on the way.
     finished: bool = False
     timer: int = 0
+    # The names of the waits that it watches, each with its receipt.
+    watches: dict[str, object] = {}
 
 
 class Proposal(msgspec.Struct):
@@ -129,6 +134,8 @@ class Context:
         self.attempts: dict[int, ActiveAttempt] = {}
         self.outbox: list[Proposal] = []
         self.effects: list[Effect] = []
+        # Attempts that may be owed an outcome, with the steps whose ends were just committed.
+        self.hearing: dict[ActiveAttempt, list[tuple[str, object]]] = {}
         # Drives in which something happened since the last plan.
         self.touched: dict[Drive, None] = {}
         self._tickets = itertools.count(1)
@@ -185,6 +192,9 @@ class Context:
         active.stage = "ended"
         if active.timer:
             self.clear_timer(active)
+        active.drive.watching.pop(active, None)
+        while active.watches:
+            self.answer(active.watches.popitem()[1], run_ended(active.node.work_id))
         self.release_slot(active)
         active.drive.frontier.free_operator(active.node)
 

@@ -9,14 +9,14 @@ from functools import partial
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import LimitReached
+from ...eventlog.frames import Frame
 from ...projections.content.failures import ReadPayload
 from ...projections.state.apply import apply_frames
-from ...projections.state.deadlines import next_deadline
+from ...projections.state.deadlines import has_sleeping_work, next_deadline
 from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
-from ...projections.state.phases import NOT_DUE, SLEEPING
 from ..store.commands import Append, Command, PassDeadlines
-from . import attempts, starts, supervision
+from . import attempts, outcomes, starts, supervision
 from . import messages as m
 from .review import forget_backoff, review_changes
 from .selection import Selection, unlocked_by
@@ -27,8 +27,6 @@ from .timers import Deadlines
 WRITE_RETRY_SECONDS = 0.25
 # After `close` has told runs to stop, it waits this long to record that they did.
 CLOSE_PATIENCE_SECONDS = 0.5
-# The host's clock may step, so it is read this often while a deadline is pending.
-CLOCK_CHECK_SECONDS = 1.0
 
 
 class Coordinator:
@@ -50,7 +48,7 @@ class Coordinator:
         if not self._deadlines.of_graph or context.closing:
             return due
         deadline = self._deadlines.next_due() or 0.0
-        wait = min(max(deadline - context.settings.clock(), 0.001), CLOCK_CHECK_SECONDS)
+        wait = min(max(deadline - context.settings.clock(), 0.001), outcomes.CLOCK_CHECK_SECONDS)
         return context.now + wait if due is None else min(due, context.now + wait)
 
     def handle(self, message: m.Message, now: float) -> None:
@@ -152,10 +150,20 @@ class Coordinator:
             proposal = self._at_store.pop(number)
             proposal.drive.write_failed = False
             self._reply(proposal, result)
+        self._tell_outcomes(message.frames)
         for graph_id in message.woken:
             self._wake(m.WakeUp(graph_id))
         # At once, so that a stop is known before the next message, which may be that run's result.
         self._review()
+
+    def _tell_outcomes(self, frames: list[Frame]) -> None:
+        context = self._context
+        hearing, context.hearing = context.hearing, {}
+        for frame in frames:
+            for active in self._drives[frame.graph_id].watching:
+                hearing.setdefault(active, [])
+        for active, steps in hearing.items():
+            outcomes.tell(context, active, steps)
 
     def _reply(self, proposal: Proposal, result: object) -> None:
         if isinstance(result, GraphError) and result.reason in ("log_corrupt", "log_unreadable"):
@@ -283,9 +291,7 @@ class Coordinator:
             event = LimitReached(context.settings.max_new_activations or 0)
             context.propose(drive, Append(event))
             return
-        is_asleep = not state.paused and bool(
-            state.counts[SLEEPING] or (state.counts[NOT_DUE] and not state.closed)
-        )
+        is_asleep = not state.paused and has_sleeping_work(state)
         is_idle = not (is_busy or is_limited or is_asleep or drive.is_stale)
         supervision.supervise(context, drive, is_idle)
         if is_busy or drive.open_proposals or supervision.awaits_turn(context, drive):

@@ -59,7 +59,7 @@ class CatchUp:
                 yield from awaited(self._reply).__await__()
 
 
-_NO_WAIT = CatchUp()
+NO_WAIT = CatchUp()
 
 
 class Stream:
@@ -85,7 +85,7 @@ class Stream:
                 with contextlib.suppress(GraphError):
                     self._last_window = self._channel.ask(request)
         if earlier is None:
-            return _NO_WAIT
+            return NO_WAIT
         if not is_on_a_loop():
             earlier.exception()
         return CatchUp(earlier)

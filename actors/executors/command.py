@@ -45,8 +45,8 @@ def command(
     """An agent that runs `argv` without a shell, with the prompt on stdin, and returns stdout.
 
     `env` is laid over the host's environment, and None removes a variable. The program also gets
-    GRAPHFOLD_GRAPH_ID, GRAPHFOLD_WORK_ID, GRAPHFOLD_RUN_ID and GRAPHFOLD_ATTEMPT. Text goes both
-    ways as UTF-8, whatever the locale.
+    GRAPHFOLD_GRAPH_ID, GRAPHFOLD_WORK_ID, GRAPHFOLD_RUN_ID, GRAPHFOLD_ATTEMPT and
+    GRAPHFOLD_IDEMPOTENCY_KEY. Text goes both ways as UTF-8, whatever the locale.
     """
     return _Command(
         _check_argv(argv),
@@ -93,6 +93,7 @@ class _Command(msgspec.Struct, frozen=True):
             "GRAPHFOLD_WORK_ID": run.work_id,
             "GRAPHFOLD_RUN_ID": run.run_id,
             "GRAPHFOLD_ATTEMPT": str(run.attempt),
+            "GRAPHFOLD_IDEMPOTENCY_KEY": run.idempotency_key,
         }
         env = dict(os.environb)
         for name, value in added.items():

@@ -15,6 +15,7 @@ from ...projections.content.values import (
     prompt_of,
     value_of,
 )
+from ...projections.state.nodes import Entry, Journal, Wait
 from ..coordinator.messages import Task
 
 
@@ -29,6 +30,8 @@ class Identity(msgspec.Struct, frozen=True, gc=False):
     run_id: str
     attempt: int
     timeout: float | None
+    # What its idempotency keys are made from.
+    key_seed: tuple[object, ...] = ()
 
 
 def identity_of(task: Task) -> Identity:
@@ -44,6 +47,7 @@ def identity_of(task: Task) -> Identity:
         claimed.run_id,
         task.attempt,
         task.timeout,
+        task.key_seed,
     )
 
 
@@ -63,11 +67,18 @@ class Content(Protocol):
     @property
     def prompt(self) -> str: ...
 
-    def recorded(self, name: str) -> Recorded | None:
-        """How the step or wait of that name ended, if it had when the attempt began."""
+    @property
+    def journal(self) -> Journal | None:
+        """What the work had done when the attempt began."""
         ...
 
-    def recorded_names(self) -> list[str]: ...
+    def recorded(self, entry: Entry) -> Recorded:
+        """How a step or wait in the journal ended, with its content."""
+        ...
+
+    def asked(self, wait: Wait) -> bytes | None:
+        """What people were asked by a wait in the journal."""
+        ...
 
     def may_have_budget(self) -> bool: ...
 
@@ -122,12 +133,15 @@ class LoggedContent(msgspec.Struct, frozen=True):
         task = self.task
         return prompt_of(task.node, task.claim, task.inputs, self.read, task.heads)
 
-    def recorded(self, name: str) -> Recorded | None:
-        entry = self.task.journal.get(name)
-        return None if entry is None else read_journal(entry, self.read)
+    @property
+    def journal(self) -> Journal | None:
+        return self.task.journal
 
-    def recorded_names(self) -> list[str]:
-        return list(self.task.journal)
+    def recorded(self, entry: Entry) -> Recorded:
+        return read_journal(entry, self.read)
+
+    def asked(self, wait: Wait) -> bytes | None:
+        return self.read(wait.position, wait.digest)
 
     def may_have_budget(self) -> bool:
         return self.task.has_budget()
@@ -143,11 +157,16 @@ class CopiedContent(msgspec.Struct, frozen=True):
     inputs: dict[str, Any]
     failures: dict[str, Failure]
     prompt: str
-    journal: dict[str, Recorded]
+    journal: Journal | None = None
+    # Both by order.
+    outcomes: dict[int, Recorded] = {}
+    questions: dict[int, bytes | None] = {}
 
     @classmethod
     def of(cls, content: Content) -> Self:
-        found = ((name, content.recorded(name)) for name in content.recorded_names())
+        journal = content.journal or Journal()
+        entries = [*journal.entries.values(), *journal.retriable.values()]
+        waits = [*journal.open_waits.values(), *(entry.wait for entry in entries if entry.wait)]
         return cls(
             content.instruction,
             content.args,
@@ -156,14 +175,16 @@ class CopiedContent(msgspec.Struct, frozen=True):
             dict(content.inputs),
             content.failures,
             content.prompt,
-            {name: recorded for name, recorded in found if recorded is not None},
+            content.journal,
+            {entry.order: content.recorded(entry) for entry in entries},
+            {wait.order: content.asked(wait) for wait in waits},
         )
 
-    def recorded(self, name: str) -> Recorded | None:
-        return self.journal.get(name)
+    def recorded(self, entry: Entry) -> Recorded:
+        return self.outcomes[entry.order]
 
-    def recorded_names(self) -> list[str]:
-        return list(self.journal)
+    def asked(self, wait: Wait) -> bytes | None:
+        return self.questions[wait.order]
 
     def may_have_budget(self) -> bool:
         return True  # One may be set after the copy was made.

@@ -1,85 +1,129 @@
 """The durable operations that `Run` and `Activation` share, blocking and awaitable."""
 
-import asyncio
 import contextlib
-import contextvars
-import inspect
+import threading
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
-from concurrent.futures import Future
-from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast, overload
+
+import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
-from ...eventlog.limits import check_id, check_number, invalid
-from ...eventlog.payloads import convert_value, decode_value, encode_value
-from ...projections.content.failures import decode_failure
+from ...eventlog.limits import Duration, check_id, check_seconds, invalid
+from ...eventlog.payloads import check_type, convert_value, encode_value, json_schema
 from ..coordinator.run_requests import OpenCall, OpenWait
-from ..runtime.loop import is_async, is_on_a_loop
-from ..runtime.replies import Reply, awaited
-from ..runtime.workers import run_on_a_thread
-from ..store.requests import Work, encode_work_list
-from .steps import Awaiter, Call, Misuse, Operation, Steps
+from ..runtime.loop import is_on_a_loop
+from ..store.requests import Retry, Work, encode_work_list
+from .attempt import Attempt
+from .drivers import Driver
+from .history import Lane
+from .progress import current_lane
+from .step_outcomes import check_options
+from .steps import Steps
+from .tries import Operation
 
-_Scope = Callable[[str], contextlib.AbstractContextManager[object]]
+T = TypeVar("T")
+Function = Callable[..., object]
 
 
 class DurableCalls:
-    """An attempt calls the agent from the top. What it already did comes back by name.
+    """An attempt calls the agent from the top. What it already did comes back by name, in order.
 
     A name is used once in an attempt, whether for a step, a wait, a sleep or a call.
     """
 
-    @property
-    def _steps(self) -> Steps:
-        raise NotImplementedError
+    _attempt: Attempt
 
     def _step_scope(self, name: str) -> contextlib.AbstractContextManager[object]:
         """Entered around a step's function."""
         return contextlib.nullcontext()
 
+    @overload
     def step(
         self,
         name: str,
-        function: Callable[..., object],
+        function: Function,
+        *args: object,
+        type: type[T],
+        replay: ReplayPolicy = "safe",
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> T: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Function,
         *args: object,
         type: Any = None,
         replay: ReplayPolicy = "safe",
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Any: ...
+    def step(
+        self,
+        name: str,
+        function: Function,
+        *args: object,
+        type: Any = None,
+        replay: ReplayPolicy = "safe",
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
     ) -> Any:
-        """Call `function(*args)`, unless the work has a result under that name.
+        """Call `function(*args)`, unless the work has an outcome under that name.
 
         Returns the stored value, as `type` if given. It is durable by then, with all that the run
-        emitted, noted or spent before. Raises `StepFailed` if the function raised. With
-        `replay="confirm"`, a step that was cut short runs again only if a person says so.
+        emitted, noted or spent before. Raises `StepFailed` if the last try raised, or took longer
+        than `timeout`. With `replay="confirm"`, a step whose outcome is unknown runs again only if
+        a person says so.
         """
-        call = Call(name, function, args)
-        return self._block("step", self._steps.step(call, type, replay, None))
+        name, steps = _check_step(name, function), self._attempt.steps
+        options = check_options(name, type, replay, retry, timeout)
+        return self._block("step", steps.step(name, function, args, options, threading.get_ident()))
 
+    @overload
     def wait(
-        self, name: str, ask: object = None, *, timeout: float | None = None, type: Any = None
+        self, name: str, ask: object = None, *, timeout: Duration | None = None, type: type[T]
+    ) -> T: ...
+    @overload
+    def wait(
+        self, name: str, ask: object = None, *, timeout: Duration | None = None, type: Any = None
+    ) -> Any: ...
+    def wait(
+        self, name: str, ask: object = None, *, timeout: Duration | None = None, type: Any = None
     ) -> Any:
         """Return the value that `graph.send` gives under that name. `ask` is shown to people.
 
-        Until then the attempt ends here, and the agent is called again later. Raises
-        `TimeoutError` once `timeout` seconds have passed since the question was first asked.
+        Until then the attempt ends here, and the agent is called again later. An answer that does
+        not fit `type` is set aside. Raises `TimeoutError` once `timeout` has passed since the
+        question was first asked.
         """
-        return self._block("wait", _wait(self._steps, name, ask, timeout, type, None))
+        steps = self._attempt.steps
+        return self._block("wait", _wait(steps, name, ask, timeout, type, threading.get_ident()))
 
-    def sleep(self, name: str, seconds: float) -> None:
+    def sleep(self, name: str, seconds: Duration) -> None:
         """Go on that long after the sleep was first reached. The attempt ends as for a wait."""
-        self._block("sleep", _sleep(self._steps, name, seconds, None))
+        self._block("sleep", _sleep(self._attempt.steps, name, seconds, threading.get_ident()))
 
     def call(self, name: str, work: Work | Sequence[Work]) -> Any:
         """Run child work in this graph, and return its output, or for a list a dict by id.
 
         The attempt ends as for a wait. If a child fails for good, this raises `child_failed`.
         """
-        return self._block("call", _call(self._steps, name, work, None))
+        return self._block("call", _call(self._attempt.steps, name, work, threading.get_ident()))
+
+    def patched(self, name: str) -> bool:
+        """False where this run had already passed this point, and True from there on."""
+        return self._attempt.steps.patched(name)
 
     def spend(self, /, **amounts: float) -> None:
-        """Add to the work's usage. Inside a step, it commits with the step and so counts once."""
-        self._steps.spend(amounts)
+        """Add to the work's usage. Inside a step, it commits with the step."""
+        self._attempt.reporter.spend(amounts)
 
+    @overload
+    def input(self, name: str, type: type[T]) -> T: ...
+    @overload
+    def input(self, name: str, type: Any = None) -> Any: ...
     def input(self, name: str, type: Any = None) -> Any:
         """The output of the work of that name in `after`, as `type` if given."""
         inputs: Mapping[str, Any] = cast("Any", self).inputs
@@ -90,174 +134,132 @@ class DurableCalls:
     @property
     def aio(self) -> "AsyncCalls":
         """The awaitable `step`, `wait`, `sleep` and `call`."""
-        return AsyncCalls(self._steps, self._step_scope)
+        return AsyncCalls(self._attempt.steps, self._driver().awaiting)
 
     @property
     def steps(self) -> Container[str]:
         """Whether a name is that of a finished step of this work: `name in run.steps`."""
-        return self._steps
+        return self._attempt.steps
 
     @property
     def current_step(self) -> str | None:
-        """The name of the step whose function the caller is in."""
-        return self._steps.current
+        """The name of the step whose function the caller is in, after those around it."""
+        step = self._attempt.steps.tries.enclosing()
+        return None if step is None else step.name
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for this step, or outside steps for this work, until a redo."""
+        return self._attempt.key_of(self.current_step)
+
+    def _driver(self) -> Driver:
+        return Driver(self._step_scope, self._attempt.key_of)
 
     def _block(self, method: str, operation: Operation) -> Any:
-        if is_on_a_loop():
+        if is_on_a_loop() and not self._attempt.is_fake:
             raise GraphError(
                 "would_block_loop",
                 f"run.{method}() would block the event loop. Use await run.aio.{method}().",
             )
-        return _complete(operation, self._make)
-
-    def _make(self, call: Call) -> object:
-        with self._step_scope(call.name):
-            value = call.function(*call.args)
-        if inspect.iscoroutine(value):
-            value.close()
-            what = f"the function of step {call.name!r}"
-            raise Misuse(invalid(what, call.function, "a plain one, or use await run.aio.step()"))
-        return value
+        return self._driver().blocking(operation)
 
 
 class AsyncCalls:
     """`run.aio`. It works on any event loop."""
 
-    def __init__(self, steps: Steps, step_scope: _Scope) -> None:
+    def __init__(self, steps: Steps, drive: Callable[[Operation], Awaitable[Any]]) -> None:
         self._steps = steps
-        self._step_scope = step_scope
+        self._drive = drive
 
+    @overload
     async def step(
         self,
         name: str,
-        function: Callable[..., object],
+        function: Function,
+        *args: object,
+        type: type[T],
+        replay: ReplayPolicy = "safe",
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> T: ...
+    @overload
+    async def step(
+        self,
+        name: str,
+        function: Function,
         *args: object,
         type: Any = None,
         replay: ReplayPolicy = "safe",
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
+    ) -> Any: ...
+    async def step(
+        self,
+        name: str,
+        function: Function,
+        *args: object,
+        type: Any = None,
+        replay: ReplayPolicy = "safe",
+        retry: Retry | None = None,
+        timeout: Duration | None = None,
     ) -> Any:
         """As `run.step`. A plain function runs on a thread, and an awaitable result is awaited."""
-        call = Call(name, function, args)
-        return await self._drive(self._steps.step(call, type, replay, asyncio.current_task()))
+        name = _check_step(name, function)
+        options = check_options(name, type, replay, retry, timeout)
+        return await self._drive(self._steps.step(name, function, args, options, current_lane()))
 
+    @overload
     async def wait(
-        self, name: str, ask: object = None, *, timeout: float | None = None, type: Any = None
+        self, name: str, ask: object = None, *, timeout: Duration | None = None, type: type[T]
+    ) -> T: ...
+    @overload
+    async def wait(
+        self, name: str, ask: object = None, *, timeout: Duration | None = None, type: Any = None
+    ) -> Any: ...
+    async def wait(
+        self, name: str, ask: object = None, *, timeout: Duration | None = None, type: Any = None
     ) -> Any:
-        task = asyncio.current_task()
-        return await self._drive(_wait(self._steps, name, ask, timeout, type, task))
+        return await self._drive(_wait(self._steps, name, ask, timeout, type, current_lane()))
 
-    async def sleep(self, name: str, seconds: float) -> None:
-        await self._drive(_sleep(self._steps, name, seconds, asyncio.current_task()))
+    async def sleep(self, name: str, seconds: Duration) -> None:
+        await self._drive(_sleep(self._steps, name, seconds, current_lane()))
 
     async def call(self, name: str, work: Work | Sequence[Work]) -> Any:
-        return await self._drive(_call(self._steps, name, work, asyncio.current_task()))
-
-    async def _drive(self, operation: Operation) -> Any:
-        value: object = None
-        error: BaseException | None = None
-        while True:
-            try:
-                request = operation.send(value) if error is None else operation.throw(error)
-            except StopIteration as done:
-                return done.value
-            threads: list[Reply] = []
-            try:
-                value = await (
-                    self._make(request, threads) if isinstance(request, Call) else awaited(request)
-                )
-                error = None
-            except BaseException as raised:
-                if threads:  # A thread cannot be cancelled, so its result is still to be kept.
-                    self._steps.leave_running()
-                    run_on_a_thread(partial(_complete_alone, operation, threads[0]))
-                    raise
-                error = raised
-
-    async def _make(self, call: Call, threads: list[Reply]) -> object:
-        """`threads` holds the outcome of a plain function for as long as that is awaited."""
-        with self._step_scope(call.name):
-            if is_async(call.function):
-                value = call.function(*call.args)
-            else:
-                threads.append(_start_on_a_thread(call))
-                value, error = await awaited(threads[0])
-                threads.clear()
-                if error is not None:
-                    raise error
-            return await cast("Awaitable[object]", value) if inspect.isawaitable(value) else value
+        return await self._drive(_call(self._steps, name, work, current_lane()))
 
 
-def _complete(
-    operation: Operation,
-    make: Callable[[Call], object],
-    value: object = None,
-    error: BaseException | None = None,
-) -> Any:
-    while True:
-        try:
-            request = operation.send(value) if error is None else operation.throw(error)
-        except StopIteration as done:
-            return done.value
-        try:
-            value = make(request) if isinstance(request, Call) else request.result()
-            error = None
-        except BaseException as raised:
-            error = raised
-
-
-def _start_on_a_thread(call: Call) -> Reply:
-    context = contextvars.copy_context()
-    outcome: Reply = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def job() -> None:
-        try:
-            outcome.set_result((context.run(call.function, *call.args), None))
-        except BaseException as error:  # As a value, since a future changes some errors.
-            outcome.set_result((None, error))
-
-    run_on_a_thread(job)
-    return outcome
-
-
-def _complete_alone(operation: Operation, outcome: Reply) -> None:
-    """End a step whose task has gone. Its attempt lasts until then, so no retry runs beside it."""
-    value, error = outcome.result()
-    if inspect.iscoroutine(value):
-        value.close()
-    if inspect.isawaitable(value):
-        error = asyncio.CancelledError()
-    with contextlib.suppress(BaseException):  # Nobody is left to hear how it ended.
-        _complete(operation, lambda _: None, value, error)
+def _check_step(name: object, function: object) -> str:
+    name = check_id(name, "the step's name")
+    if not callable(function):
+        raise invalid(f"the function of step {name!r}", function, "a function, uncalled")
+    return name
 
 
 def _wait(
-    steps: Steps, name: str, ask: object, timeout: float | None, type: Any, awaiter: Awaiter
+    steps: Steps, name: str, ask: object, timeout: Duration | None, type: Any, lane: Lane
 ) -> Operation:
-    name = check_id(name, "the wait's name")
-    seconds = None if timeout is None else check_number(timeout, f"the timeout of {name!r}")
-    request = OpenWait(name, "answer", encode_value(ask, f"the question {name!r}"), seconds)
-    recorded = yield from steps.wait(request, awaiter)
-    if recorded.outcome == "timed_out":
-        raise TimeoutError(f"{name!r} was not answered in time")
-    return decode_value(recorded.payload, type, f"the answer to {name!r}")
+    name, schema = check_id(name, "the wait's name"), None
+    seconds = None if timeout is None else check_seconds(timeout, f"the timeout of {name!r}")
+    if type is not None:
+        check_type(type, f"the answer to {name!r}")
+        if (found := json_schema(type)) is not None:
+            schema = msgspec.json.encode(found).decode()
+    question = encode_value(ask, f"the question {name!r}")
+    return steps.wait(OpenWait(name, "answer", question, seconds, None, schema), type, lane)
 
 
-def _sleep(steps: Steps, name: str, seconds: float, awaiter: Awaiter) -> Operation:
+def _sleep(steps: Steps, name: str, seconds: Duration, lane: Lane) -> Operation:
     name = check_id(name, "the sleep's name")
-    seconds = check_number(seconds, f"the length of {name!r}")
-    yield from steps.wait(OpenWait(name, "sleep", None, seconds), awaiter)
+    length = check_seconds(seconds, f"the length of {name!r}")
+    return steps.wait(OpenWait(name, "sleep", None, length), None, lane)
 
 
-def _call(steps: Steps, name: str, work: Work | Sequence[Work], awaiter: Awaiter) -> Operation:
+def _call(steps: Steps, name: str, work: Work | Sequence[Work], lane: Lane) -> Operation:
     name = check_id(name, "the call's name")
     works: list[object] = list(work) if isinstance(work, list | tuple) else [work]
     if not all(isinstance(each, Work) for each in works):
         raise invalid(f"the work of call {name!r}", work, "a Work, or a list of them")
-    added, payloads = encode_work_list(cast("list[Work]", works))
-    recorded = yield from steps.wait(OpenCall(name, added, payloads), awaiter)
-    if recorded.outcome != "done":
-        failure = decode_failure(recorded.payload)
-        raise GraphError("child_failed", failure.message or failure)
-    outputs: dict[str, Any] = decode_value(recorded.payload) or {}
+    request = OpenCall(name, *encode_work_list(cast("list[Work]", works)))
+    outputs: dict[str, Any] = (yield from steps.wait(request, None, lane)) or {}
     # The first plan stands, so the one child may have had another id. A skipped one has no output.
     return next(iter(outputs.values()), None) if isinstance(work, Work) else outputs

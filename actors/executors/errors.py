@@ -1,10 +1,10 @@
 """The exceptions that steer a run, and what an error that leaves an agent means for its work."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...eventlog.errors import GraphError
-from ...eventlog.limits import check_number, check_reason
-from ...projections.content.failures import Failure, failure_of, leaves_of
+from ...eventlog.limits import Duration, check_reason, check_seconds
+from ...projections.content.failures import ErrorDetails, Failure, failure_of, leaves_of
 
 
 class Fatal(GraphError):
@@ -18,8 +18,8 @@ class Fatal(GraphError):
 class RetryAfter(GraphError):
     """Raised by an agent to name the delay before its next attempt. This spends an attempt."""
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = check_number(seconds, "RetryAfter's seconds")
+    def __init__(self, seconds: Duration) -> None:
+        self.seconds = check_seconds(seconds, "RetryAfter's seconds")
         super().__init__("retry_after", f"try again in {self.seconds:g} s")
         self.args = (self.seconds,)
 
@@ -35,18 +35,32 @@ class Skip(GraphError):
 class StepFailed(GraphError):
     """Raised by a step whose function raised `failure`, now or in an earlier attempt.
 
-    Only the first time is the original exception its `__cause__`.
+    It is also an instance of the original's class, with its message and those of its attributes
+    that can be stored. Only the first time is the original itself its `__cause__`.
     """
 
     def __init__(
         self, name: str, failure: Failure, fatal: bool = False, retry_after: float | None = None
     ) -> None:
-        super().__init__("step_failed", f"step {name!r} failed: {failure}")
+        super().__init__("step_failed", failure.message)
         self.name = name
         self.failure = failure
         self.fatal = fatal
         self.retry_after = retry_after
-        self.args = (name, failure, fatal, retry_after)
+        # The original's attributes may hide those above.
+        self.stored: tuple[str, Failure, bool, float | None, ErrorDetails | None]
+        self.stored = name, failure, fatal, retry_after, None
+
+    def __str__(self) -> str:
+        return self.failure.message
+
+    def __repr__(self) -> str:
+        return f"<step {self.stored[0]!r} failed: {self.failure}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .step_outcomes import rebuilt  # That module builds on this one.
+
+        return rebuilt, self.stored
 
 
 class Suspended(BaseException):
@@ -67,13 +81,26 @@ def verdict_of(error: BaseException | str) -> Verdict:
     alone = causes[0] if len(causes) == 1 else error
     fatal, delays = False, list[float]()
     for cause in causes:
-        fatal |= isinstance(cause, Fatal) or (isinstance(cause, StepFailed) and cause.fatal)
-        if isinstance(cause, RetryAfter):
-            delays.append(cause.seconds)
-        elif isinstance(cause, StepFailed) and cause.retry_after is not None:
-            delays.append(cause.retry_after)
+        is_fatal, delay = isinstance(cause, Fatal), None
+        if isinstance(cause, StepFailed):
+            is_fatal, delay = cause.stored[2:4]
+        elif isinstance(cause, RetryAfter):
+            delay = cause.seconds
+        fatal |= is_fatal
+        if delay is not None:
+            delays.append(delay)
     failure = alone.failure if isinstance(alone, StepFailed) else failure_of(alone)
     return Verdict(failure, fatal, max(delays, default=None))
+
+
+def standing_verdict(error: BaseException | str, name: str) -> Verdict:
+    """For an error that a failure which stands has caused, and would cause again."""
+    failure = verdict_of(error).failure
+    message = (
+        f"{failure.message} (The failure of {name!r} stands, since the run went on from it. "
+        "No retry runs it again: redo the work, from that step or an earlier one.)"
+    )
+    return Verdict(Failure(failure.type, message.lstrip(), failure.traceback), True, None)
 
 
 def skip_in(error: BaseException | str) -> Skip | None:

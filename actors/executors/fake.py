@@ -1,16 +1,20 @@
 """An attempt with no log behind it, for `Run.fake`."""
 
+import itertools
+import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import Any
+
+import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.handoff import render_scheduled_work_prompt
 from ...projections.content.journal import Recorded
-from ..coordinator.run_requests import BeginStep, OpenCall, OpenWait, Request
+from ..coordinator.run_requests import BeginStep, EndStep, OpenCall, OpenWait, Request, Watch
 from ..runtime.replies import Reply
-from .activation import Attempt
+from .attempt import Attempt
 from .channel import OnDurable
 from .content import CopiedContent, Identity
 
@@ -32,9 +36,10 @@ def fake_attempt(
         {name: _as_stored(value, f"the input {name!r}") for name, value in inputs.items()},
         {},
         render_scheduled_work_prompt(instruction, ()),
-        {},
     )
-    return Attempt(_IDENTITY, content, _FakeChannel(answers))
+    attempt = Attempt(_IDENTITY, content, _FakeChannel(answers))
+    attempt.is_fake, attempt.progress.lane = True, threading.get_ident()
+    return attempt
 
 
 def _as_stored(value: object, what: str) -> Any:
@@ -44,17 +49,26 @@ def _as_stored(value: object, what: str) -> Any:
 class _FakeChannel:
     def __init__(self, answers: Mapping[str, object]) -> None:
         self._answers = answers
+        self._ends: dict[str, Recorded] = {}
+        self._orders = itertools.count(1)
 
     def send(self, request: Request, on_durable: OnDurable = None) -> None:
         pass
 
     def ask(self, request: Request) -> Reply:
         reply: Reply = Future()
-        if isinstance(request, OpenWait | OpenCall):
-            reply.set_result(self._end_of(request))
-        else:
-            reply.set_result(True if isinstance(request, BeginStep) else None)
+        reply.set_result(self._reply_to(request))
         return reply
+
+    def _reply_to(self, request: Request) -> Recorded | bool | None:
+        if isinstance(request, OpenWait | OpenCall):
+            end = msgspec.structs.replace(self._end_of(request), order=next(self._orders))
+            return self._ends.setdefault(request.name, end)
+        if isinstance(request, EndStep):
+            return msgspec.structs.replace(request.result, order=next(self._orders))
+        if isinstance(request, Watch):
+            return self._ends.get(request.name)
+        return True if isinstance(request, BeginStep) else None
 
     def _end_of(self, request: OpenWait | OpenCall) -> Recorded:
         name = request.name

@@ -173,6 +173,8 @@ class LocalExecutor:
 
     async def _await(self, job: _Job, pending: Awaitable[object]) -> None:
         task = job.task = cast("asyncio.Task[Any]", asyncio.current_task())
+        if job.attempt.progress.lane is not None:  # It was called on a thread.
+            job.attempt.enter(job.run)
         if job.is_cancelled:  # The stop came before there was a task to cancel.
             task.cancel()
         try:
@@ -225,6 +227,7 @@ class LocalExecutor:
             scope = run_scope(job.run, None)
             scope.__enter__()
             job.scope = scope
+        job.attempt.enter(job.run)
         job.attempt.mark_called()
         return function(job.run)
 

@@ -10,7 +10,6 @@ from ..runtime.callers import running_run
 from .activation import Activation, attempt_of
 from .durable import DurableCalls
 from .fake import fake_attempt
-from .steps import Steps
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ class _LoadedOnUse(Generic[T]):
 
 
 class Run(DurableCalls):
-    """`run_id` is the same in every attempt, so it serves as an idempotency key."""
+    """`run_id` is the same in every attempt. `idempotency_key` also outlasts a `graph.retry`."""
 
     agent = _LoadedOnUse[str]()
     instruction = _LoadedOnUse[str]()
@@ -53,6 +52,7 @@ class Run(DurableCalls):
         self.run_id = activation.run_id
         self.attempt = activation.attempt
         self._activation = activation
+        self._attempt = attempt_of(activation)
         self._wrappers = wrappers
 
     @classmethod
@@ -72,17 +72,13 @@ class Run(DurableCalls):
         """
         return cls(Activation(fake_attempt(instruction, args, inputs or {}, item, answers or {})))
 
-    @property
-    def _steps(self) -> Steps:
-        return attempt_of(self._activation).steps
-
     def _step_scope(self, name: str) -> contextlib.AbstractContextManager[object]:
         return run_scope(self, name)
 
     @property
     def cancelled(self) -> threading.Event:
         """Set when the run should stop: on a stop, a timeout, a pause or a close."""
-        return attempt_of(self._activation).progress.cancelled
+        return self._attempt.progress.cancelled
 
     def emit(self, value: object, key: str | None = None, partial: bool = False) -> Awaitable[None]:
         """Send a value to the log before the run ends. With a `key`, it feeds `each` work.

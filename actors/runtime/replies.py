@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...eventlog.errors import GraphError
-from ...eventlog.limits import check_number
+from ...eventlog.limits import Duration, check_seconds
 from ...eventlog.storage.environment import forked
 
 Reply = Future[Any]
@@ -60,10 +60,10 @@ class Replies:
             self.settle(reply, self.ended_with)
 
 
-def check_timeout(timeout: float | None) -> float | None:
+def check_timeout(timeout: Duration | None) -> float | None:
     if timeout is None:
         return None
-    return min(check_number(timeout, "timeout"), threading.TIMEOUT_MAX)
+    return min(check_seconds(timeout, "timeout"), threading.TIMEOUT_MAX)
 
 
 async def awaited(reply: Reply) -> Any:

@@ -27,7 +27,9 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
     state = tx.state
     refuse_repeats(call.added)
     siblings = {work.work_id for work in call.added}
-    names = itertools.chain([call.name], (f"{call.name}~{n}" for n in itertools.count(2)))
+    names = itertools.chain(
+        [call.event.name], (f"{call.event.name}~{n}" for n in itertools.count(2))
+    )
     plans = (
         [_as_child(state, call, siblings, name, work) for work in call.added] for name in names
     )
@@ -45,7 +47,9 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
             if payload is not None:
                 payloads[child.work_id] = payload
     if new:
-        run = CallingRun(state.graph_id, call.work_id, state.claimed(call.work_id)[1].event.run_id)
+        run = CallingRun(
+            state.graph_id, call.event.work_id, state.claimed(call.event.work_id)[1].event.run_id
+        )
         commit_update(tx, UpdateRequest(new, payloads, [], None, caller=run), tx.writer.agents)
     return tuple(child.work_id for child in plan)
 
@@ -53,7 +57,7 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
 def _as_child(
     state: GraphState, call: OpenCall, siblings: set[str], name: str, work: WorkAdded
 ) -> AnyWorkAdded:
-    prefix = f"{call.work_id}/{name}/"
+    prefix = f"{call.event.work_id}/{name}/"
 
     def in_graph(work_id: str) -> str:
         if work_id in siblings:
@@ -73,8 +77,8 @@ def _as_child(
         work_id=prefix + work.work_id,
         after=tuple(map(in_graph, work.after)),
         each=work.each and in_graph(work.each),
-        operator=operator if operator in (None, call.work_id) else in_graph(operator or ""),
-        parent=call.work_id,
+        operator=operator if operator in (None, call.event.work_id) else in_graph(operator or ""),
+        parent=call.event.work_id,
         call=name,
     )
 

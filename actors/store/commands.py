@@ -3,7 +3,7 @@
 A command's type parameter is its result. Any command may instead be refused with a GraphError.
 """
 
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -222,12 +222,12 @@ class Start(Command[None], frozen=True):
 class RecordOnce(Command[None], frozen=True):
     """Something from a run that its executor may deliver twice."""
 
-    event: ev.RuntimeEvent | ev.StepEnded | ev.Spent
+    event: ev.RuntimeEvent | ev.StepBegun | ev.StepEnded | ev.Spent | ev.Choice
     payload: bytes | None = None
 
 
 class EndAttempt(Command[None], frozen=True):
-    event: ev.RuntimeEvent | ev.AttemptRearmed | ev.AttemptSuspended
+    event: ev.RuntimeEvent | ev.AttemptRearmed | ev.AttemptSuspended | ev.PathChanged
     payload: bytes | None = None
 
 
@@ -242,26 +242,24 @@ class BeginStep(Command[bool], frozen=True):
     """False if the budget is spent. The event is stored only with `confirm`."""
 
     event: ev.StepBegun
-    confirm: bool
 
 
 class OpenWait(Command[Recorded | None], frozen=True):
     """The result is the wait's end, if it has one."""
 
-    work_id: str
-    attempt: int
-    name: str
-    kind: Literal["answer", "sleep"]
+    event: ev.WaitOpened
     ask: bytes | None
     seconds: float | None
 
 
 class OpenCall(Command[Recorded | None], frozen=True):
-    work_id: str
-    attempt: int
-    name: str
+    event: ev.WaitOpened
     added: list[AnyWorkAdded]
     payloads: dict[str, bytes]
+
+
+class Barrier(Command[None], frozen=True):
+    """Writes nothing. Its result comes after those of all earlier commands."""
 
 
 class PassDeadlines(Command[None], frozen=True):

@@ -40,6 +40,7 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.BeginStep: runs.begin_step,
     c.OpenWait: runs.open_wait,
     c.OpenCall: runs.open_call,
+    c.Barrier: lambda tx, command: None,
     c.PassDeadlines: runs.pass_deadlines,
     c.OpenTurn: turns.open_turn,
     c.DeliverTurn: turns.deliver_turn,

@@ -6,8 +6,7 @@ from ...eventlog import events as ev
 from ...eventlog.limits import (
     check_amounts,
     check_id,
-    check_number,
-    check_optional_id,
+    check_seconds,
     check_work_ref,
     invalid,
 )
@@ -28,7 +27,7 @@ def encode_resolve(
         report = encode_report(TERMINAL_EVENT_ID, "completed", output, what=what)
     else:
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)
-    return c.Resolve(event, report, check_optional_id(step, "the step's name"))
+    return c.Resolve(event, report, _step_name(step, "the step's name"))
 
 
 def encode_send(work_id: str, name: str, value: object, by: str | None, reason: str) -> c.Send:
@@ -70,8 +69,13 @@ def encode_redo(
         if timeout is UNSET
         else None
         if timeout is None
-        else check_number(timeout, "timeout", positive=True),
-        check_optional_id(from_step, "from_step"),
+        else check_seconds(timeout, "timeout", positive=True),
+        _step_name(from_step, "from_step"),
         check_flag(downstream, "downstream"),
         *check_author(by, reason),
     )
+
+
+def _step_name(name: str | None, what: str) -> str | None:
+    """That of an inner step holds those of the steps around it."""
+    return None if name is None else check_work_ref(name, what)

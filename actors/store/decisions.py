@@ -1,11 +1,10 @@
 """The commands that carry people's decisions."""
 
-import msgspec
 from msgspec import UNSET
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from ...eventlog.payloads import decode_value, digest_of
+from ...eventlog.payloads import digest_of, in_key_order
 from ...projections.content.values import content_parts
 from ...projections.content.work import is_erased
 from ...projections.state.checks.claims import find_claim
@@ -105,13 +104,12 @@ def redo(tx: Transaction, command: c.Redo) -> None:
 def send(tx: Transaction, command: c.Send) -> None:
     event, journal = command.event, tx.state.journals.get(command.event.work_id)
     if journal is not None:
+        _refuse_in_doubt(tx.state.nodes[event.work_id])
         known = journal.entries.get(event.name) or journal.early_answers.get(event.name)
-        if known is not None and (known.kind, known.outcome) == ("answer", "done"):
+        if known and (known.kind, known.outcome) == ("answer", "done"):
             if known.digest == event.payload:
                 return
-            if _in_key_order(tx.read(known.position, known.digest)) == _in_key_order(
-                command.payload
-            ):
+            if in_key_order(tx.read(known.position, known.digest)) == in_key_order(command.payload):
                 return
         wait = journal.open_waits.get(event.name)
         # With no host running, nobody has logged that its time has come.
@@ -146,6 +144,16 @@ def unpause(tx: Transaction, command: c.Unpause) -> None:
         tx.append(command.event)
 
 
+def _refuse_in_doubt(node: Node) -> None:
+    """If it runs anew it starts with no answers, and this one would be lost."""
+    if node.staleness == "doubted":
+        raise GraphError(
+            "answer_too_early",
+            f"work {node.work_id!r} waits to see whether a redo changes what it read, and may then "
+            "run anew. Send the answer once graph.questions() lists its question.",
+        )
+
+
 def _require_content(tx: Transaction, node: Node) -> None:
     """Else it would stay pending for good."""
     if is_erased(tx.state, node):
@@ -160,12 +168,12 @@ def _parts(state: GraphState, node: Node) -> list[Node]:
     if node.is_group:
         return [state.latest(item.work_id) for item in state.groups[node.work_id].values()]
     journal = state.journals.get(node.work_id)
-    calls = journal.calls.values() if journal else ()
+    calls = (
+        [call for call in journal.calls.values() if call.name not in journal.standing]
+        if journal
+        else ()
+    )
     return [state.latest(child) for call in calls for child in call.children]
-
-
-def _in_key_order(payload: bytes | None) -> bytes:
-    return msgspec.json.encode(decode_value(payload), order="sorted")
 
 
 def _refuse_live_run(tx: Transaction, work_id: str) -> None:

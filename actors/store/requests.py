@@ -26,16 +26,18 @@ from ...eventlog.limits import (
     MAX_SAFE_INTEGER,
     MAX_WORK_PER_UPDATE,
     MAX_WORK_REF_CHARS,
+    Duration,
     check_choice,
     check_count,
     check_id,
     check_number,
     check_optional_id,
     check_reason,
+    check_seconds,
     check_work_ref,
     invalid,
 )
-from ...eventlog.payloads import digest, encode_value
+from ...eventlog.payloads import digest, encode_value, in_key_order
 from ...projections.content.work import DEFAULT_MAX_DELAY, Retry
 from ...projections.state.checks.pending_schedule import check_shape, refuse_repeats
 from ...projections.state.links import CallingRun
@@ -63,7 +65,7 @@ class Work(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     join: Join = "all_completed"
     each: str | None = None
     retry: Retry | None = None
-    timeout: float | None = None
+    timeout: Duration | None = None
     approval: bool = False
     replay: ReplayPolicy = "safe"
     not_before: float | datetime | None = None
@@ -225,7 +227,7 @@ class _Contents:
         data = in_order = encode_instruction(value) if is_instruction else encode_args(value)
         if data[0] in b"[{":
             # The same args must count as the same work, in whichever order a dict was filled.
-            in_order = msgspec.json.encode(msgspec.json.decode(data), order="sorted")
+            in_order = in_key_order(data)
         if len(data) < SHARED_CONTENT_BYTES:
             return _Part(value, data, in_order, None)
         shared = Shared(0, digest(data))  # The store fills in the position.
@@ -271,7 +273,7 @@ def _encode_named_work(work_id: str, work: Work, contents: _Contents) -> AnyWork
         payload,
         sorted_payload,
         None if work.retry is None else check_retry(work.retry),
-        None if work.timeout is None else check_number(work.timeout, "timeout", positive=True),
+        None if work.timeout is None else check_seconds(work.timeout, "timeout", positive=True),
         check_choice(work.join, "join", _JOINS),
         check_choice(work.replay, "replay", _REPLAY_POLICIES),
         check_flag(work.approval, "approval"),
@@ -322,13 +324,13 @@ def _ids(values: object, what: str) -> tuple[str, ...]:
 def check_retry(retry: object) -> RetryPolicy:
     if not isinstance(retry, Retry):
         raise invalid("retry", retry, "Retry(attempts)")
-    delay = check_number(retry.delay, "Retry.delay")
+    delay = check_seconds(retry.delay, "Retry.delay")
     max_delay = max(delay, DEFAULT_MAX_DELAY) if retry.max_delay is None else retry.max_delay
     return RetryPolicy(
         check_count(retry.attempts, "Retry.attempts"),
         delay,
         check_number(retry.factor, "Retry.factor", positive=True),
-        check_number(max_delay, "Retry.max_delay"),
+        check_seconds(max_delay, "Retry.max_delay"),
     )
 
 

@@ -4,14 +4,14 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from ...eventlog.payloads import digest_of
 from ...projections.content.journal import Recorded, read_journal
-from ...projections.state.apply_runs import open_steps
 from ...projections.state.checks.claims import UnusableId, find_claim, require_startable
-from ...projections.state.checks.journal import check_call_depth, duplicate_step
+from ...projections.state.checks.journal import check_call_depth, duplicate_step, is_open_choice
 from ...projections.state.checks.refusals import revision_conflict
-from ...projections.state.checks.runtime import check_reportable, is_known
+from ...projections.state.checks.runtime import check_reportable, is_repeat
 from ...projections.state.deadlines import next_deadline
+from ...projections.state.journal import unknown_failures
+from ...projections.state.nodes import Journal
 from . import commands as c
 from .children import add_children
 from .transaction import Transaction
@@ -41,28 +41,34 @@ def start(tx: Transaction, command: c.Start) -> None:
 
 def record_once(tx: Transaction, command: c.RecordOnce) -> None:
     state, event = tx.state, command.event
+    journal = state.journals.get(event.work_id) or Journal()
     if isinstance(event, ev.StepEnded):
-        known = (
-            state.journals[event.work_id].entries.get(event.name)
-            if event.work_id in state.journals
-            else None
-        )
-        is_repeat = known is not None and (known.kind, known.digest) == ("step", event.payload)
+        known, begun = journal.entries.get(event.name), journal.begun.get(event.name)
+        is_known = (
+            known is not None and (known.kind, known.digest) == ("step", event.payload)
+        ) or (begun is not None and begun.tries >= event.tries)
+    elif isinstance(event, ev.StepBegun):
+        is_known = journal.has(event.name)
+    elif isinstance(event, ev.RunChoice):
+        is_known = not is_open_choice(state, event)
     else:
-        is_repeat = is_known(state, find_claim(state, event.work_id)[1], event.event_id)
-    if not is_repeat:
+        is_known = is_repeat(state, find_claim(state, event.work_id)[1], event.event_id)
+    if not is_known:
         tx.append(event, command.payload)
 
 
 def end_attempt(tx: Transaction, command: c.EndAttempt) -> None:
     """A run that leaves a confirm step's outcome unknown neither waits nor fails for good."""
-    event = command.event
-    if open_steps(tx.state, event.work_id):
-        if isinstance(event, ev.AttemptSuspended):
-            event = ev.AttemptRearmed(event.work_id, event.attempt, "interrupted")
-        elif isinstance(event, ev.RuntimeEvent) and event.facet == "failed":
-            event = ev.AttemptRearmed(event.work_id, event.attempt, "failed", payload=event.payload)
-    tx.append(event, command.payload)
+    event, payload = command.event, command.payload
+    if (journal := tx.state.journals.get(event.work_id)) is not None:
+        whose = event.work_id, event.attempt
+        if isinstance(event, ev.AttemptSuspended | ev.PathChanged) and journal.open_steps:
+            event, payload = ev.AttemptRearmed(*whose, "interrupted"), None
+        elif (isinstance(event, ev.RuntimeEvent) and event.facet == "failed") and (
+            journal.open_steps or unknown_failures(journal)
+        ):
+            event = ev.AttemptRearmed(*whose, "failed", payload=event.payload)
+    tx.append(event, payload)
 
 
 def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
@@ -71,32 +77,29 @@ def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
     journal = state.journals.get(event.work_id)
     if journal and (event.name in journal.open_steps or event.name in journal.entries):
         return event.name not in journal.entries  # Delivered twice, and perhaps resolved since.
-    if command.confirm and not state.over_budget:
+    if event.confirm and not state.over_budget:
         tx.append(event)
     return not state.over_budget
 
 
 def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:
-    work_id, name = command.work_id, command.name
-    if not _is_opened(tx, command, command.kind):
+    event = command.event
+    if not _is_opened(tx, event):
         deadline = None if command.seconds is None else tx.time + command.seconds
-        event = ev.WaitOpened(
-            work_id, command.attempt, name, command.kind, deadline, digest_of(command.ask)
-        )
-        tx.append(event, command.ask)
-    wait = tx.state.journals[work_id].open_waits.get(name)
+        tx.append(msgspec.structs.replace(event, deadline=deadline), command.ask)
+    wait = tx.state.journals[event.work_id].open_waits.get(event.name)
     if wait is not None and wait.deadline is not None and wait.deadline <= tx.time:
-        tx.append(ev.BecameDue(work_id, name))
-    return _end_of(tx, command)
+        tx.append(ev.BecameDue(event.work_id, event.name))
+    return _end_of(tx, event)
 
 
 def open_call(tx: Transaction, command: c.OpenCall) -> Recorded | None:
     """The first plan under a name stands."""
-    if not _is_opened(tx, command, "call"):
-        check_call_depth(tx.state, command.work_id)
-        opened = ev.WaitOpened(command.work_id, command.attempt, command.name, "call")
-        tx.append(msgspec.structs.replace(opened, children=add_children(tx, command)))
-    return _end_of(tx, command)
+    event = command.event
+    if not _is_opened(tx, event):
+        check_call_depth(tx.state, event.work_id)
+        tx.append(msgspec.structs.replace(event, children=add_children(tx, command)))
+    return _end_of(tx, event)
 
 
 def pass_deadlines(tx: Transaction, command: c.PassDeadlines) -> None:
@@ -107,15 +110,15 @@ def pass_deadlines(tx: Transaction, command: c.PassDeadlines) -> None:
         tx.append(deadline[1])
 
 
-def _is_opened(tx: Transaction, command: c.OpenWait | c.OpenCall, kind: ev.WaitKind) -> bool:
-    check_reportable(find_claim(tx.state, command.work_id)[1], command.attempt, "report")
-    journal = tx.state.journals.get(command.work_id)
-    known = journal and (journal.open_waits.get(command.name) or journal.entries.get(command.name))
-    if known and known.kind != kind:
-        raise duplicate_step(command.work_id, command.name)
+def _is_opened(tx: Transaction, event: ev.WaitOpened) -> bool:
+    check_reportable(find_claim(tx.state, event.work_id)[1], event.attempt, "report")
+    journal = tx.state.journals.get(event.work_id)
+    known = journal and (journal.open_waits.get(event.name) or journal.entries.get(event.name))
+    if known and known.kind != event.kind:
+        raise duplicate_step(event.work_id, event.name)
     return bool(known)
 
 
-def _end_of(tx: Transaction, command: c.OpenWait | c.OpenCall) -> Recorded | None:
-    entry = tx.state.journals[command.work_id].entries.get(command.name)
+def _end_of(tx: Transaction, event: ev.WaitOpened) -> Recorded | None:
+    entry = tx.state.journals[event.work_id].entries.get(event.name)
     return entry and read_journal(entry, tx.read)

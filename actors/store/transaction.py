@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import msgspec
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import Event, IntentClaimed
+from ...eventlog.events import Event, IntentClaimed, Retracted
 from ...eventlog.frames import MAX_FRAME_EVENTS, Frame
 from ...eventlog.storage.writer import Segment
 from ...projections.state.apply import apply_event
@@ -15,6 +15,8 @@ from ...projections.state.checks.rules import check
 from ...projections.state.explain import summarize
 from ...projections.state.graph import GraphState
 from ...projections.state.load import load_graph
+
+_RETRACTIONS_PER_EVENT = 10_000
 
 
 class History(Protocol):
@@ -72,7 +74,11 @@ class Transaction:
         """
         self.state, position = state, self._position
         try:
-            return rule(self, command)
+            result = rule(self, command)
+            while state.retractions and self._position != position:
+                work_id, positions = next(iter(state.retractions.items()))
+                self.append(Retracted(work_id, tuple(positions[:_RETRACTIONS_PER_EVENT])))
+            return result
         except GraphError as refusal:
             if self._position != position:
                 self._roll_back(position)

@@ -53,7 +53,7 @@ def stop_after_finish(tx: Transaction, stops: Sequence[Stop], by: str | None) ->
 
 
 def _is_suspended(node: Node) -> bool:
-    return node.claim is not None and node.claim.stage == "suspended"
+    return node.claim is not None and node.claim.stage in ("suspended", "path_changed")
 
 
 def _abort(tx: Transaction, claim: Claim) -> None:

@@ -20,7 +20,7 @@ from .locks import (
     replace_reader_table,
 )
 
-FORMATS = range(1, 3)
+FORMATS = range(1, 4)
 
 META, FRAMES, PAYLOADS, INDEX, HOLDS = b"meta", b"frames", b"payloads", b"index", b"holds"
 # These two are made on first use.

@@ -30,6 +30,7 @@ WAITING = {
     "not_due": 1 << 17,
     "children_running": 1 << 18,
     "budget_exhausted": 1 << 19,
+    "path_changed": 1 << 20,
 }
 DEFERRED_REASONS = tuple(WAITING)
 _DUE_SHIFT = 64

@@ -19,6 +19,7 @@ SETBACKS: dict[ev.RearmCause, str] = {
     "lost": "was lost with its process",
     "interrupted": "was interrupted",
     "undispatched": "was never dispatched",
+    "outcome_unknown": "raised an error, and its outcome is unknown",
 }
 _DECISIONS: dict[type, str] = {
     ev.Approved: "Approved",

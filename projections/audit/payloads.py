@@ -7,9 +7,11 @@ import msgspec
 from ...eventlog.events import (
     RECORD_FACETS,
     Answered,
+    AnswerSetAside,
     ContentAdded,
     Event,
     IntentClaimed,
+    PathChanged,
     Redone,
     RuntimeEvent,
     StepEnded,
@@ -18,26 +20,20 @@ from ...eventlog.events import (
     WorkAdded,
     payload_digest,
 )
-from ...eventlog.payloads import digest_of
+from ...eventlog.payloads import digest_of, in_key_order
+from ..content.failures import decode_error
 from ..content.values import handoff_text
-
-
-class _Error(msgspec.Struct, forbid_unknown_fields=True):
-    type: str
-    message: str
-    traceback: str
-
 
 _decode_content = msgspec.json.Decoder(tuple[str, Any]).decode
 _decode_prompt = msgspec.json.Decoder(str).decode
-_decode_error = msgspec.json.Decoder(_Error).decode
 
 
 def payload_problem(event: Event, payload: bytes | None) -> str | None:
     if digest_of(payload) != payload_digest(event):
         return "its payload does not match its digest"
     try:
-        value = None if payload is None else _decode(event, payload)
+        if payload is not None:
+            _decode(event, payload)
     except (ValueError, RecursionError) as error:
         return f"its payload is not of the form that the event calls for ({error})"
     if type(event) is RuntimeEvent:
@@ -48,8 +44,7 @@ def payload_problem(event: Event, payload: bytes | None) -> str | None:
     elif isinstance(event, WorkAdded) and event.sorted_payload is not None:
         if event.shared_instruction or event.shared_args:
             return None  # That digest is of parts that lie elsewhere.
-        in_order = msgspec.json.encode(value, order="sorted")
-        if event.sorted_payload != digest_of(in_order):
+        if event.sorted_payload != digest_of(in_key_order(payload)):
             return "its payload does not match its sorted digest"
     return None
 
@@ -59,7 +54,7 @@ def _decode(event: Event, payload: bytes) -> object:
         return _decode_content(payload)
     if type(event) is IntentClaimed:
         return _decode_prompt(payload)
-    return msgspec.json.decode(payload) if _holds_a_value(event) else _decode_error(payload)
+    return msgspec.json.decode(payload) if _holds_a_value(event) else decode_error(payload)
 
 
 def _holds_a_value(event: Event) -> bool:
@@ -68,4 +63,4 @@ def _holds_a_value(event: Event) -> bool:
         return event.facet not in ("failed", "cancelled")
     if isinstance(event, StepEnded | StepResolved):
         return not event.failed
-    return isinstance(event, ContentAdded | WaitOpened | Answered)
+    return isinstance(event, ContentAdded | WaitOpened | Answered | AnswerSetAside | PathChanged)

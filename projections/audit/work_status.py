@@ -39,6 +39,7 @@ _DEFERRALS = {
     ),
     "answer_required": "waits for graph.send to answer {names}{until}",
     "not_due": "{sleeps}{until}",
+    "path_changed": "its agent no longer reaches {names}",
     "children_running": "waits for {children}",
     "budget_exhausted": "the graph's limit on {exhausted} is reached; waits for graph.set_budget",
 }

@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import msgspec
 
@@ -54,10 +54,13 @@ def failure_of(error: object) -> Failure:
 
 def leaves_of(error: BaseException | str) -> list[BaseException | str]:
     """The errors in an exception group, such as a TaskGroup raises, or else the error itself."""
-    if isinstance(error, BaseExceptionGroup):
-        parts = cast("BaseExceptionGroup[BaseException]", error).exceptions
-        return [leaf for part in parts for leaf in leaves_of(part)]
-    return [error]
+    leaves, left = list[BaseException | str](), [error]
+    while left:  # A loop, since groups can be nested deeper than Python's stack.
+        if isinstance(part := left.pop(), BaseExceptionGroup):
+            left += reversed(cast("BaseExceptionGroup[BaseException]", part).exceptions)
+        else:
+            leaves.append(part)
+    return leaves
 
 
 def _message_of(error: object) -> str:
@@ -67,15 +70,35 @@ def _message_of(error: object) -> str:
         return "(its __str__ raised)"
 
 
-def encode_failure(failure: Failure) -> bytes:
-    return msgspec.json.encode(
-        {"type": failure.type, "message": failure.message, "traceback": failure.traceback}
-    )
+class ErrorDetails(msgspec.Struct, frozen=True):
+    """What it takes to raise a step's error again. `classes` begins with its own."""
+
+    classes: list[str]
+    args: list[Any]
+    attributes: dict[str, Any]
+
+
+class StoredError(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    type: str
+    message: str
+    traceback: str
+    details: ErrorDetails | None = None
+
+
+decode_error = msgspec.json.Decoder(StoredError).decode
+
+
+def encode_failure(failure: Failure, details: ErrorDetails | None = None) -> bytes:
+    error = StoredError(failure.type, failure.message, failure.traceback, details)
+    return msgspec.json.encode(error)
 
 
 def decode_failure(payload: bytes | None) -> Failure:
     """A cancelled run leaves no error of its own."""
-    return STOPPED if payload is None else Failure(**msgspec.json.decode(payload))
+    if payload is None:
+        return STOPPED
+    error = decode_error(payload)
+    return Failure(error.type, error.message, error.traceback)
 
 
 def _storable(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from ..state.nodes import ChildFailure, ChildResult, Entry, Ref
+from ..state.nodes import ChildFailure, ChildResult, Entry, Journal, Ref
 from .failures import Failure, ReadPayload, encode_failure
 from .values import failure_behind
 
@@ -21,6 +21,10 @@ class Recorded(msgspec.Struct, frozen=True, gc=False):
     # What a step's error says about being retried.
     fatal: bool = False
     retry_after: float | None = None
+    outcome_unknown: bool = False
+    # Its place in the run's history, and in the log.
+    order: int = 0
+    position: int = 0
 
 
 def read_journal(entry: Entry, read: ReadPayload) -> Recorded:
@@ -34,7 +38,26 @@ def read_journal(entry: Entry, read: ReadPayload) -> Recorded:
         payload = encode_failure(Failure("GraphError", message, cause.traceback))
     else:
         payload = _outputs(children, read)
-    return Recorded(entry.kind, entry.outcome, payload, entry.fatal, entry.retry_after)
+    return Recorded(
+        entry.kind,
+        entry.outcome,
+        payload,
+        entry.fatal,
+        entry.retry_after,
+        entry.outcome_unknown,
+        entry.order,
+        entry.position,
+    )
+
+
+def copy_journal(journal: Journal) -> Journal:
+    """One that an attempt can read on other threads, while the fold goes on."""
+    tables = {
+        name: table.copy()
+        for name, table in msgspec.structs.asdict(journal).items()
+        if hasattr(table, "copy")
+    }
+    return msgspec.structs.replace(journal, **tables)
 
 
 def _outputs(results: Mapping[str, ChildResult], read: ReadPayload) -> bytes:

@@ -12,6 +12,8 @@ from .values import handoff_text
 # could not start.
 TERMINAL_EVENT_ID = "graphfold:end"
 UNDISPATCHED_EVENT_ID = "graphfold:undispatched"
+# Begins the id of an event from outside any step, which is the same in every attempt.
+PASSED_PREFIX = "passed:"
 
 
 class Report(msgspec.Struct, frozen=True, gc=False):

@@ -13,7 +13,7 @@ from .erased import unless_erased
 from .failures import ReadPayload
 
 # Digests, how content is stored, and the fields that an entry already shows.
-_HIDDEN = ("work_id", "payload", "sorted_payload", "shared_instruction", "shared_args")
+_HIDDEN = ("work_id", "payload", "sorted_payload", "shared_instruction", "shared_args", "origin")
 _AMOUNTS = ("spent", "amounts", "limits")
 _ERROR_KINDS = ("failed", "attempt_rearmed", "dispatch_failed", "wake_attempt_completed")
 # The fact that holds an event's content. Those that may be None are always there.
@@ -23,6 +23,8 @@ _VALUE_NAMES = {
     "wait_opened": "ask",
     "answered": "answer",
     "content_added": "content",
+    "answer_set_aside": "why",
+    "path_changed": "ask",
 }
 
 
@@ -52,16 +54,16 @@ def graph_event(
     graph_id: str, position: int, time: float, event: ev.Event, read: ReadPayload
 ) -> GraphEvent:
     content, erased = unless_erased(lambda: _content(event, position, read))
-    value = content if isinstance(event, ev.RuntimeEvent) else _facts(event, content)
+    value = content if isinstance(event, ev.RuntimeEvent) else _facts(event, content, time)
     work_id, key = getattr(event, "work_id", None), getattr(event, "key", None)
     return GraphEvent(position, time, graph_id, kind_of(event), work_id, value, key, erased)
 
 
 def kind_of(event: ev.Event) -> str:
-    """Work is `work_added` in whichever format it is stored."""
+    """It is the same in whichever format the event is stored."""
     if isinstance(event, ev.RuntimeEvent):
         return event.facet
-    return "work_added" if isinstance(event, ev.WorkAdded) else ev.tag_of(event)
+    return ev.tag_of(event).rstrip("_0123456789")
 
 
 def holds_error(event: ev.Event) -> bool:
@@ -93,14 +95,18 @@ def _content(event: ev.Event, position: int, read: ReadPayload) -> Any:
     return [decode_value(read(at.position, at.digest)) if at else own for own, at in parts]
 
 
-def _facts(event: ev.Event, content: Any) -> dict[str, Any]:
+def _facts(event: ev.Event, content: Any, time: float) -> dict[str, Any]:
     facts = {name: value for name, value in named_fields(event).items() if name not in _HIDDEN}
     facts |= {name: by_name(getattr(event, name)) for name in _AMOUNTS if name in facts}
+    if isinstance(event, ev.StepEnded) and event.took is not None:
+        facts["started"] = time - event.took
+    if isinstance(event, ev.WaitOpened3):
+        facts["schema"] = event.schema and msgspec.json.decode(event.schema)
     if isinstance(event, ev.WorkAdded) or (isinstance(event, ev.Redone) and event.payload):
         facts["instruction"], facts["args"] = content or (None, None)
     elif holds_error(event):
         if ev.payload_digest(event) is not None:
-            facts["error"] = content
+            facts["error"] = content and {k: v for k, v in content.items() if k != "details"}
     elif kind_of(event) in _VALUE_NAMES:
         facts[_VALUE_NAMES[kind_of(event)]] = content
     elif isinstance(event, ev.IntentClaimed) and event.payload is not None:

@@ -8,7 +8,7 @@ import msgspec
 
 from ...eventlog.errors import Erased, corrupt
 from ...eventlog.events import Facet
-from ...eventlog.payloads import decode_value, digest
+from ...eventlog.payloads import decode_value, digest, without_notes
 from ..state.inputs import MAX_LISTED_MEMBERS, GroupInput, ResolvedInput
 from ..state.nodes import Claim, Node, Ref
 from .failures import STOPPED, Failure, ReadPayload, decode_failure
@@ -78,7 +78,7 @@ def instruction_and_args(node: Node, read: ReadPayload) -> tuple[str, Any]:
 
 
 def args_of(node: Node, read: ReadPayload) -> Any:
-    return msgspec.json.decode(_part(node, 1, read))
+    return decode_value(bytes(_part(node, 1, read)))
 
 
 def instruction_of(node: Node, read: ReadPayload) -> str:
@@ -142,7 +142,7 @@ def handoff_text(facet: Facet, payload: bytes | None) -> str:
         return f"The work did not complete. {decode_failure(payload)}"
     if payload is None:
         return ""
-    return msgspec.json.decode(payload) if payload.startswith(b'"') else payload.decode()
+    return decode_value(payload) if payload.startswith(b'"') else without_notes(payload).decode()
 
 
 def handoffs_of(

@@ -11,13 +11,15 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import Join, ReplayPolicy, RetryPolicy
+from ...eventlog.limits import Duration
 from ...eventlog.payloads import decode_value
+from ..state import streams
 from ..state.apply_runs import open_steps
 from ..state.explain import Deferred, describe
 from ..state.graph import GraphState, find_work
 from ..state.inputs import results_of_group
 from ..state.links import parts_of
-from ..state.nodes import Journal, Node, Ref
+from ..state.nodes import Journal, Node, Ref, Wait
 from ..state.phases import (
     ASKING,
     BEGINNABLE,
@@ -38,15 +40,15 @@ DEFAULT_MAX_DELAY = 60.0
 
 
 class Retry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Up to `attempts` in all. The nth retry waits `delay * factor ** (n - 1)` seconds.
+    """Up to `attempts` in a row. The nth retry waits `delay * factor ** (n - 1)` seconds.
 
     No wait is longer than `max_delay`, which by default is a minute, or `delay` if that is longer.
     """
 
     attempts: int
-    delay: float = 1.0
+    delay: Duration = 1.0
     factor: float = 2.0
-    max_delay: float | None = None
+    max_delay: Duration | None = None
 
 
 class WorkState(msgspec.Struct, frozen=True):
@@ -93,13 +95,18 @@ class WorkState(msgspec.Struct, frozen=True):
 
 
 class Question(msgspec.Struct, frozen=True):
-    """An open `run.wait`. Times are seconds since 1970."""
+    """An open `run.wait`. Times are seconds since 1970.
+
+    `schema` is the JSON Schema of its `type=`, and `rejected` says why its last answer did not fit.
+    """
 
     work_id: str
     name: str
     ask: Any
     since: float
     deadline: float | None
+    schema: dict[str, Any] | None = None
+    rejected: str | None = None
 
 
 def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], WorkState]:
@@ -110,7 +117,7 @@ def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable
     error = look_up_error(state, node, read)
     journal = state.journals.get(work_id) or Journal()
     steps = [name for name, e in journal.entries.items() if (e.kind, e.outcome) == ("step", "done")]
-    unanswered = [name for name, wait in journal.open_waits.items() if wait.kind == "answer"]
+    unanswered = [wait.name for wait in _open_questions(journal)]
     parts = [
         name
         for name in parts_of(state, work_id)
@@ -162,18 +169,34 @@ def look_up_questions(state: GraphState, read: ReadPayload) -> Callable[[], list
     waits = [
         wait
         for work_id, journal in state.journals.items()
-        for wait in journal.open_waits.values()
-        if wait.kind == "answer"
-        and (
-            (phase := state.nodes[work_id].phase) in (RUNNING, *BEGINNABLE)
-            or (phase == ASKING and wait.name in journal.awaited)
-        )
+        for wait in _open_questions(journal)
+        if (phase := state.nodes[work_id].phase) in (RUNNING, *BEGINNABLE)
+        or (phase == ASKING and wait.name in journal.awaited)
     ]
     waits.sort(key=lambda wait: wait.position)
-    return lambda: [
-        Question(w.work_id, w.name, decode_value(read(w.position, w.digest)), w.since, w.deadline)
-        for w in waits
-    ]
+    return lambda: [question_of(wait, read) for wait in waits]
+
+
+def question_of(wait: Wait, read: ReadPayload) -> Question:
+    return Question(
+        wait.work_id,
+        wait.name,
+        decode_value(read(wait.position, wait.digest)),
+        wait.since,
+        wait.deadline,
+        None if wait.schema is None else msgspec.json.decode(wait.schema),
+        wait.rejected and decode_value(read(*wait.rejected)),
+    )
+
+
+def _open_questions(journal: Journal) -> list[Wait]:
+    waits = journal.open_waits.values()
+    return [wait for wait in waits if wait.kind == "answer" and wait.name not in journal.given_up]
+
+
+def look_up_streamed(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], list[Any]]:
+    partials = streams.counted(state, find_work(state, work_id).work_id)
+    return lambda: [decode_value(read(each.position, each.digest)) for each in partials]
 
 
 def usage_of(state: GraphState, work_id: str | None = None) -> dict[str, float]:
@@ -256,6 +279,11 @@ def _why(work: WorkState, hint: str | None) -> str:
         return f"it is {work.state}. {hint}"
     if work.state == "failed":
         return f"it failed with {work.error}. Run it again with graph.retry({work.work_id!r})."
+    if work.deferred is not None and work.deferred.reason == "path_changed":
+        return (
+            f"its agent no longer reaches {work.deferred.waiting_for[0]!r} (path_changed). "
+            "Restore the code, or call graph.confirm_replay or graph.redo."
+        )
     if work.state == "stopped":
         return "it was stopped. Redo it, or add work that replaces it."
     if work.deferred is not None:

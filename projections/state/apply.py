@@ -5,6 +5,7 @@ from typing import Any
 
 from ...eventlog import events as ev
 from ...eventlog.frames import Frame
+from . import apply_history as history
 from . import apply_runs as runs
 from . import apply_schedule as schedule
 from .dependencies import refresh
@@ -93,12 +94,21 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.ClaimCancelled: runs.claim_cancelled,
     ev.ReplayConfirmed: runs.replay_confirmed,
     ev.Resolved: runs.resolved,
-    ev.StepBegun: runs.step_begun,
-    ev.StepEnded: runs.step_ended,
-    ev.StepResolved: runs.step_resolved,
-    ev.WaitOpened: runs.wait_opened,
-    ev.Answered: runs.answered,
-    ev.BecameDue: runs.became_due,
+    ev.PathChanged: runs.path_changed,
+    ev.Retracted: runs.retracted,
+    ev.StepBegun: history.step_begun,
+    ev.StepBegun3: history.step_begun,
+    ev.StepEnded: history.step_ended,
+    ev.StepEnded3: history.step_ended,
+    ev.StepResolved: history.step_resolved,
+    ev.WaitOpened: history.wait_opened,
+    ev.WaitOpened3: history.wait_opened,
+    ev.Answered: history.answered,
+    ev.BecameDue: history.became_due,
+    ev.GaveUp: history.gave_up,
+    ev.FailureStands: history.failure_stands,
+    ev.Patched: history.patched,
+    ev.AnswerSetAside: history.answer_set_aside,
     ev.Spent: runs.spent,
     ev.BudgetSet: runs.budget_set,
     ev.ProvisionDeferred: _provision_deferred,

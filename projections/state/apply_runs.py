@@ -1,17 +1,17 @@
-"""What the events of claims, attempts and steps do."""
+"""What the events of claims, attempts and spending do."""
 
 from decimal import Context, Decimal
 
 import msgspec
 
 from ...eventlog import events as ev
-from . import items, journal
+from . import items, journal, streams
 from .dependencies import open_gate, refresh
 from .graph import GraphState
 from .inputs import claimed_inputs
 from .lifecycle import TRANSITIONS, Trigger
 from .links import whole_of
-from .nodes import Claim, Entry, Node, Ref, Setback, Wait
+from .nodes import Claim, Node, Ref, Setback
 from .phases import CLAIMED, RUNNING
 
 # Work that dies with its process this often, with no step in between, may be what kills it.
@@ -66,7 +66,10 @@ def attempt_begun(state: GraphState, event: ev.AttemptBegun, position: int) -> N
 def attempt_rearmed(state: GraphState, event: ev.AttemptRearmed, position: int) -> None:
     node, claim = state.claimed(event.work_id)
     failures, losses = (claim.setback.failures, claim.setback.losses) if claim.setback else (0, 0)
-    is_failure, is_loss = event.cause in ("failed", "timeout"), event.cause == "lost"
+    is_failure = event.cause in ("failed", "timeout", "outcome_unknown")
+    is_loss = event.cause == "lost"
+    if is_failure and (done := state.journals.get(node.work_id)):
+        done.open_steps.update(dict.fromkeys(journal.unknown_failures(done)))
     claim.setback = Setback(event, position, failures + is_failure, losses + is_loss)
     trigger: Trigger = "fail" if event.cause in ("failed", "undispatched") else "cut"
     if (
@@ -83,6 +86,7 @@ def attempt_rearmed(state: GraphState, event: ev.AttemptRearmed, position: int) 
         open_steps(state, node.work_id).clear()
     if is_failure:
         journal.forget_failures(state, node, reached)
+    streams.retract(state, node.work_id)
     refresh(state, reached)
 
 
@@ -93,6 +97,19 @@ def attempt_suspended(state: GraphState, event: ev.AttemptSuspended, position: i
     claim.advance("suspend")
     if not (event.names and all(name in done.open_waits for name in event.names)):
         claim.advance("resume")
+    streams.keep(state, node.work_id, None)
+    _end_without_failing(state, node, claim)
+
+
+def path_changed(state: GraphState, event: ev.PathChanged, position: int) -> None:
+    node, claim = state.claimed(event.work_id)
+    state.journal(node.work_id).path_change = event, position
+    claim.advance("change_path")
+    _end_without_failing(state, node, claim)
+
+
+def _end_without_failing(state: GraphState, node: Node, claim: Claim) -> None:
+    streams.retract(state, node.work_id)
     if claim.setback is not None:  # Its retry has come and gone.
         past = msgspec.structs.replace(claim.setback.event, due=None)
         claim.setback = msgspec.structs.replace(claim.setback, event=past)
@@ -108,6 +125,8 @@ def runtime_event(state: GraphState, event: ev.RuntimeEvent, position: int) -> N
         state.event_ids.setdefault(claim.event.intent_id, set()).add(event.event_id)
         if facet == "noted":
             state.notes.setdefault(event.work_id, []).append((position, event.payload))
+        else:
+            streams.add(state, event, position, claim.event.intent_id)
         return
     ref = state.records[event.record_id] = Ref(event, position, claim.event)
     if facet == "emitted":
@@ -134,6 +153,11 @@ def claim_cancelled(state: GraphState, event: ev.ClaimCancelled, position: int) 
 
 def replay_confirmed(state: GraphState, event: ev.ReplayConfirmed, position: int) -> None:
     node, claim = state.claimed(event.work_id)
+    done = state.journals.get(node.work_id)
+    if claim.stage == "path_changed" and done and done.path_change:
+        done.accepted_until, change = done.last_order, done.path_change[0]
+        if change.change == "not_given_up":
+            done.given_up.pop(change.recorded, None)
     claim.advance("confirm")
     open_steps(state, node.work_id).clear()
     refresh(state, [node])
@@ -143,70 +167,16 @@ def resolved(state: GraphState, event: ev.Resolved, position: int) -> None:
     state.claimed(event.work_id)[1].advance("resolve")
 
 
-def step_begun(state: GraphState, event: ev.StepBegun, position: int) -> None:
-    state.journal(event.work_id).open_steps[event.name] = None
-
-
-def step_ended(state: GraphState, event: ev.StepEnded, position: int) -> None:
-    node, claim = state.claimed(event.work_id)
-    done, outcome = state.journal(event.work_id), "failed" if event.failed else "done"
-    done.entries[event.name] = Entry(
-        "step", outcome, position, event.payload, event.fatal, event.retry_after, None, event.keys
-    )
-    done.open_steps.pop(event.name, None)
-    if claim.setback is not None and claim.setback.losses:
-        claim.setback = msgspec.structs.replace(claim.setback, losses=0)
-    if event.spent:
-        _spend(state, node, event.spent)
-
-
-def step_resolved(state: GraphState, event: ev.StepResolved, position: int) -> None:
-    node, claim = state.claimed(event.work_id)
-    done, outcome = state.journal(event.work_id), "failed" if event.failed else "done"
-    done.entries[event.name] = Entry("step", outcome, position, event.payload)
-    del done.open_steps[event.name]
-    if not done.open_steps:
-        claim.advance("confirm")
-    refresh(state, [node])
-
-
-def wait_opened(state: GraphState, event: ev.WaitOpened, position: int) -> None:
-    wait = Wait(
-        event.work_id,
-        event.name,
-        event.kind,
-        position,
-        state.time,
-        event.deadline,
-        event.payload,
-        event.children,
-    )
-    reached: list[Node] = []
-    journal.open_wait(state, wait, reached)
-    refresh(state, reached)
-
-
-def answered(state: GraphState, event: ev.Answered, position: int) -> None:
-    done, entry = state.journal(event.work_id), Entry("answer", "done", position, event.payload)
-    if event.name in done.open_waits:
-        _end_wait(state, done.open_waits[event.name], entry)
-    else:
-        done.early_answers[event.name] = entry
-
-
-def became_due(state: GraphState, event: ev.BecameDue, position: int) -> None:
-    if event.name is None:
-        refresh(state, [state.nodes[event.work_id]])
-        return
-    wait = state.journals[event.work_id].open_waits[event.name]
-    outcome = "done" if wait.kind == "sleep" else "timed_out"
-    _end_wait(state, wait, Entry(wait.kind, outcome, position))
-
-
 def spent(state: GraphState, event: ev.Spent, position: int) -> None:
     node, claim = state.claimed(event.work_id)
     state.event_ids.setdefault(claim.event.intent_id, set()).add(event.event_id)
-    _spend(state, node, event.amounts)
+    add_spending(state, node, event.amounts)
+
+
+def retracted(state: GraphState, event: ev.Retracted, position: int) -> None:
+    left = state.retractions.pop(event.work_id)[len(event.positions) :]
+    if left:
+        state.retractions[event.work_id] = left
 
 
 def budget_set(state: GraphState, event: ev.BudgetSet, position: int) -> None:
@@ -215,17 +185,11 @@ def budget_set(state: GraphState, event: ev.BudgetSet, position: int) -> None:
 
 
 def open_steps(state: GraphState, work_id: str) -> dict[str, None]:
-    """The work's steps with replay="confirm" that began and did not end."""
+    """The work's steps with replay="confirm" whose outcome is not known."""
     return state.journals[work_id].open_steps if work_id in state.journals else {}
 
 
-def _end_wait(state: GraphState, wait: Wait, entry: Entry) -> None:
-    reached: list[Node] = []
-    journal.end_wait(state, wait, entry, reached)
-    refresh(state, reached)
-
-
-def _spend(state: GraphState, node: Node, amounts: tuple[ev.Amount, ...]) -> None:
+def add_spending(state: GraphState, node: Node, amounts: tuple[ev.Amount, ...]) -> None:
     """What an item or a child spends counts for its group and its parents too."""
     totals = [state.usage]
     work_id: str | None = node.work_id

@@ -3,7 +3,7 @@
 import msgspec
 
 from ...eventlog import events as ev
-from . import items, journal
+from . import items, journal, streams
 from .dependencies import close_gate, link, open_gate, refresh, replace, stop_outcome
 from .graph import GraphState, StoredUpdate, prefixes_of, source_key
 from .links import parts_of, record_owners
@@ -28,6 +28,8 @@ def schedule_updated(state: GraphState, event: ev.ScheduleUpdated, position: int
     stops, state.staged_stops = state.staged_stops, []
     update = StoredUpdate(event, tuple([node.spec for node in added]), tuple(stops))
     state.updates[event.update_id] = state.update_of_source[source_key(event.source)] = update
+    if not state.revision:
+        state.created = state.time
     state.revision = event.revision
     state.finish, state.closed = event.finish, event.finish is not None
     nodes = state.nodes
@@ -88,6 +90,7 @@ def item_added(state: GraphState, event: ev.ItemAdded, position: int) -> None:
 def retried(state: GraphState, event: ev.Retried, position: int) -> None:
     node, _ = state.claimed(event.work_id)
     _retire_claim(state, node)
+    streams.retract(state, node.work_id)
     reached = [node]
     if node.work_id in state.journals:
         state.journals[node.work_id].open_steps.clear()
@@ -141,6 +144,8 @@ def _run_anew(
     for node in nodes:
         _retire_claim(state, node)
         state.approvals.pop(node.work_id, None)
+        redos = state.redos.get(node.work_id, (0, 0))[0]
+        state.redos[node.work_id] = redos + 1, state.generation(node.work_id)
     state.is_redoing = downstream
     dropped = journal.drop_children(state, children)
     # Before the work gets its phase, since it may be skipped at once and so end its followers.

@@ -13,6 +13,24 @@ def add_deadlines(state: GraphState, node: Node) -> None:
     for name in ("",) if node.phase == NOT_DUE else state.journals[node.work_id].awaited:
         if (due := deadline_of(state, node, name or None)) is not None:
             heapq.heappush(state.deadlines, (due, node.work_id, name))
+    if _is_asleep(state, node):
+        state.sleepers[node.work_id] = None
+
+
+def has_sleeping_work(state: GraphState) -> bool:
+    """Whether time alone will move some work on."""
+    while state.sleepers:
+        if _is_asleep(state, state.nodes[next(reversed(state.sleepers))]):
+            return True
+        state.sleepers.popitem()
+    return bool(state.counts[NOT_DUE]) and not state.closed
+
+
+def _is_asleep(state: GraphState, node: Node) -> bool:
+    if node.phase not in SUSPENDED:
+        return False
+    journal = state.journals[node.work_id]
+    return any(journal.open_waits[name].kind == "sleep" for name in journal.awaited)
 
 
 def deadline_of(state: GraphState, node: Node, name: str | None) -> float | None:

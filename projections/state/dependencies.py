@@ -27,6 +27,7 @@ from .phases import (
     NOT_DUE,
     OPEN,
     OUTCOMES,
+    PATH_CHANGED,
     READY,
     RUNNING,
     SKIP,
@@ -53,6 +54,7 @@ _STAGE_PHASES: dict[Stage, int] = {
     "running": RUNNING,
     "confirmed": RUNNING,
     "unconfirmed": CONFIRM,
+    "path_changed": PATH_CHANGED,
     "stopping": STOPPING,
     "cancelling": STOPPING,
     "withdrawn": STOPPED,
@@ -287,7 +289,8 @@ def _claimed_phase(state: GraphState, node: Node, claim: Claim) -> int:
     if claim.stage == "suspended":
         return suspended_phase(state, node.work_id)
     phase = _STAGE_PHASES[claim.stage]
-    return CLAIMED_UNAVAILABLE if phase == CLAIMED and node.work_id in state.unavailable else phase
+    is_unavailable = phase in (CLAIMED, PATH_CHANGED) and node.work_id in state.unavailable
+    return CLAIMED_UNAVAILABLE if is_unavailable else phase
 
 
 def _stale_phase(state: GraphState, node: Node, claim: Claim | None) -> int:

@@ -23,6 +23,7 @@ from .phases import (
     DOOMED,
     MEANINGS,
     OPEN,
+    PATH_CHANGED,
     PHASES,
     RUNNING,
     STATES,
@@ -91,6 +92,8 @@ def deferral(state: GraphState, node: Node) -> Deferred | None:
             return Deferred(reason, _with_outcome(state, children, OPEN))
         kind = "answer" if reason == "answer_required" else "sleep"
         return Deferred(reason, tuple(wait.name for wait in waits if wait.kind == kind))
+    if node.phase == PATH_CHANGED and (change := state.journals[node.work_id].path_change):
+        return Deferred(reason, (change[0].recorded,))
     if state.closed or node.phase not in (WAITING, BLOCKED, CUT_SHORT):
         return Deferred(reason)
     names = inputs_of(state, node)

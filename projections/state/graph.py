@@ -7,14 +7,12 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from .nodes import Claim, Item, Journal, Node, Ref, StopOutcome, Wait
+from .nodes import Claim, Item, Journal, Node, Place, Ref, StopOutcome, Stream, Wait
 from .phases import PHASES
 from .wakes import Wakes
 
 # Events that follow from others, in the same transaction as their cause.
 Owed = ev.ItemAdded | ev.ApprovalRequested | ev.Reopened
-# The position of an event, and the digest of its payload.
-Place = tuple[int, bytes | None]
 
 
 class StoredUpdate(msgspec.Struct, frozen=True, gc=False):
@@ -27,6 +25,8 @@ class GraphState(msgspec.Struct, eq=False):
     graph_id: str
     position: int = 0
     time: float = 0.0
+    # The time of its first update, which tells it from a graph with its id in another log.
+    created: float = 0.0
     owed: deque[Owed] = msgspec.field(default_factory=deque[Owed])
     # When set, collects the ids of the work that each event touched.
     changed: dict[str, None] | None = None
@@ -82,6 +82,8 @@ class GraphState(msgspec.Struct, eq=False):
     is_redoing: bool = False
     # A heap of times, work ids and wait names. Some are outdated: use `deadlines.next_deadline`.
     deadlines: list[tuple[float, str, str]] = []
+    # Work that waits for a sleep among other things. Some no longer does: use `has_sleeping_work`.
+    sleepers: dict[str, None] = {}
 
     # `each` work. The first two go from a group's id to its items by key.
     groups: dict[str, dict[str, Item]] = {}
@@ -109,6 +111,8 @@ class GraphState(msgspec.Struct, eq=False):
     claims: list[Claim] = []
     # Work id → the claims of its earlier generations.
     past_claims: dict[str, list[Claim]] = {}
+    # Work id → how often it has run anew, and how many of its claims came before the last time.
+    redos: dict[str, tuple[int, int]] = {}
     # Intent id → the work as it was for that claim, if a redo has changed it since.
     past_nodes: dict[str, Node] = {}
     # Intent id → the ids of its events that are not records.
@@ -117,6 +121,9 @@ class GraphState(msgspec.Struct, eq=False):
     cancel_reasons: dict[str, str] = {}
     notes: dict[str, list[Place]] = {}
     journals: dict[str, Journal] = {}
+    streams: dict[str, Stream] = {}
+    # Work id → the positions of partial events that no longer count, until `retracted` says so.
+    retractions: dict[str, list[int]] = {}
     # A child's id → the call that waits, or waited, for it.
     call_of: dict[str, Wait] = {}
 

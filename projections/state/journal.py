@@ -5,11 +5,14 @@ Nodes whose phase may have changed go into `reached`.
 
 from itertools import takewhile
 
+import msgspec
+
+from . import streams
 from .graph import GraphState
 from .inputs import content_of, results_of_group
 from .items import forget_emits
 from .links import first_cause, parts_of
-from .nodes import ChildFailure, ChildResult, Entry, Node, Ref, Wait
+from .nodes import ChildFailure, ChildResult, Entry, Journal, Node, Ref, Wait
 from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, SKIP, SLEEPING
 
 
@@ -37,7 +40,8 @@ def open_wait(state: GraphState, wait: Wait, reached: list[Node]) -> None:
 def end_wait(state: GraphState, wait: Wait, entry: Entry, reached: list[Node]) -> None:
     journal, node = state.journals[wait.work_id], state.nodes[wait.work_id]
     del journal.open_waits[wait.name]
-    journal.entries[wait.name] = entry
+    if wait.name not in journal.begun:
+        journal.entries[wait.name] = _ending(wait, entry, journal.next_order())
     if node.claim is not None and node.claim.allows("resume") and wait.name in journal.awaited:
         node.claim.advance("resume")
     reached.append(node)
@@ -54,7 +58,8 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
         if not call.unsettled_children:
             entry = _call_entry(state, call)
             if _content(entry) != _content(journal.entries[call.name]):
-                journal.entries[call.name] = entry
+                journal.entries[call.name] = _ending(call, entry, journal.entries[call.name].order)
+                journal.standing.discard(call.name)
                 journal.valid_until = min(journal.valid_until or call.ended_at, call.ended_at)
             _stop_doubting(parent, call)
             reached.append(parent)
@@ -69,19 +74,38 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
         reached.append(parent)
 
 
-def forget_failures(state: GraphState, node: Node, reached: list[Node]) -> None:
+def failures_to_retry(journal: Journal, within: str | None = None) -> list[str]:
+    """The failed steps and calls that do not stand: all, or those within that step."""
+    return [
+        name
+        for name, entry in journal.entries.items()
+        if entry.outcome == "failed"
+        and (within is None or within in entry.origin.within)
+        and not journal.stands(name, entry)
+    ]
+
+
+def unknown_failures(journal: Journal) -> list[str]:
+    """The confirm steps whose error may have followed their effect, and was not caught."""
+    return [name for name in failures_to_retry(journal) if journal.entries[name].outcome_unknown]
+
+
+def forget_failures(
+    state: GraphState, node: Node, reached: list[Node], within: str | None = None
+) -> None:
     """A retry runs failed steps again, and looks at failed children again."""
     journal = state.journals.get(node.work_id)
     if journal is None:
         return
-    for name in [name for name, entry in journal.entries.items() if entry.outcome == "failed"]:
+    for name in failures_to_retry(journal, within):
         call = journal.calls.get(name)
         if call is None:
-            del journal.entries[name]
+            journal.retriable[name] = journal.entries.pop(name)
         elif call.is_doubted or journal.valid_until:
             continue  # A redo decides what stands.
         elif not call.unsettled_children and (now := _call_entry(state, call)).outcome == "failed":
-            journal.entries[name] = now  # In its place, since the later steps follow from it.
+            # In its place, since the later steps follow from it.
+            journal.entries[name] = _ending(call, now, journal.entries[name].order)
         else:
             del journal.entries[name]
             open_wait(state, call, reached)
@@ -91,12 +115,23 @@ def keep_before(state: GraphState, node: Node, name: str | None) -> list[str]:
     """Keep what ended before that name, or with None nothing. Returns the children let go."""
     journal = state.journals.get(node.work_id)
     if journal is None:
+        streams.truncate(state, node.work_id, (), 0)
         return []
     children = keep_valid(state, node) if journal.valid_until else []
+    first = _first_order(journal, name) if name else 0
     # By order and not by position, since an answer may lie long before the wait that took it.
-    kept = dict(takewhile(lambda row: row[0] != name, journal.entries.items())) if name else {}
+    kept = dict(takewhile(lambda row: row[1].order < first, journal.entries.items()))
     position = max((entry.position for entry in kept.values()), default=0)
-    return children + _truncate(state, node, kept, position)
+    return children + _truncate(state, node, kept, position, first)
+
+
+def _first_order(journal: Journal, name: str) -> int:
+    """That of the step's end, or of the first step within it. An unfinished one comes last."""
+    rows = journal.entries.items()
+    orders = [entry.order for each, entry in rows if name in (each, *entry.origin.within)]
+    if name in journal.given_up:
+        orders.append(journal.given_up[name][0])
+    return min(orders, default=journal.last_order + 1)
 
 
 def keep_valid(state: GraphState, node: Node) -> list[str]:
@@ -111,7 +146,7 @@ def keep_valid(state: GraphState, node: Node) -> list[str]:
         if entry.kind == "call" and journal.calls[name].ended_at <= position
     )
     beside = [row for row in rows[last:] if row[1].kind == "call" and row[1].position <= position]
-    return _truncate(state, node, dict(rows[:last] + beside), position)
+    return _truncate(state, node, dict(rows[:last] + beside), position, rows[last][1].order)
 
 
 def drop_children(state: GraphState, children: list[str]) -> list[Node]:
@@ -126,16 +161,21 @@ def drop_children(state: GraphState, children: list[str]) -> list[Node]:
     return dropped
 
 
-def _truncate(state: GraphState, node: Node, kept: dict[str, Entry], position: int) -> list[str]:
-    """Waits that were open by that position stay open."""
+def _truncate(
+    state: GraphState, node: Node, kept: dict[str, Entry], position: int, order: int
+) -> list[str]:
+    """Waits that were open by that position stay open, and choices before that order stay made."""
     journal = state.journals[node.work_id]
-    # New tables, since the thread of an earlier attempt may still read the old ones.
     journal.entries = kept
+    journal.standing &= kept.keys()
+    journal.given_up = {name: row for name, row in journal.given_up.items() if row[0] < order}
+    journal.patches = {name: row for name, row in journal.patches.items() if row[0] < order}
+    streams.truncate(state, node.work_id, kept, position)
     # A stop took the children of an open call along, so that call is made again.
     journal.open_waits = {
         name: wait
         for name, wait in journal.open_waits.items()
-        if wait.position <= position and wait.kind != "call"
+        if wait.position <= position and wait.kind != "call" and name not in journal.begun
     }
     children: list[str] = []
     for name in [name for name in journal.calls if name not in kept]:
@@ -145,7 +185,12 @@ def _truncate(state: GraphState, node: Node, kept: dict[str, Entry], position: i
     for child in children:
         del state.call_of[child]
     journal.early_answers, journal.open_steps, journal.valid_until = {}, {}, None
+    journal.begun, journal.retriable, journal.path_change = {}, {}, None
     return children
+
+
+def _ending(wait: Wait, entry: Entry, order: int) -> Entry:
+    return msgspec.structs.replace(entry, order=order, origin=wait.origin, wait=wait)
 
 
 def _stop_doubting(parent: Node, call: Wait) -> None:

@@ -10,6 +10,7 @@ Stage = Literal[
     "cut_short",  # The last attempt has an unknown outcome. The next may begin.
     "unconfirmed",  # The same, but a person must decide first.
     "suspended",  # The last attempt ended to wait for an answer, a time or its children.
+    "path_changed",  # The last attempt did not retrace the run's history. The next may.
     "confirmed",  # Running when an earlier host died, and a person has decided on it since.
     "resolving",  # The terminal that a person gave comes next.
     "stopping",  # Cancelled, with its attempt still open.
@@ -32,6 +33,7 @@ Trigger = Literal[
     "lose_unsafe",  # The same, by the death of its process.
     "suspend",
     "resume",
+    "change_path",
     "confirm",
     "resolve",
     "cancel",
@@ -42,6 +44,7 @@ _OPEN_ATTEMPT: dict[Trigger, Stage] = {
     "cut": "cut_short",
     "cut_unsafe": "unconfirmed",
     "suspend": "suspended",
+    "change_path": "path_changed",
     "confirm": "confirmed",
     "resolve": "confirmed",
     "cancel": "stopping",
@@ -61,6 +64,7 @@ TRANSITIONS: dict[Stage, dict[Trigger, Stage]] = {
     "cut_short": {"begin": "running", "resolve": "resolving", "cancel": "cancelling"},
     "unconfirmed": {"confirm": "cut_short", "resolve": "resolving", "cancel": "cancelling"},
     "suspended": {"resume": "rearmed", "cancel": "cancelling"},
+    "path_changed": {"begin": "running", "confirm": "rearmed", "cancel": "cancelling"},
     "confirmed": {
         "report": "confirmed",
         "note": "confirmed",

@@ -8,11 +8,21 @@ from typing import Literal
 
 import msgspec
 
-from ...eventlog.events import AttemptRearmed, IntentClaimed, RuntimeEvent, WaitKind, WorkAdded
+from ...eventlog.events import (
+    AttemptRearmed,
+    IntentClaimed,
+    Origin,
+    PathChanged,
+    RuntimeEvent,
+    WaitKind,
+    WorkAdded,
+)
 from .lifecycle import OPEN_STAGES, TRANSITIONS, ClaimState, Stage, Trigger, claim_state
 from .phases import OPEN, SKIPPED, WAITING
 
 WorkStatus = Literal["requested", "stopped", "superseded"]
+# The position of an event, and the digest of its payload.
+Place = tuple[int, bytes | None]
 StopOutcome = Literal["stopped", "already_terminal", "cancelled_before_runtime"]
 
 
@@ -120,6 +130,28 @@ class ChildFailure(msgspec.Struct, frozen=True, gc=False):
     stop_reason: str
 
 
+class Wait(msgspec.Struct, gc=False):
+    """A wait, sleep or call that a run opened. `digest` is that of what people are asked."""
+
+    work_id: str
+    name: str
+    kind: WaitKind
+    order: int
+    origin: Origin
+    position: int
+    since: float
+    deadline: float | None
+    digest: bytes | None = None
+    children: tuple[str, ...] = ()
+    schema: str | None = None
+    # Why its last answer was set aside.
+    rejected: Place | None = None
+    unsettled_children: int = 0
+    # Of a call: the graph's position when it ended, and whether a child is being redone since.
+    ended_at: int = 0
+    is_doubted: bool = False
+
+
 class Entry(msgspec.Struct, frozen=True, gc=False):
     """A step, wait, sleep or call that has ended. A call's `position` is where it was opened."""
 
@@ -127,42 +159,96 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     outcome: Literal["done", "failed", "timed_out"]
     position: int
     digest: bytes | None = None
+    order: int = 0
+    origin: Origin = Origin()
     fatal: bool = False
     retry_after: float | None = None
-    children: dict[str, ChildResult] | ChildFailure | None = None
     # Of a step: the keys that were emitted while it ran.
     keys: tuple[str, ...] = ()
+    outcome_unknown: bool = False
+    children: dict[str, ChildResult] | ChildFailure | None = None
+    wait: Wait | None = None
 
 
-class Wait(msgspec.Struct, gc=False):
-    """A wait, sleep or call that a run opened. `digest` is that of what people are asked."""
+class Begun(msgspec.Struct, frozen=True, gc=False):
+    """A step that began and has not ended, with how many of its tries failed.
 
-    work_id: str
-    name: str
-    kind: WaitKind
-    position: int
-    since: float
-    deadline: float | None
-    digest: bytes | None
-    children: tuple[str, ...]
-    unsettled_children: int = 0
-    # Of a call: the graph's position when it ended, and whether a child is being redone since.
-    ended_at: int = 0
-    is_doubted: bool = False
+    Its `order` is 0 if nothing came of it that a later attempt must retrace.
+    """
+
+    order: int
+    origin: Origin
+    tries: int = 0
 
 
 class Journal(msgspec.Struct, gc=False):
-    """What a work item has done inside its runs, by name. It outlives attempts and retries."""
+    """What a work item has done inside its runs, by name. It outlives attempts and retries.
+
+    Each `order` in it comes from `next_order`, and together they are the run's history.
+    """
 
     entries: dict[str, Entry] = {}
+    # A sleep that has the name of a begun step is the delay before its next try.
     open_waits: dict[str, Wait] = {}
     # All calls, open or ended.
     calls: dict[str, Wait] = {}
     # Answers that no run has asked for yet.
     early_answers: dict[str, Entry] = {}
-    # Steps with replay="confirm" that began and did not end.
+    begun: dict[str, Begun] = {}
+    # Steps with replay="confirm" whose outcome is not known.
     open_steps: dict[str, None] = {}
+    # Failures that the agent went on from.
+    standing: set[str] = set()
+    # The other failed steps, once a retry has come. Each runs again, unless more followed from it.
+    retriable: dict[str, Entry] = {}
+    # Name → its order, and the seconds into its attempt. It may have an entry or be open as well.
+    given_up: dict[str, tuple[int, float]] = {}
+    # Name → its order, and the first call of `run.patched` that is true.
+    patches: dict[str, tuple[int, int]] = {}
+    last_order: int = 0
+    # A person has accepted a path that does not retrace the history up to this order.
+    accepted_until: int = 0
+    # How the last attempt failed to retrace it, and the position of that event.
+    path_change: tuple[PathChanged, int] | None = None
     # What the last attempt suspended for.
     awaited: tuple[str, ...] = ()
     # Entries past this position followed from a child's result that has changed since.
     valid_until: int | None = None
+
+    def next_order(self) -> int:
+        self.last_order += 1
+        return self.last_order
+
+    def has(self, name: str) -> bool:
+        """Whether a step or a wait of that name is known, finished or not."""
+        tables = self.entries, self.open_waits, self.begun, self.retriable, self.given_up
+        if name in self.open_steps or any(name in table for table in tables):
+            return True
+        inner = *self.entries.values(), *self.begun.values(), *self.open_waits.values()
+        return any(name in each.origin.within for each in inner)
+
+    def stands(self, name: str, entry: Entry) -> bool:
+        """Whether no retry runs that failure again. Within a step that is over, none does."""
+        return any(
+            each in self.standing
+            or each in self.given_up
+            or (each in self.entries and self.entries[each].outcome == "done")
+            for each in (name, *entry.origin.within)
+        )
+
+
+class Partial(msgspec.Struct, frozen=True, gc=False):
+    """A partial event, with the step that emitted it and the intent of its run."""
+
+    position: int
+    digest: bytes | None
+    step: str | None
+    intent_id: str
+    event_id: str
+
+
+class Stream(msgspec.Struct, gc=False):
+    """A work item's partial events that count: for good, or by step while their try lasts."""
+
+    kept: list[Partial] = []
+    provisional: dict[str | None, list[Partial]] = {}

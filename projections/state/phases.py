@@ -52,6 +52,8 @@ NOT_DUE = _phase("pending", OPEN, "not_due", "other")
 ASKING = _phase("pending", OPEN, "answer_required", "other")
 SLEEPING = _phase("pending", OPEN, "not_due", "other")
 CALLING = _phase("pending", OPEN, "children_running", "other")
+# Each wake-up tries it again, since the code may have been rolled back.
+PATH_CHANGED = _phase("pending", OPEN, "path_changed", "drive")
 
 PHASES = range(len(MEANINGS))
 STATES: tuple[State, ...] = tuple(meaning.state for meaning in MEANINGS)
@@ -59,7 +61,7 @@ OUTCOMES = tuple(meaning.outcome for meaning in MEANINGS)
 
 UNCLAIMED = (WAITING, BLOCKED, APPROVAL, READY, UNAVAILABLE, CUT_SHORT, NOT_DUE)
 CLAIMABLE = (READY, UNAVAILABLE)
-BEGINNABLE = (CLAIMED, CLAIMED_UNAVAILABLE)
+BEGINNABLE = (CLAIMED, CLAIMED_UNAVAILABLE, PATH_CHANGED)
 STARTABLE = (*CLAIMABLE, *BEGINNABLE)
 SUSPENDED = (ASKING, SLEEPING, CALLING)
 ENDED = (COMPLETED, FAILED, STOPPED, SKIPPED)

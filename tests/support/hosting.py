@@ -89,6 +89,6 @@ def reasons(result):
 
 def until_cancelled(run):
     """An agent that notes that it has started, and returns once it is told to stop."""
-    run.note("started")
+    run.note(f"started {run.attempt}")
     run.cancelled.wait(PATIENCE)
     return "cut short"

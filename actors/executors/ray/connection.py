@@ -170,7 +170,7 @@ class Connection:
             with contextlib.suppress(GraphError):  # The system has ended: the next one will reply.
                 attempt.channel.ask(request).add_done_callback(partial(self._answer, key, number))
         elif not m.is_an_end(request):
-            attempt.steps.stream.put(request)
+            attempt.reporter.stream.put(request)
         else:
             with self._changed:
                 self._followed.pop(key, None)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from ....eventlog.errors import GraphError
-from ....eventlog.limits import check_choice, check_id, check_number, invalid
+from ....eventlog.limits import Duration, check_choice, check_id, check_seconds, invalid
 from ....eventlog.storage.reader import EventLog
 from ...coordinator.messages import Inspection
 from ..activation import Activation
@@ -43,10 +43,10 @@ class RayExecutor:
         address: str = "auto",
         *,
         resources: Mapping[str, Mapping[str, Any]] | None = None,
-        kill_after: float = 1.0,
+        kill_after: Duration = 1.0,
     ) -> None:
         self.agents = check_agents(agents)
-        self._kill_after = check_number(kill_after, "kill_after")
+        self._kill_after = check_seconds(kill_after, "kill_after")
         options = _check_resources({} if resources is None else resources, self.agents)
         address = check_id(address, "the Ray address")
         try:

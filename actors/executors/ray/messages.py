@@ -11,7 +11,7 @@ import msgspec
 from ....eventlog.events import TERMINALS
 from ....projections.content.journal import Recorded
 from ....projections.content.reports import Report
-from ...coordinator.run_requests import Interrupted, Request, Suspended
+from ...coordinator.run_requests import End, Interrupted, Request
 from ..channel import BYTES_PER_EVENT
 
 
@@ -101,7 +101,7 @@ def unpack(packed: Packed) -> Request:
 def is_an_end(request: Request) -> bool:
     if isinstance(request, Report):
         return request.facet in TERMINALS
-    return isinstance(request, Interrupted | Suspended)
+    return isinstance(request, End)
 
 
 def weight_of(packed: Packed) -> int:

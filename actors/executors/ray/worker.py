@@ -14,8 +14,9 @@ from ...coordinator.run_requests import Request
 from ...runtime.loop import Loop
 from ...runtime.replies import Reply
 from ...runtime.workers import run_on_a_thread
-from ..activation import Activation, Attempt
+from ..activation import Activation
 from ..agents import Agent
+from ..attempt import Attempt
 from ..channel import OnDurable
 from ..local import LocalExecutor
 from . import messages as m

@@ -165,9 +165,11 @@ def check_begin(state: GraphState, event: AttemptBegun) -> None:
 
 
 def check_rearm(state: GraphState, event: AttemptRearmed) -> None:
-    _, claim = find_claim(state, event.work_id)
+    node, claim = find_claim(state, event.work_id)
     if not claim.allows("fail") or event.attempt != claim.attempt:
         raise stale_attempt(event.work_id, event.attempt)
+    if event.cause == "outcome_unknown" and node.spec.replay != "confirm":
+        raise inconsistent(f"work {event.work_id!r} is safe to repeat, whatever its outcome")
 
 
 def check_cancel(state: GraphState, event: ClaimCancelled) -> None:

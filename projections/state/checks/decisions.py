@@ -7,7 +7,7 @@ from ..graph import GraphState, find_work
 from ..lifecycle import Trigger
 from ..links import parts_of
 from ..nodes import Node
-from ..phases import APPROVAL, CUT_SHORT, DROPPED, ENDED, FAILED, STOPPING, WAITING
+from ..phases import APPROVAL, CUT_SHORT, DROPPED, ENDED, FAILED, PATH_CHANGED, STOPPING, WAITING
 from .pending_schedule import PendingSchedule
 from .refusals import inconsistent, require_open, wrong_state
 
@@ -61,7 +61,7 @@ def check_redo(state: GraphState, event: ev.Redone) -> None:
     if not can_redo(state, node):
         raise wrong_state(state, node, "work_not_ended", "work that has ended")
     journal = state.journals.get(node.work_id)
-    if event.from_step is not None and not (journal and event.from_step in journal.entries):
+    if event.from_step is not None and not (journal and journal.has(event.from_step)):
         raise GraphError(
             "step_not_found",
             f"work {node.work_id!r} has no step {event.from_step!r}. "
@@ -80,7 +80,9 @@ def can_redo(state: GraphState, node: Node) -> bool:
         )
     if node.phase == DROPPED:  # A child that its redone parent calls again.
         return node.item is None
-    return node.phase in ENDED or (node.phase == WAITING and node.terminal is not None)
+    return node.phase in (*ENDED, PATH_CHANGED) or (
+        node.phase == WAITING and node.terminal is not None
+    )
 
 
 def check_pause(state: GraphState, event: ev.GraphPaused) -> None:

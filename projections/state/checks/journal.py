@@ -18,13 +18,56 @@ _NO_JOURNAL = Journal()
 
 
 def check_step_begun(state: GraphState, event: ev.StepBegun) -> None:
-    _check_new_name(state, event, "report")
-    if state.over_budget or event.name in open_steps(state, event.work_id):
+    _check_new_name(state, event, "report" if event.confirm else "note")
+    if event.confirm and (state.over_budget or event.name in open_steps(state, event.work_id)):
         raise inconsistent(f"step {event.name!r} of {event.work_id!r} begins twice, or over budget")
 
 
 def check_step_ended(state: GraphState, event: ev.StepEnded) -> None:
     _check_new_name(state, event, "note")
+    begun = state.journals.get(event.work_id, _NO_JOURNAL).begun.get(event.name)
+    if event.origin is not None and event.tries != (begun.tries if begun else 0) + 1:
+        raise inconsistent(f"step {event.name!r} of {event.work_id!r} miscounts its tries")
+    is_over = event.outcome_unknown or event.stands
+    if (event.next_try is not None and (is_over or event.fatal or not event.failed)) or (
+        is_over and not event.failed
+    ):
+        raise inconsistent(f"step {event.name!r} of {event.work_id!r} ends in two ways at once")
+
+
+def check_choice(state: GraphState, event: ev.Choice) -> None:
+    check_reportable(find_claim(state, event.work_id)[1], event.attempt, "note")
+    if not is_open_choice(state, event):
+        raise inconsistent(f"the {ev.tag_of(event)} event of {event.name!r} does not apply to it")
+
+
+def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
+    """Whether there is such a choice to make, and it has not been made."""
+    journal, name = state.journals.get(event.work_id, _NO_JOURNAL), event.name
+    entry = journal.entries.get(name) or journal.retriable.get(name)
+    if isinstance(event, ev.Patched):
+        return name not in journal.patches and event.from_call > 0
+    if name in journal.given_up or name in journal.standing:
+        return False
+    if isinstance(event, ev.GaveUp):
+        return True
+    if entry is None:
+        return False
+    if isinstance(event, ev.FailureStands):
+        return entry.outcome == "failed"
+    return (entry.kind, entry.outcome, entry.position) == ("answer", "done", event.answered_at)
+
+
+def check_path_change(state: GraphState, event: ev.PathChanged) -> None:
+    check_suspension(state, event)
+    if not state.journals.get(event.work_id, _NO_JOURNAL).has(event.recorded):
+        raise inconsistent(f"the history of {event.work_id!r} has no {event.recorded!r} to retrace")
+
+
+def check_retraction(state: GraphState, event: ev.Retracted) -> None:
+    owed = state.retractions.get(event.work_id, [])[: len(event.positions)]
+    if not owed or tuple(owed) != event.positions:
+        raise inconsistent(f"partial events of {event.work_id!r} that count are retracted")
 
 
 def check_wait_opened(state: GraphState, event: ev.WaitOpened) -> None:
@@ -53,7 +96,7 @@ def check_call_depth(state: GraphState, work_id: str) -> None:
         )
 
 
-def check_suspension(state: GraphState, event: ev.AttemptSuspended) -> None:
+def check_suspension(state: GraphState, event: ev.AttemptSuspended | ev.PathChanged) -> None:
     _, claim = find_claim(state, event.work_id)
     if not claim.allows("suspend") or event.attempt != claim.attempt:
         raise stale_attempt(event.work_id, event.attempt)
@@ -69,6 +112,8 @@ def check_answer(state: GraphState, event: ev.Answered) -> None:
     known = journal.entries.get(name) or journal.early_answers.get(name)
     if known is not None and known.outcome == "timed_out":
         raise answer_too_late(event)
+    if name in journal.given_up:
+        raise answer_too_late(event, "was given up by its agent")
     taken_by = known or journal.open_waits.get(name)
     if taken_by is not None and taken_by.kind != "answer":
         raise GraphError(
@@ -100,10 +145,10 @@ def check_due(state: GraphState, event: ev.BecameDue, time: float) -> None:
         raise inconsistent(f"nothing of {event.work_id!r} is due")
 
 
-def answer_too_late(event: ev.Answered) -> GraphError:
+def answer_too_late(event: ev.Answered, why: str = "has timed out") -> GraphError:
     return GraphError(
         "answer_too_late",
-        f"the wait {event.name!r} of work {event.work_id!r} has timed out, and takes no answer. "
+        f"the wait {event.name!r} of work {event.work_id!r} {why}, and takes no answer. "
         "To ask again, let the work end, then redo it from that name.",
     )
 
@@ -123,6 +168,8 @@ def _check_new_name(
     journal = state.journals.get(event.work_id, _NO_JOURNAL)
     if event.name in journal.entries or event.name in journal.open_waits:
         raise duplicate_step(event.work_id, event.name)
+    if trigger == "report" and event.name in journal.given_up:
+        raise inconsistent(f"{event.name!r} of {event.work_id!r} begins after it was given up")
     if len(journal.entries) + len(journal.open_waits) >= MAX_JOURNAL_NAMES:
         raise GraphError(
             "too_many_steps",

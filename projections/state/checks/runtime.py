@@ -8,7 +8,7 @@ from ....eventlog.events import (
     RuntimeEvent,
     Spent,
 )
-from ...content.reports import Report
+from ...content.reports import PASSED_PREFIX, Report
 from ..graph import GraphState
 from ..lifecycle import CANCELLED_STAGES, Trigger
 from ..nodes import Claim
@@ -46,6 +46,14 @@ def is_known(state: GraphState, claim: Claim, event_id: str) -> bool:
     return _is_known(state, claim, event_id, _record_id(state.graph_id, claim.event, event_id))
 
 
+def is_repeat(state: GraphState, claim: Claim, event_id: str) -> bool:
+    """The same, but what an agent passes outside its steps counts once across retries too."""
+    work_id, earlier = claim.event.work_id, ()
+    if work_id in state.past_claims and event_id.startswith(PASSED_PREFIX):
+        earlier = state.past_claims[work_id][state.redos.get(work_id, (0, 0))[1] :]
+    return any(is_known(state, each, event_id) for each in (claim, *earlier))
+
+
 def check_runtime_event(state: GraphState, event: RuntimeEvent) -> None:
     _, claim = find_claim(state, event.work_id)
     check_reportable(claim, event.attempt, TRIGGERS[event.facet])
@@ -54,7 +62,7 @@ def check_runtime_event(state: GraphState, event: RuntimeEvent) -> None:
         raise inconsistent(f"the run of {event.work_id!r} repeats the event {event.event_id!r}")
     if event.record_id != (record_id if event.facet in RECORD_FACETS else None):
         raise inconsistent(f"a record id of {event.work_id!r} does not follow from its run")
-    if event.key is not None and event.facet != "emitted":
+    if event.key is not None and event.facet not in ("emitted", "partial"):
         raise inconsistent(f"a {event.facet} event of {event.work_id!r} has a key")
 
 
