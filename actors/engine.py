@@ -1,7 +1,6 @@
 """The running actors of one system, as its graphs and its supervisor reach them."""
 
 import contextlib
-import itertools
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ from operator import methodcaller
 from typing import Any, TypeVar
 
 from ..eventlog.errors import GraphError
-from ..eventlog.events import AttemptBegun
+from ..eventlog.events import AttemptBegun, GraphPruned
 from ..eventlog.identity import identity_key
 from ..eventlog.storage.pruning import Prune, PruneOutcome
 from ..eventlog.storage.reader import EventLog
@@ -44,7 +43,6 @@ T = TypeVar("T")
 
 # How many graphs may be in a supervisor call at once.
 _SUPERVISOR_TURNS = 32
-_RATE_SCAN_FRAMES = 10_000
 
 
 class Engine:
@@ -209,13 +207,15 @@ def agent_limits(
     waits: dict[str, float] = {}
     if intervals:
         now = clock()
-        for frame in itertools.islice(log.frames_backwards(), _RATE_SCAN_FRAMES):
+        for frame in log.frames_backwards():
             age = max(now - frame.time, 0.0)
-            if age > max(intervals.values()) or len(waits) == len(intervals):
+            if all(name in waits or age > interval for name, interval in intervals.items()):
                 break
             for event in frame.events:
                 if isinstance(event, AttemptBegun) and event.agent in intervals:
                     waits.setdefault(event.agent, intervals[event.agent] - age)
+                elif isinstance(event, GraphPruned):  # Any of them may have started in it.
+                    waits = {name: interval - age for name, interval in intervals.items()} | waits
     return {
         name: AgentLimits(
             agent.max_concurrency, intervals.get(name, 0.0), time.monotonic() + waits.get(name, 0.0)

@@ -62,6 +62,8 @@ class Dispatcher:
             self._on(self._inspectors, self._inspect, effect.task)
         elif isinstance(effect, m.Prepare):
             self._preparers.submit(partial(self._prepare, effect))
+        elif isinstance(effect, m.Warn):
+            logger.warning("%s", effect.text)
         elif isinstance(effect, m.CallSupervisor) and self._call_supervisor is not None:
             self._call_supervisor(effect)
 

@@ -234,6 +234,10 @@ class CallSupervisor(_Message, frozen=True):
     reason: str
 
 
+class Warn(_Message, frozen=True):
+    text: str
+
+
 class Answer(_Message, frozen=True):
     """`value` may be a GraphError."""
 
@@ -241,4 +245,4 @@ class Answer(_Message, frozen=True):
     value: object
 
 
-Effect = Pin | Commit | Prepare | Launch | Inspect | StopSession | CallSupervisor | Answer
+Effect = Pin | Commit | Prepare | Launch | Inspect | StopSession | CallSupervisor | Warn | Answer

@@ -63,6 +63,8 @@ class Drive:
         self.timed_backoffs = 0
         # Work that is not tried again before the next wake-up.
         self.set_aside: set[str] = set()
+        # The limits of its budget that the host was told nothing feeds.
+        self.unfed_limits: set[str] = set()
         self.winding_up: set[str] = set()
         self.open_proposals = 0
         # After a failed write, nothing starts until what it held is written. That waits here.

@@ -15,6 +15,7 @@ from ...projections.state.apply import apply_frames
 from ...projections.state.deadlines import has_sleeping_work, next_deadline
 from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
+from ...projections.state.phases import COMPLETED
 from ..store.commands import Append, Command, PassDeadlines
 from . import attempts, outcomes, starts, supervision
 from . import messages as m
@@ -296,6 +297,8 @@ class Coordinator:
         supervision.supervise(context, drive, is_idle)
         if is_busy or drive.open_proposals or supervision.awaits_turn(context, drive):
             return
+        if state.budget:
+            self._warn_of_unfed_limits(drive)
         if drive.waiters and is_asleep:
             return
         if drive.waiters and not context.closing:
@@ -308,6 +311,18 @@ class Coordinator:
             self._answer_waiters(drive, result)
         if not drive.attempts and drive.turn is None:
             self._rest(drive)
+
+    def _warn_of_unfed_limits(self, drive: Drive) -> None:
+        state = drive.state
+        unfed = state.budget.keys() - state.usage.keys() - drive.unfed_limits
+        if unfed and not state.over_budget and (state.counts[COMPLETED] or state.usage):
+            drive.unfed_limits |= unfed
+            text = (
+                f"graph {drive.graph_id!r} has run work under a limit on {sorted(unfed)}, and "
+                "nothing has spent any, so that limit holds nothing back. "
+                f"Call run.spend with that name, or limit what is spent: {sorted(state.usage)}."
+            )
+            self._context.effects.append(m.Warn(text))
 
     def _watch_deadline(self, drive: Drive) -> None:
         context = self._context

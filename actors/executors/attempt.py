@@ -54,6 +54,11 @@ class Attempt:
     def reporter(self) -> Reporter:
         return (self._made or self._make())[0][1]
 
+    @property
+    def must_wait(self) -> bool:
+        """Whether it ends to wait, or for a changed path, whatever its agent does from here."""
+        return bool(self._made) and self._pacer.ending is not None
+
     def key_of(self, step: str | None) -> str:
         identity = self.identity
         parts = identity.graph_id, identity.work_id, identity.key_seed, step
@@ -111,21 +116,17 @@ class Attempt:
         tries = Tries(pacer, self.content, self.is_fake)
         self._made.append((Steps(tries), Reporter(tries, is_adopted=bool(prefix))))
         if self._pacer is pacer and not progress.has_ended:
-            progress.on_stop, pacer.force_end = pacer.stop, partial(self.end, _UNUSED, None)
+            progress.on_stop, pacer.force_end = pacer.stop, partial(self.end, None, None)
         return self._made
 
     def _send_end(self, outcome: Report | None, on_durable: OnDurable) -> None:
         before_end, self.before_end, self.progress.on_stop = self.before_end, None, None
         if before_end is not None:
             before_end()
-        request = (self._pacer.ending if self._made else None) or outcome
-        if outcome is None or request is None:
+        request = self._pacer.ending if self.must_wait else outcome
+        if request is None or (outcome is None and self.progress.is_stopped):
             self.channel.send(requests.Interrupted(), on_durable)
         elif self._took is None:
             self.channel.send(request, on_durable)
         else:
             self.channel.send(msgspec.structs.replace(request, took=self._took), on_durable)
-
-
-# Stands for the outcome of an agent that was told to wait, and did not return.
-_UNUSED = Report("", "cancelled")

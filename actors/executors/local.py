@@ -181,7 +181,8 @@ class LocalExecutor:
             output = await pending
         except BaseException as error:
             self._leave(job, error)
-            if job.is_cancelled or not self._came_from_the_host(error, task):
+            is_ours = job.attempt.must_wait and isinstance(error, asyncio.CancelledError)
+            if job.is_cancelled or is_ours or not self._came_from_the_host(error, task):
                 job.report(None)
             else:
                 self._loop.after_cancel(job.activation.interrupted)

@@ -1,5 +1,6 @@
 """An attempt's emits, notes and spending. Those outside steps are logged once in all."""
 
+import threading
 from collections import Counter
 from collections.abc import Awaitable, Mapping
 
@@ -11,6 +12,7 @@ from ...projections.content.reports import PASSED_PREFIX, Report
 from ..coordinator import run_requests as requests
 from ..runtime.callers import running_run
 from .channel import NO_WAIT, Stream
+from .history import Lane
 from .progress import current_lane
 from .tries import Tries, Try
 
@@ -69,6 +71,16 @@ class Reporter:
         stem = f"{PASSED_PREFIX}{facet[0]}{(content or b'').hex()[:16]}"
         with self._tries.lock:
             count = self._passed[stem] = self._passed[stem] + 1
-        if pacer.ending is not None or pacer.has_passed(current_lane()):
+        if pacer.ending is not None or pacer.has_passed(_outermost_lane()):
             return None
         return f"{stem}.{count}"
+
+
+def _outermost_lane() -> Lane:
+    """The main task of an `asyncio.run` acts for the thread that called that."""
+    lane = current_lane()
+    callbacks = getattr(lane, "_callbacks", None) or ()
+    is_main = any(
+        getattr(each, "__name__", "") == "_run_until_complete_cb" for each, _ in callbacks
+    )
+    return threading.get_ident() if is_main else lane

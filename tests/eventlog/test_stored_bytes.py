@@ -36,6 +36,11 @@ RELEASE_1 = {
     "wake_exhausted": "93a177a172",
     "wake_superseded": "93a177a172",
 }
+FORMAT_2 = {
+    *("work_added_2", "content_added", "step_begun", "step_ended", "step_resolved", "wait_opened"),
+    *("attempt_suspended", "answered", "became_due", "spent", "budget_set", "redone", "reopened"),
+    *("content_erased", "graph_pruned"),
+}
 KINDS = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 
 
@@ -58,8 +63,8 @@ def test_an_event_of_format_1_is_stored_as_release_1_stored_it(tag):
 
 
 @pytest.mark.parametrize("tag", sorted(KINDS.keys() - RELEASE_1.keys()))
-def test_a_later_event_needs_format_2_and_stores_every_field(tag):
+def test_a_later_event_needs_its_format_and_stores_every_field(tag):
     fields = msgspec.structs.fields(KINDS[tag])
     event = KINDS[tag](*[None for field in fields if field.required])
     assert len(msgspec.msgpack.decode(msgspec.msgpack.encode(event))) == 1 + len(fields)
-    assert format_of([event]) == 2
+    assert format_of([event]) == (2 if tag in FORMAT_2 else 3)

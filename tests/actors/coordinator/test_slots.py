@@ -1,6 +1,7 @@
 import itertools
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import PATIENCE, refused, wait_for
@@ -66,9 +67,18 @@ def test_a_rate_spaces_starts_across_graphs_and_retries(open_system):
     assert min(later - earlier for earlier, later in itertools.pairwise(starts)) >= 0.09
 
 
-def test_a_restart_does_not_reset_the_rate(open_system):
+@pytest.mark.parametrize("since", ["nothing", "a prune", "many frames"])
+def test_a_restart_does_not_reset_the_rate(open_system, since):
     agents = {"hourly": Agent(lambda run: None, per_minute=1 / 60), "free": lambda run: None}
-    drive(open_system(agents).graph("g"), Work("first", "hourly"))
+    system = open_system(agents)
+    drive(system.graph("g"), Work("first", "hourly"))
+    if since == "a prune":
+        assert system.prune(2**40) == ["g"]
+    elif since == "many frames":
+        graph_ids = [f"g{number}" for number in range(100)]
+        with ThreadPoolExecutor(100) as pool:
+            turns = [(system.graph(each), n) for n in range(101) for each in graph_ids]
+            list(pool.map(lambda turn: turn[0].set_budget(n=turn[1]), turns))
 
     graph = open_system(agents, max_concurrency=1, clock=Clock(1800)).graph("h")
     graph.schedule_update(add_work=[Work("second", "hourly"), Work("other", "free")])

@@ -82,7 +82,7 @@ def test_an_early_answer_a_deadline_and_a_sleep(begin, board):
     assert graph.output("a") == "here"
 
 
-def test_a_caught_failure_comes_back_after_a_wait_and_a_retry_runs_it_again(begin, board):
+def test_a_caught_failure_comes_back_after_a_wait_and_only_a_redo_runs_it_again(begin, board):
     def flaky():
         board.mark("tried")
         if board.count("tried") == 1:
@@ -94,7 +94,7 @@ def test_a_caught_failure_comes_back_after_a_wait_and_a_retry_runs_it_again(begi
         try:
             return await do.step("flaky", flaky)
         except StepFailed as error:
-            run.note([error.failure, type(error.__cause__).__name__])
+            board.mark(f"caught, with {type(error.__cause__).__name__} as its cause")
             await do.wait("go")
             raise
 
@@ -102,10 +102,13 @@ def test_a_caught_failure_comes_back_after_a_wait_and_a_retry_runs_it_again(begi
     drive(graph)
     graph.send("a", "go")
     failure = drive(graph).failures["a"]
-    assert (failure, "in flaky" in failure.traceback) == ("KeyError: 'gone'", True)
-    notes = [event.value for event in events_of(graph, "noted")]
-    assert notes == [[failure, "KeyError"], [failure, "NoneType"]]
+    assert failure.startswith("KeyError: 'gone' (The failure of 'flaky' stands")
+    assert "redo" in failure and "in flaky" in failure.traceback
+    for cause in ("KeyError", "NoneType"):
+        assert board.count(f"caught, with {cause} as its cause") == 1
     graph.retry("a")
+    assert (drive(graph).failures["a"], board.count("tried")) == (failure, 1)
+    graph.redo("a", from_step="flaky")
     assert finished(graph) == "found"
     assert (board.count("tried"), board.count("kept")) == (2, 1)
 
@@ -134,7 +137,7 @@ def test_a_steps_error_steers_the_retry(begin, board, outcome, calls, error):
     assert board.count("called") == calls
 
 
-def test_code_may_gain_lose_and_reorder_steps_between_attempts(begin, board):
+def test_code_may_lose_and_reorder_steps_between_attempts(begin, board):
     def version(tag, *names):
         async def body(run, do):
             results = {name: await do.step(name, str.__add__, name, tag) for name in names}
@@ -144,9 +147,9 @@ def test_code_may_gain_lose_and_reorder_steps_between_attempts(begin, board):
         return body
 
     drive(begin(version("-old", "first", "lost", "last")))
-    graph = begin(version("-new", "last", "gained", "first"))
+    graph = begin(version("-new", "last", "first"))
     graph.send("a", "go")
-    assert finished(graph) == {"last": "last-old", "gained": "gained-new", "first": "first-old"}
+    assert finished(graph) == {"last": "last-old", "first": "first-old"}
 
 
 def test_an_agent_that_swallows_its_wait_still_waits_and_does_nothing_more(begin, board):
@@ -190,7 +193,7 @@ def test_parallel_waits_are_all_opened_and_steps_in_flight_finish_first(start, b
                 tasks = [group.create_task(call) for call in calls]
             return [task.result() for task in tasks]
         finally:
-            run.note("slow" in run.steps)
+            board.mark(f"unwound, finished: {'slow' in run.steps}")
 
     def in_threads(run):
         with ThreadPoolExecutor(3) as pool:
@@ -198,14 +201,14 @@ def test_parallel_waits_are_all_opened_and_steps_in_flight_finish_first(start, b
             board.wait("began")
             results += [pool.submit(run.wait, name) for name in "xy"]
             results[1].exception()
-            run.note("slow" in run.steps)
+            board.mark(f"unwound, finished: {'slow' in run.steps}")
             return [result.result() for result in results]
 
     graph = start({"a": in_threads if how == "threads" else in_tasks}, Work("a", "a"))
     wait_for(graph, "wait_opened", after=wait_for(graph, "wait_opened").position)
     board.mark("asked")
     assert reasons(drive(graph)) == {"a": "answer_required"}
-    assert [event.value for event in events_of(graph, "noted")] == [True]
+    assert [board.count(f"unwound, finished: {each}") for each in (True, False)] == [1, 0]
     graph.send("a", "y", 2)
     drive(graph)
     assert list(asked(graph)) == ["x"]
@@ -346,7 +349,7 @@ def test_bad_use_gets_a_clear_error_and_loses_nothing(begin):
         "not_json",
         "unknown_agent",
     ]
-    assert list(graph.work("a").steps) == ["text", "number"]
+    assert list(graph.work("a").steps) == ["text"]
 
 
 def test_a_name_that_edited_code_uses_for_something_else_is_refused(begin):

@@ -68,18 +68,27 @@ def test_a_fake_run_keeps_the_rules_of_a_real_one():
         run.spend(usd=float("nan"))
 
 
-def test_the_blocking_forms_refuse_a_loop_and_async_functions():
-    run = Run.fake(answers={"w": 1})
-
-    async def on_a_loop():
+def test_the_blocking_forms_refuse_a_loop_and_async_functions(open_system):
+    async def on_a_loop(run):
         for name, argument in {"step": str, "wait": None, "sleep": 1, "call": []}.items():
             with refused("would_block_loop", f"await run.aio.{name}"):
                 getattr(run, name)("w", argument)
-        return await run.aio.wait("w"), await run.aio.step("s", lambda: asyncio.sleep(0, "later"))
+        return await run.aio.step("s", lambda: asyncio.sleep(0, "later"))
 
-    assert asyncio.run(on_a_loop()) == (1, "later")
-    with refused("invalid_argument", "run.aio.step"):
-        run.step("async", on_a_loop)
+    graph = open_system({"a": on_a_loop}).graph("g")
+    drive(graph, Work("a", "a"))
+    assert graph.output("a") == "later"
+    for timeout in (None, PATIENCE):
+        with refused("invalid_argument", "run.aio.step"):
+            Run.fake().step("async", on_a_loop, None, timeout=timeout)
+
+
+def test_a_fake_run_works_where_a_loop_runs():
+    async def cell():
+        run = Run.fake(answers={"w": 1, "x": 2})
+        return run.step("s", str, 0), run.wait("w"), await run.aio.wait("x")
+
+    assert asyncio.run(cell()) == ("0", 1, 2)
 
 
 def test_a_cancelled_step_records_nothing_but_its_spending_counts(open_system):
@@ -108,7 +117,7 @@ def test_a_plain_function_keeps_its_result_though_its_task_is_cancelled(open_sys
             run.spend(usd=1)
             return "charged"
 
-        if cancelled_by == "the agent" and run.attempt == 1:
+        if cancelled_by == "the agent":
             asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
         try:
             await run.aio.step("charge", charge)
@@ -197,8 +206,38 @@ def test_wrappers_surround_agents_and_new_steps_and_swallow_nothing(open_system)
     assert set(left) == {
         *((name, None, "Suspended") for name in agents),
         ("bad", "s", "ValueError"),
-        ("bad", None, "StepFailed"),
+        ("bad", None, "ValueError"),
     }
+
+
+def test_a_wrapper_runs_once_on_the_thread_of_its_step(open_system):
+    entered = []
+
+    @contextlib.contextmanager
+    def wrapper(run, step):
+        entered.append((step, threading.get_ident()))
+        yield
+
+    async def agent(run):
+        await run.aio.step("awaitable", lambda: asyncio.sleep(0))
+        return await run.aio.step("plain", threading.get_ident)
+
+    system = open_system({"a": agent})
+    system.wrap_runs(wrapper)
+    drive(graph := system.graph("g"), Work("a", "a"))
+    assert [step for step, _ in entered] == [None, "awaitable", "plain"]
+    assert entered[2][1] == graph.output("a")
+
+
+def test_an_error_from_deeply_nested_task_groups_fails_its_attempt(open_system):
+    async def descend(run, depth=1200):
+        if not depth:
+            await run.aio.step("leaf", int, "x")
+        async with asyncio.TaskGroup() as group:
+            group.create_task(descend(run, depth - 1))
+
+    graph = open_system({"a": descend}).graph("g")
+    assert drive(graph, Work("a", "a")).failures["a"].type == "ValueError"
 
 
 KILLED_AFTER_EMITS = """

@@ -31,8 +31,7 @@ def test_spending_in_a_step_counts_once_across_a_kill(host):
 
 def test_usage_adds_up_items_children_failed_attempts_and_redos(host):
     def wasteful(run):
-        run.spend(usd=1)
-        raise ConnectionError
+        run.step("waste", lambda: (run.spend(usd=1), 1 / 0))
 
     host.open(
         spender=spender,
@@ -93,3 +92,15 @@ def test_a_limit_that_is_set_during_a_run_holds_its_next_step(host):
 def test_a_limit_that_is_no_amount_is_refused(host, limits):
     with refused("invalid_argument"):
         host.graph.set_budget(**limits)
+
+
+def test_the_host_is_told_once_of_a_limit_that_nothing_feeds(open_system, caplog):
+    system = open_system({"a": lambda run: run.spend(tokens=5)})
+    graph = system.graph("g")
+    graph.set_budget(tokens=100, usd=1)
+    for name in "ab":
+        graph.schedule_update([Work(name, "a")])
+        graph.reconcile_and_wait()
+    system.close()
+    (told,) = [record.getMessage() for record in caplog.records]
+    assert "limit on ['usd']" in told and "['tokens']" in told

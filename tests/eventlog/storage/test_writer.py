@@ -38,9 +38,9 @@ def test_a_log_becomes_format_2_in_the_commit_that_needs_it(log):
 def test_a_later_format_is_refused(log):
     log.close()
     with table(log.path, "meta") as rows:
-        rows[b"graphfold_format"] = b"3"
+        rows[b"graphfold_format"] = b"4"
     for readonly in (True, False):
-        with refused("log_format_unsupported", "format 3", "formats 1 to 2"):
+        with refused("log_format_unsupported", "format 4", "formats 1 to 3"):
             EventLog.open(log.path, readonly)
 
 

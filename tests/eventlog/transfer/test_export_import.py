@@ -152,7 +152,7 @@ def test_a_cut_off_file_is_refused(lines, tmp_path):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b'{"type":"graphfold_export","format":3}', "format 3"),
+        (b'{"type":"graphfold_export","format":4}', "format 4"),
         (b'{"name":"other"}', "not the header"),
         ('{"type":"graphfold_export"}'.encode("utf-16"), "UTF-8"),
         (b'{"a":' + b"[" * 100_000, "JSON object"),
