@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import Duration, check_reason, check_seconds
-from ...projections.content.failures import ErrorDetails, Failure, failure_of, leaves_of
+from ...projections.content.failures import REDO_HINT, ErrorDetails, Failure, failure_of, leaves_of
 
 
 class Fatal(GraphError):
@@ -98,7 +98,7 @@ def standing_verdict(error: BaseException | str, name: str) -> Verdict:
     failure = verdict_of(error).failure
     message = (
         f"{failure.message} (The failure of {name!r} stands, since the run went on from it. "
-        "No retry runs it again: redo the work, from that step or an earlier one.)"
+        + REDO_HINT
     )
     return Verdict(Failure(failure.type, message.lstrip(), failure.traceback), True, None)
 

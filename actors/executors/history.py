@@ -112,7 +112,15 @@ class History:
         self._past = past
         self._journal = past.journal
         self._is_guarded = not within
-        self._marks = sorted(past.marks.get(within, ()), key=lambda mark: mark.order)
+        marks = past.marks.get(within, [])
+        if within and any(
+            each.origin.asker == "unknown" for each in past.journal.retriable.values()
+        ):
+            # Any step of format 2 may have followed from a failure within this one.
+            marks = marks + [
+                m for m in past.marks[()] if m.origin.asker == "unknown" and not m.is_firm
+            ]
+        self._marks = sorted(marks, key=lambda mark: mark.order)
         self._last_firm = next((mark for mark in reversed(self._marks) if mark.is_firm), None)
         self._next = 0
         self._closed: set[str] = set()
@@ -219,7 +227,8 @@ class History:
         failures = {retriable[t.name].order: t for t in self._held if t.name in retriable}
         failed = min(failures, default=math.inf)
         if earliest is not None and not head.is_firm:
-            return self._skip_to(earliest)
+            firm = (mark.order for mark in self._marks[self._next :] if mark.is_firm)
+            return self._skip_to(min(earliest, next(firm, earliest)))
         if failed < self._marks[-1].order and (failed < head.order or not self.new_turns()):
             if self._skip_to(min(failed, earliest or failed)):
                 return True
@@ -241,6 +250,13 @@ class History:
         """The last thing that the run recorded, unless the agent has asked for it."""
         last = self._last_firm
         return None if last is None or last.name in self.asked else last
+
+    def has_more_to_retrace(self) -> bool:
+        """A last step of format 2 is either asked for, or lies within one that is."""
+        if self.last_unreached() is not None:
+            return True
+        last = self._marks[-1] if self.head is not None else None
+        return last is not None and last.origin.asker == "unknown" and last.name not in self.asked
 
     def pass_by(self, name: str) -> None:
         """The agent knows that the step is done, and need not ask for it."""

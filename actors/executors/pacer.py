@@ -233,7 +233,7 @@ class Pacer:
         """Whether an earlier attempt is sure to have been where the agent is now."""
         with self.lock:
             is_alone = lane == self.top.lane and not self._queued
-            return is_alone and self.top.history.last_unreached() is not None
+            return is_alone and self.top.history.has_more_to_retrace()
 
     def close(self, scope: Scope, error: BaseException | None) -> Turn | None:
         """The agent or the step's function has ended. Gives the standing failure that it raised."""

@@ -6,6 +6,7 @@ result or thrown the error.
 
 import asyncio
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -169,16 +170,23 @@ class Steps:
 
     def _asks(self, wait: Wait, ask: bytes | None) -> bool:
         """Whether people saw that question. The order of keys is no difference."""
-        is_same = wait.digest == digest_of(ask)
-        return is_same or in_key_order(self._content.asked(wait)) == in_key_order(ask)
+        if wait.digest == digest_of(ask):
+            return True
+        now = in_key_order(ask)
+        if wait.origin.asker == "unknown":  # Format 2 kept a time without the name of its zone.
+            now = re.sub(rb'(?<=[0-9Z])\[[\w/+-]+\]"', b'"', now)
+        return in_key_order(self._content.asked(wait)) in (now, in_key_order(ask))
 
     def _full_name(self, outer: Try | None, name: str) -> str:
         if outer is None:
             return name
         # Format 2 kept an inner step under its own name alone.
-        entry, full_name = self._journal.entries.get(name), f"{outer.name}/{name}"
-        is_older = entry is not None and (entry.kind, entry.origin.asker) == ("step", "unknown")
-        return name if is_older and full_name not in self._journal.entries else full_name
+        journal, full_name = self._journal, f"{outer.name}/{name}"
+        known = journal.entries.get(name) or journal.retriable.get(name)
+        known = journal.begun.get(name) if known is None else known.kind == "step" and known
+        # One that has run again since has kept that name.
+        is_older = known and (known.origin.asker == "unknown" or outer.name in known.origin.within)
+        return name if is_older and full_name not in journal.entries else full_name
 
     def _scope_in(self, outer: Try | None, name: str) -> Scope:
         if outer is None:

@@ -12,7 +12,7 @@ from ...projections.state.checks.decisions import not_interrupted
 from ...projections.state.checks.journal import answer_too_late
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.graph import GraphState, find_work
-from ...projections.state.nodes import Node
+from ...projections.state.nodes import Journal, Node
 from ...projections.state.phases import FAILED, STARTABLE
 from . import commands as c
 from .requests import Stop, UpdateRequest
@@ -167,13 +167,18 @@ def _require_content(tx: Transaction, node: Node) -> None:
 def _parts(state: GraphState, node: Node) -> list[Node]:
     if node.is_group:
         return [state.latest(item.work_id) for item in state.groups[node.work_id].values()]
-    journal = state.journals.get(node.work_id)
-    calls = (
-        [call for call in journal.calls.values() if call.name not in journal.standing]
-        if journal
-        else ()
-    )
+    journal = state.journals.get(node.work_id) or Journal()
+    calls = [call for call in journal.calls.values() if not _went_on_from(journal, call.name)]
     return [state.latest(child) for call in calls for child in call.children]
+
+
+def _went_on_from(journal: Journal, name: str) -> bool:
+    """Format 2 shows that only by what finished afterwards."""
+    entry = journal.entries.get(name)
+    if name in journal.standing or entry is None or entry.origin.asker != "unknown":
+        return name in journal.standing
+    later = (each for each in journal.entries.values() if each.order > entry.order)
+    return any(each.outcome == "done" and each.kind != "call" for each in later)
 
 
 def _refuse_live_run(tx: Transaction, work_id: str) -> None:

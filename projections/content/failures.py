@@ -30,6 +30,8 @@ class Failure(str):
         return self.type, self.message, self.traceback
 
 
+# Ends the message of an error that a failure which stands has caused.
+REDO_HINT = "No retry runs it again: redo the work, from that step or an earlier one.)"
 STOPPED = Failure("Stopped", "the work was stopped")
 
 

@@ -33,7 +33,7 @@ from ..state.phases import (
     WAITING,
     State,
 )
-from .failures import Failure, ReadPayload
+from .failures import REDO_HINT, Failure, ReadPayload
 from .values import Outputs, instruction_and_args, read_failure, value_of
 
 DEFAULT_MAX_DELAY = 60.0
@@ -277,6 +277,8 @@ def _result(node: Node) -> Ref | None:
 def _why(work: WorkState, hint: str | None) -> str:
     if hint is not None:
         return f"it is {work.state}. {hint}"
+    if work.error is not None and work.error.endswith(REDO_HINT):
+        return f"it failed with {work.error}"
     if work.state == "failed":
         return f"it failed with {work.error}. Run it again with graph.retry({work.work_id!r})."
     if work.deferred is not None and work.deferred.reason == "path_changed":
