@@ -96,9 +96,10 @@ class Past:
         may_be_inner = origin.asker == "maybe_inner" or (is_step and origin.asker == "unknown")
         is_firm = order > journal.accepted_until and not may_be_inner
         self.marks.setdefault(within, []).append(Mark(order, name, is_outcome, is_firm, origin))
-        if within and not any(
-            within[-1] in table for table in (journal.entries, journal.retriable)
-        ):
+        # What an inner step had seen says nothing of the scope around it.
+        is_logged = order == int(order)
+        tables = journal.entries, journal.retriable
+        if within and is_logged and not any(within[-1] in table for table in tables):
             self.unfinished.add(within[-1])
             self._add(order, within[-1], False, Origin(within[:-1], "thread", origin.offset))
 
