@@ -12,11 +12,11 @@ import msgspec
 
 from .errors import GraphError
 from .limits import MAX_VALUE_BYTES, MAX_VALUE_DEPTH
-from .value_comparing import Comparison
-from .value_notes import STORED_NOTES_KEY, hide_notes, show_notes
-from .value_parts import Changed, Fault, Misfit, NotJson, brief, class_of, is_model, name_of
-from .value_reading import Reader, reader_for
-from .value_writing import TooDeep, TooLarge, Writer
+from .values.comparing import Comparison
+from .values.notes import STORED_NOTES_KEY, hide_notes, show_notes
+from .values.parts import Changed, Fault, Misfit, NotJson, brief, class_of, is_model, name_of
+from .values.reading import Reader, reader_for
+from .values.writing import TooDeep, TooLarge, Writer
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import msgspec
 
-from .value_annotations import (
+from .annotations import (
     Field,
     adapter_for,
     declared_fields,
@@ -24,8 +24,8 @@ from .value_annotations import (
     mentions_model,
     unwrapped,
 )
-from .value_notes import apply_notes, models_in, notes_of
-from .value_parts import (
+from .notes import apply_notes, models_in, notes_of
+from .parts import (
     Misfit,
     class_of,
     has_own_schema,
@@ -35,7 +35,7 @@ from .value_parts import (
     is_subclass,
     name_of,
 )
-from .value_shapes import (
+from .shapes import (
     Build,
     Refusal,
     build_best_fit,

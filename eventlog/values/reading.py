@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from .value_annotations import TypeCache, adapter_for, mentions_model
-from .value_building import Builders, Unreadable, build_custom
-from .value_notes import MAYBE_ZONED, STORED_NOTES_KEY, hide_notes
-from .value_parts import Misfit, is_subclass, misfit_from
+from .annotations import TypeCache, adapter_for, mentions_model
+from .building import Builders, Unreadable, build_custom
+from .notes import MAYBE_ZONED, STORED_NOTES_KEY, hide_notes
+from .parts import Misfit, is_subclass, misfit_from
 
 
 class Reader:

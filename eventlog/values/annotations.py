@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 
-from .value_parts import is_model
+from .parts import is_model
 
 Made = TypeVar("Made")
 

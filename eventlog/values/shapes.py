@@ -8,11 +8,11 @@ from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 
-from .value_annotations import (
+from .annotations import (
     unwrapped,
 )
-from .value_notes import notes_of, read_zoned_time
-from .value_parts import (
+from .notes import notes_of, read_zoned_time
+from .parts import (
     Misfit,
     class_of,
     fields_of,
@@ -20,7 +20,7 @@ from .value_parts import (
     misfit_from,
     without_arguments,
 )
-from .value_writing import stored_form
+from .writing import stored_form
 
 Build = Callable[[Any], Any]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from .value_parts import (
+from .parts import (
     Changed,
     class_of,
     fields_of,
@@ -18,7 +18,7 @@ from .value_parts import (
     name_of,
     without_arguments,
 )
-from .value_writing import KEEP_EXCLUDED, is_numpy_number
+from .writing import KEEP_EXCLUDED, is_numpy_number
 
 _JSON_SCALARS = (str, int, float, bool, type(None))
 _NAME_THE_CLASS = "Name its own class in the annotation, in a union if it may be one of several."

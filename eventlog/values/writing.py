@@ -12,10 +12,10 @@ from uuid import UUID
 
 import msgspec
 
-from .limits import MAX_VALUE_BYTES, MAX_VALUE_DEPTH
-from .value_annotations import adapter_for
-from .value_notes import NOTES_KEY, Notes, model_notes, models_in, write_time
-from .value_parts import (
+from ..limits import MAX_VALUE_BYTES, MAX_VALUE_DEPTH
+from .annotations import adapter_for
+from .notes import NOTES_KEY, Notes, model_notes, models_in, write_time
+from .parts import (
     Changed,
     Fault,
     NotJson,

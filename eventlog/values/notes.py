@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict, cast
 from zoneinfo import ZoneInfo
 
-from .value_parts import Changed, class_of, fields_of, is_model, is_record, is_root_model, name_of
+from .parts import Changed, class_of, fields_of, is_model, is_record, is_root_model, name_of
 
 NOTES_KEY = "$graphfold"
 STORED_NOTES_KEY = f'"{NOTES_KEY}":'.encode()

@@ -1,0 +1,1 @@
+"""Writing typed values as JSON, reading them back, and comparing the two."""
