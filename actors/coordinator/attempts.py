@@ -93,9 +93,17 @@ def on_reported(context: Context, active: ActiveAttempt, message: Reported) -> N
             _watch_timeout(context, active, 0.0)
         context.answer(receipt)
     elif active.stop_cause is None or _outlasts_stop(request):
+        if active.late_reports and isinstance(request, rq.EndStep):
+            late, active.late_reports = active.late_reports, []
+            for report in late:
+                context.propose(
+                    active.drive, _command(context, active, claim, report), None, active
+                )
         on_reply = None if receipt is None else partial(_on_reply, context, active, message)
         context.propose(active.drive, _command(context, active, claim, request), on_reply, active)
     else:
+        if isinstance(request, Report):
+            active.late_reports.append(request)
         answer_late(context, message, active.node.work_id)
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from ...projections.content.failures import ReadPayload
+from ...projections.content.reports import Report
 from ...projections.content.values import Heads
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.graph import GraphState
@@ -108,6 +109,9 @@ class ActiveAttempt(msgspec.Struct, eq=False):
     timer: int = 0
     # The names of the waits that it watches, each with its receipt.
     watches: dict[str, object] = {}
+    # What it emitted after it was told to stop. That counts only if a step then ends, since no
+    # later attempt would emit it again.
+    late_reports: list[Report] = []
 
 
 class Proposal(msgspec.Struct):

@@ -20,6 +20,8 @@ Belongs = Callable[[Context], bool]
 
 _JOINS = ("asyncio.tasks", "asyncio.taskgroups")
 _LOCKS = ("asyncio.locks", "asyncio.queues", "anyio._backends._asyncio")
+# What `async for` and `async with` await. Each refers first to its generator.
+_GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _POOL = "concurrent.futures.thread"
 
 
@@ -101,9 +103,17 @@ def _of_task(task: "asyncio.Task[Any]", on_threads: int) -> int:
 
 
 def _awaiting(coroutine: Any) -> Iterator[FrameType]:
-    while (frame := getattr(coroutine, "cr_frame", None)) is not None:
-        yield frame
-        coroutine = coroutine.cr_await
+    while True:
+        if type(coroutine).__name__ in _GENERATOR_STEPS:
+            coroutine = gc.get_referents(coroutine)[0]
+        elif (frame := getattr(coroutine, "cr_frame", None)) is not None:
+            yield frame
+            coroutine = coroutine.cr_await
+        elif (frame := getattr(coroutine, "ag_frame", None)) is not None:
+            yield frame
+            coroutine = coroutine.ag_await
+        else:
+            return
 
 
 def _of_thread(top: FrameType) -> int:

@@ -39,6 +39,9 @@ class StepFailed(GraphError):
     that can be stored. Only the first time is the original itself its `__cause__`.
     """
 
+    # Of a step with `replay="confirm"`, whose effect may have happened all the same.
+    outcome_unknown = False
+
     def __init__(
         self, name: str, failure: Failure, fatal: bool = False, retry_after: float | None = None
     ) -> None:

@@ -68,6 +68,8 @@ class Steps:
         outer, pacer, cause = self.tries.enclosing(), self._pacer, None
         name = self._full_name(outer, name)
         scope = self._scope_in(outer, name)
+        if outer is not None and pacer.progress.is_stopped:
+            outer.is_cut_short = True
         turn = self._ask(scope, name, "step", lane)
         try:
             if turn.move != "take":
@@ -84,11 +86,16 @@ class Steps:
             if outer is not None:
                 outer.is_cut_short = True
             raise
+        except GraphError:
+            if outer is not None and pacer.progress.is_stopped:
+                outer.is_cut_short = True
+            raise
         finally:
             pacer.finish(scope, turn)
         if recorded.outcome == "done":
             return decode_value(recorded.payload, options.type, f"the result of step {name!r}")
         error = failure_from(name, recorded)
+        error.outcome_unknown = recorded.outcome_unknown
         if turn.move == "take":
             stands = name in self._journal.standing or name in self.tries.standing
             pacer.fail(scope, turn, error, stands, recorded.outcome_unknown)

@@ -170,7 +170,8 @@ def _truncate(
     journal.standing &= kept.keys()
     journal.given_up = {name: row for name, row in journal.given_up.items() if row[0] < order}
     journal.patches = {name: row for name, row in journal.patches.items() if row[0] < order}
-    streams.truncate(state, node.work_id, kept, position)
+    opened = [entry.wait.position for entry in kept.values() if entry.wait]  # Answers may be early.
+    streams.truncate(state, node.work_id, kept, max([position, *opened]))
     # A stop took the children of an open call along, so that call is made again.
     journal.open_waits = {
         name: wait

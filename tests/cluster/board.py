@@ -36,6 +36,13 @@ class Board:
         with open(self.folder / name, "a") as file:
             file.write(f"{os.getpid()}\n")
 
+    def blip(self, name):
+        """Marks that name, but fails the first time."""
+        self.mark(f"tried {name}")
+        if self.count(f"tried {name}") == 1:
+            raise ConnectionError(name)
+        self.mark(name)
+
     def pids(self, name):
         """The process behind each mark of that name."""
         path = self.folder / name

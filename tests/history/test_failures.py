@@ -368,3 +368,29 @@ def test_a_step_that_ran_out_of_time_fails_alike_on_replay(run_agent):
 
     graph, _ = run_agent(agent)
     assert (graph.output("w"), calls) == ("step 's' took over 0.01 s", [1])
+
+
+def test_a_pause_that_a_step_swallows_is_not_stored_as_its_result(open_system):
+    world, began, paused = World(), threading.Event(), threading.Event()
+
+    def agent(run):
+        def outer():
+            began.set()
+            paused.wait(PATIENCE)
+            try:
+                return run.step("pay", world, "pay")
+            except Exception:
+                return "could not pay"
+
+        return run.step("outer", outer)
+
+    graph = open_system({"a": agent}, stop_grace=PATIENCE).graph("g")
+    graph.schedule_update([Work("w", "a")])
+    assert began.wait(PATIENCE)
+    graph.stop()
+    graph.work("w")
+    paused.set()
+    drive(graph)
+    graph.wake()
+    drive(graph)
+    assert (graph.output("w"), world.calls) == ("pay", {"pay": 1})

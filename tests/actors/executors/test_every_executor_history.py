@@ -30,21 +30,13 @@ def asked(graph):
     return {question.name: question.ask for question in graph.questions()}
 
 
-def blip(board, name):
-    """An effect that fails the first time."""
-    board.mark(f"tried {name}")
-    if board.count(f"tried {name}") == 1:
-        raise ConnectionError(name)
-    board.mark(name)
-
-
 def test_a_failure_that_was_made_up_for_stands_through_a_retry(begin, board):
     async def body(run, do):
         try:
-            await do.step("card", blip, board, "card")
+            await do.step("card", board.blip, "card")
         except ConnectionError:
             await do.step("wallet", board.mark, "wallet")
-        await do.step("receipt", blip, board, "receipt")
+        await do.step("receipt", board.blip, "receipt")
 
     finished(begin(body, retry=Retry(2, delay=0)))
     assert [board.count(name) for name in ("tried card", "wallet", "receipt")] == [1, 1, 1]
@@ -99,7 +91,7 @@ def test_a_patch_is_false_for_the_past_and_true_from_there_on(begin, board):
 def test_a_step_is_tried_again_by_itself_and_the_agent_sees_the_last_outcome(begin, board):
     async def body(run, do):
         board.mark("called")
-        await do.step("s", blip, board, "s", retry=Retry(2, delay=0.01))
+        await do.step("s", board.blip, "s", retry=Retry(2, delay=0.01))
 
     graph = begin(body)
     finished(graph)
@@ -110,7 +102,7 @@ def test_a_step_is_tried_again_by_itself_and_the_agent_sees_the_last_outcome(beg
 def test_a_confirm_step_that_raises_waits_for_a_person_and_keeps_its_key(begin, board):
     def refund():
         board.mark(f"key {current_run().idempotency_key}")
-        blip(board, "refund")
+        board.blip("refund")
         return current_run().idempotency_key
 
     async def body(run, do):
@@ -146,7 +138,7 @@ def test_reports_outside_steps_are_logged_once(begin, board):
             run.spend(usd=1)
             await do.sleep(f"nap-{turn}", 0.01)
         run.emit("same")
-        await do.step("s", blip, board, "s")
+        await do.step("s", board.blip, "s")
 
     graph = begin(body)
     drive(graph)
