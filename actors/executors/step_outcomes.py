@@ -95,7 +95,8 @@ def rebuilt(
     if details is None:
         return error
     ours = vars(error).copy()
-    for original in filter(None, map(_find_class, details.classes)):
+    names = details.classes
+    for original in filter(None, (_find_class(*names[place:]) for place in range(len(names)))):
         with contextlib.suppress(Exception):
             error = _new(_subclass_of(original))
             break
@@ -152,19 +153,25 @@ def _comes_back(value: object) -> bool:
         return False
 
 
-def _find_class(name: str) -> type[Exception] | None:
-    """Imports nothing."""
+def _find_class(name: str, *bases: str) -> type[Exception] | None:
+    """Imports nothing. Of several with that name, one with those bases is preferred."""
     module, _, path = name.partition(":")
+
+    def has_bases(kind: type[Exception]) -> bool:
+        return {f"{k.__module__}:{k.__qualname__}" for k in kind.__mro__}.issuperset(bases)
+
+    named: list[type[Exception]] = []
     with contextlib.suppress(KeyError, TypeError):
         found: object = sys.modules[module]
         for part in path.split("."):
             found = vars(found)[part]
         if isinstance(found, type) and issubclass(found, Exception):
-            return found
+            if has_bases(found):
+                return found
+            named.append(found)
     # One that a function defined, or that came to a worker by value. The newest is the agent's.
     kinds: list[type[Exception]] = [Exception]
     for kind in kinds:
         kinds += type.__subclasses__(kind)
-    return next(
-        (k for k in reversed(kinds) if (k.__module__, k.__qualname__) == (module, path)), None
-    )
+    named += [k for k in reversed(kinds) if (k.__module__, k.__qualname__) == (module, path)]
+    return next(filter(has_bases, named), named[0] if named else None)
