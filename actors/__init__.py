@@ -15,7 +15,7 @@ from .executors.protocol import Executor, OperatorRequest
 from .executors.ray.executor import RayExecutor
 from .executors.run import Run, current_run
 from .graph import Graph, UpdateResult
-from .store.requests import Finish, Retry, Stop, Work
+from .store.requests import Finish, Permission, Retry, Stop, Work
 from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
 from .subscriptions import AsyncSubscription, Subscription
 from .supervisor import AsyncTurn, Turn
@@ -39,6 +39,7 @@ __all__ = [
     "Graph",
     "Inspection",
     "OperatorRequest",
+    "Permission",
     "ProvisionRow",
     "Question",
     "RayExecutor",

@@ -9,7 +9,7 @@ from msgspec import UNSET, UnsetType
 
 from ..eventlog import events as ev
 from ..eventlog.errors import GraphError
-from ..eventlog.limits import Duration, check_id, check_work_ref
+from ..eventlog.limits import MAX_CALL_BYTES, Duration, check_id, check_work_ref
 from ..eventlog.payloads import convert_value
 from ..projections.content.work import (
     Question,
@@ -28,13 +28,13 @@ from ..projections.summary import GraphSummary, WorkPage, check_page, page_of
 from .backend import Backend
 from .coordinator.status import DriveResult
 from .executors.run import current_run
-from .runtime.callers import Caller, current_caller
+from .runtime.callers import Caller, current_caller, current_traceparent
 from .runtime.logs import logger
 from .runtime.replies import Reply, check_timeout
 from .store import commands as c
 from .store.client import StoreClient
 from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
-from .store.requests import Finish, Stop, Work, check_author, check_flag, encode_update
+from .store.requests import Finish, Permission, Stop, Work, check_author, check_flag, encode_update
 from .subscriptions import Subscription
 
 T = TypeVar("T")
@@ -63,6 +63,7 @@ class Graph:
         *,
         by: str | None = None,
         reason: str = "",
+        permission: Permission | None = None,
     ) -> UpdateResult:
         """Add, stop or finish work. Returns once that is durable, and the drive follows.
 
@@ -72,7 +73,16 @@ class Graph:
         run = current_run() if _caller_in(self._backend) else None
         caller = run and CallingRun(run.graph_id, run.work_id, run.run_id)
         request = encode_update(
-            add_work, stop, finish, key=key, by=by, reason=reason, caller=caller
+            add_work,
+            stop,
+            finish,
+            key=key,
+            by=by,
+            reason=reason,
+            caller=caller,
+            permission=permission,
+            traceparent=current_traceparent(),
+            max_bytes=None if self._backend.is_leader else MAX_CALL_BYTES,
         )
         updated = self._decide(c.Update(request))
         if updated.retuned:

@@ -22,7 +22,7 @@ from .runtime.callers import Caller, current_caller, running_run
 from .runtime.logs import logger
 from .runtime.loop import is_async
 from .runtime.replies import Reply, awaited
-from .store.requests import Finish, Stop, Work, encode_update
+from .store.requests import Finish, Permission, Stop, Work, encode_update
 from .store.turns import TurnBuffer
 
 Supervisor = Callable[[Any], object]
@@ -100,13 +100,20 @@ class _TurnState:
         key: str | None,
         by: str | None,
         reason: str,
+        permission: Permission | None,
     ) -> _PendingUpdate:
         if self._is_over:
             raise GraphError(
                 "turn_ended", "this turn has ended. Use graph.schedule_update instead."
             )
         request = encode_update(
-            add_work, stop, finish, key=key, by=by or "supervisor", reason=reason
+            add_work,
+            stop,
+            finish,
+            key=key,
+            by=by or "supervisor",
+            reason=reason,
+            permission=permission,
         )
         call = self.call
         source = Source(call.root_session_id, call.wake_id, call.attempt_id, str(len(self._checks)))
@@ -153,9 +160,10 @@ class Turn:
         *,
         by: str | None = None,
         reason: str = "",
+        permission: Permission | None = None,
     ) -> UpdateResult:
         """Checked at once, and committed only when the turn returns."""
-        check = self._state.submit(add_work, stop, finish, key, by, reason)
+        check = self._state.submit(add_work, stop, finish, key, by, reason, permission)
         check.was_awaited = True
         plan = check.reply.result()
         return UpdateResult(plan.revision, plan.created)
@@ -183,8 +191,9 @@ class AsyncTurn:
         *,
         by: str | None = None,
         reason: str = "",
+        permission: Permission | None = None,
     ) -> Awaitable[UpdateResult]:
-        return self._state.submit(add_work, stop, finish, key, by, reason)
+        return self._state.submit(add_work, stop, finish, key, by, reason, permission)
 
 
 def call_supervisor(supervisor: Supervisor, engine: Engine, call: CallSupervisor) -> None:

@@ -25,6 +25,7 @@ MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_VALUE_DEPTH = 128
 MAX_WORK_PER_UPDATE = 100_000
 MAX_INPUTS = 100_000
+MAX_CALL_BYTES = 128 << 20
 MAX_SAFE_INTEGER = 2**53 - 1
 
 _NOT_IN_AN_ID = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -112,6 +113,11 @@ def check_choice(value: object, what: str, choices: tuple[Choice, ...]) -> Choic
 
 def invalid(what: str, value: object, wanted: str) -> GraphError:
     return GraphError("invalid_argument", f"{what} is {_shown(value)}. Pass {wanted}.")
+
+
+def message_too_large(what: str, limit: int, remedy: str = "Split it up.") -> GraphError:
+    problem = f"{what} is over the limit of {limit:,} bytes between processes"
+    return GraphError("message_too_large", f"{problem}. {remedy}")
 
 
 def _shown(value: object) -> str:

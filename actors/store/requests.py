@@ -3,7 +3,7 @@
 The checks here need no graph, so they run on the caller's thread.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from hashlib import sha256
 from itertools import repeat
@@ -36,6 +36,7 @@ from ...eventlog.limits import (
     check_seconds,
     check_work_ref,
     invalid,
+    message_too_large,
 )
 from ...eventlog.payloads import digest, encode_value, in_key_order
 from ...projections.content.work import DEFAULT_MAX_DELAY, Retry
@@ -88,6 +89,16 @@ class Finish(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     reason: str = ""
 
 
+class Permission(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Holds an update to stopping and replacing the work of these agents.
+
+    It may finish a graph that has no other work or, with `shares_graph`, none that is unfinished.
+    """
+
+    agents: Collection[str]
+    shares_graph: bool = False
+
+
 class UpdateRequest(msgspec.Struct, frozen=True, gc=False):
     """Without a `source`, what was already submitted is dropped. A follow-up's agent may be ""."""
 
@@ -103,6 +114,8 @@ class UpdateRequest(msgspec.Struct, frozen=True, gc=False):
     # Recorded in place of a missing `source`. It is never one that the graph has seen.
     fresh_source: Source | None = None
     caller: CallingRun | None = None
+    permission: Permission | None = None
+    traceparent: str | None = None
 
 
 def encode_update(
@@ -116,11 +129,15 @@ def encode_update(
     by: str | None = None,
     reason: str = "",
     caller: CallingRun | None = None,
+    permission: Permission | None = None,
+    traceparent: str | None = None,
+    max_bytes: int | None = None,
 ) -> UpdateRequest:
+    """`max_bytes` is for content that goes to another process. Encoding stops once it is passed."""
     works, stops = many(add_work, Work, "add_work"), many(stop, Stop, "stop")
     _check_size(len(stops))
     check_shape(len(works), len(stops), finish is not None)
-    added, payloads = encode_work_list(works)
+    added, payloads = encode_work_list(works, max_bytes)
     if key is not None:
         if source is not None:
             raise invalid("key", key, "a key or a source, not both")
@@ -134,13 +151,21 @@ def encode_update(
         check_optional_id(update_id, "the update id"),
         *check_author(by, reason),
         caller=caller,
+        permission=None if permission is None else _check_permission(permission),
+        traceparent=traceparent,
     )
 
 
-def encode_work_list(works: Sequence[Work]) -> tuple[list[AnyWorkAdded], dict[str, bytes]]:
+def encode_work_list(
+    works: Sequence[Work], max_bytes: int | None = None
+) -> tuple[list[AnyWorkAdded], dict[str, bytes]]:
     _check_size(len(works))
     contents = _Contents()
-    added = [_encode_work(work, contents) for work in works]
+    added: list[AnyWorkAdded] = []
+    for work in works:
+        added.append(_encode_work(work, contents))
+        if max_bytes is not None and contents.size > max_bytes:
+            raise message_too_large("the update", max_bytes)
     refuse_repeats(added)
     return added, contents.payloads
 
@@ -195,6 +220,7 @@ class _Contents:
 
     def __init__(self) -> None:
         self.payloads: dict[str, bytes] = {}
+        self.size = 0
         # By the identity of the value, which the part keeps alive.
         self._long_parts: dict[tuple[int, bool], _Part] = {}
         # The digest of a long instruction → the hash of a content up to its args.
@@ -210,6 +236,7 @@ class _Contents:
             b"null" if args.shared else args.data,
         )
         payload = self.payloads[work_id] = b"[%b,%b]" % own
+        self.size += len(payload)
         own_digest = digest(payload)
         if not (instruction.shared or args.shared) and args.in_order == args.data:
             return own_digest, None, None, None
@@ -232,6 +259,7 @@ class _Contents:
             return _Part(value, data, in_order, None)
         shared = Shared(0, digest(data))  # The store fills in the position.
         stored = self.payloads.setdefault(shared_key(shared.digest), data)
+        self.size += len(data) if stored is data else 0
         part = _Part(value, stored, stored if in_order == data else in_order, shared)
         return self._long_parts.setdefault((id(value), is_instruction), part)
 
@@ -344,6 +372,13 @@ def _check_finish(finish: object) -> Finish:
     if not isinstance(finish, Finish):
         raise invalid("finish", finish, "Finish(result_ids, reason)")
     return Finish(_ids(finish.result_ids, "result_ids"), check_reason(finish.reason))
+
+
+def _check_permission(permission: object) -> Permission:
+    if not isinstance(permission, Permission):
+        raise invalid("permission", permission, "Permission(agents)")
+    agents = [check_id(name, "the agent") for name in many(permission.agents, str, "agents")]
+    return Permission(agents, check_flag(permission.shares_graph, "shares_graph"))
 
 
 def _check_source(source: object) -> Source:

@@ -15,6 +15,7 @@ from ...projections.state.graph import GraphState, StoredUpdate, source_key
 from ...projections.topology import refuse_cycles
 from . import commands as c
 from .cascade import expand_stops
+from .permission import check_permission
 from .requests import Stop, UpdateRequest, shared_key
 from .transaction import Transaction
 from .wakes import supersede_open_wakes
@@ -33,8 +34,10 @@ class UpdatePlan(msgspec.Struct, frozen=True, gc=False):
 def update(tx: Transaction, command: c.Update) -> c.Updated:
     request = command.request
     only_stops = not (request.added or request.finish)
-    if tx.state.closed and only_stops and stop_after_finish(tx, request.stops, request.by):
-        return c.Updated(tx.state.revision, True)
+    if tx.state.closed and only_stops:
+        check_permission(PendingSchedule(tx.state), request)
+        if stop_after_finish(tx, request.stops, request.by):
+            return c.Updated(tx.state.revision, True)
     plan = commit_update(tx, request, tx.writer.agents)
     return c.Updated(plan.revision, plan.created, plan.retuned)
 
@@ -118,6 +121,9 @@ class Planner:
         )
         if request.caller is not None and source.session_id == "host":
             source = msgspec.structs.replace(source, turn_id=request.caller.as_turn_id())
+        if request.traceparent is not None:
+            turn_id = f"{source.turn_id} traceparent={request.traceparent}"
+            source = msgspec.structs.replace(source, turn_id=turn_id)
         update_id = request.update_id or ids.derived_id(
             "update", graphId=graph_id, source=msgspec.structs.astuple(source)
         )
@@ -145,6 +151,7 @@ class Planner:
                 finish = None
             if not (added or stops or finish):
                 return UpdatePlan(pending.revision, False, None, retuned)
+        check_permission(pending, request)
         stopped = expand_stops(pending, added, stops)
         finished = None
         if finish is not None and pending.finish is None:

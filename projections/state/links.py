@@ -119,6 +119,7 @@ def calling_run(source: Source) -> CallingRun | None:
     if source.session_id != "host":
         return None
     try:
-        return msgspec.json.decode(source.turn_id, type=CallingRun)
+        # A trace's id may follow the list.
+        return msgspec.json.decode(source.turn_id.rpartition("]")[0] + "]", type=CallingRun)
     except msgspec.DecodeError:
         return None
