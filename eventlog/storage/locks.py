@@ -116,6 +116,13 @@ class WriterLock:
             self._files.pop().close()
 
 
+def is_writer_here(directory: Path) -> bool:
+    """Whether it is this process that holds the writer lock."""
+    with _no_fork:
+        held = [os.fstat(file.descriptor) for file in _open_files]
+    return file_id(directory / WRITER_FILE) in [(each.st_dev, each.st_ino) for each in held]
+
+
 @contextlib.contextmanager
 def removal_lock(directory: Path, *, shared: bool) -> Generator[bool]:
     """Readers of the whole log share this. Rows are deleted only by one who gets it alone."""
