@@ -15,6 +15,7 @@ from ..eventlog.transfer.archiving import is_archive
 from ..eventlog.transfer.copying import OnProgress, Tip, back_up
 from ..eventlog.transfer.export import export_lines, graph_lines
 from ..eventlog.transfer.importing import import_log
+from ..eventlog.transfer.parsing import read_lines
 from ..projections.audit.reindex import index_segments
 from ..projections.audit.verify import find_fault
 from . import terminal
@@ -99,7 +100,7 @@ def _create(output: Path, log: EventLog) -> BinaryIO:
 
 def _lines(file: BinaryIO, on_progress: OnProgress) -> Iterator[bytes]:
     done, size = 0, os.fstat(file.fileno()).st_size
-    for number, line in enumerate(file):
+    for number, line in enumerate(read_lines(file)):
         yield line
         done += len(line)
         if size and not number % 1000:  # A pipe has no size.

@@ -26,6 +26,10 @@ MAX_VALUE_DEPTH = 128
 MAX_WORK_PER_UPDATE = 100_000
 MAX_INPUTS = 100_000
 MAX_CALL_BYTES = 128 << 20
+# A whole call, saved as UTF-16.
+MAX_WORK_FILE_BYTES = 2 * MAX_CALL_BYTES
+# An instruction and args at their limit fit, with each character escaped to six.
+MAX_LINE_BYTES = 16 * MAX_VALUE_BYTES
 MAX_SAFE_INTEGER = 2**53 - 1
 
 _NOT_IN_AN_ID = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -118,6 +122,14 @@ def invalid(what: str, value: object, wanted: str) -> GraphError:
 def message_too_large(what: str, limit: int, remedy: str = "Split it up.") -> GraphError:
     problem = f"{what} is over the limit of {limit:,} bytes between processes"
     return GraphError("message_too_large", f"{problem}. {remedy}")
+
+
+def out_of_memory(who: str, what: str) -> GraphError:
+    return GraphError(
+        "out_of_memory",
+        f"{who} has too little memory for {what}. "
+        "Split it up, or raise that process's memory limit (ulimit -v).",
+    )
 
 
 def _shown(value: object) -> str:

@@ -10,12 +10,15 @@ from ..errors import Erased, corrupt
 from ..events import Event, Stored, payload_digest, tag_of
 from ..frames import GENESIS, HASH_BYTES, Frame
 from ..jsonlines import json_text
+from ..limits import MAX_LINE_BYTES
 from ..payloads import digest
 from ..storage.reader import EventLog
 from ..storage.tables import scanning
 from .copying import Chain, OnProgress, content_at, no_progress
 
 HEADER, FRAME, END = "graphfold_export", "frame", "end"
+# Comes before a line that is over the limit, and gives its length. No limit bounds every event.
+LONG_LINE = "long_line"
 
 _Content = Callable[[int, bytes | None], bytes | Erased | None]
 _pack = msgspec.msgpack.Encoder().encode
@@ -64,7 +67,9 @@ def _body_lines(frames: Iterable[tuple[Frame, bytes]], content_of: _Content) -> 
             elif content is not None:
                 fields["content"] = msgspec.Raw(content)
             fields["check"] = line_check(event)
-            yield _line(fields)
+            if len(line := _line(fields)) > MAX_LINE_BYTES:
+                yield _line({"type": LONG_LINE, "bytes": len(line)})
+            yield line
     yield _line({"type": END, "position": position, "head": head.hex()})
 
 

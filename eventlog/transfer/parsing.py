@@ -1,9 +1,10 @@
 """Turning an export's lines back into frames, or saying which of them is wrong."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from typing import Any, TypeVar, get_args
+from typing import Any, BinaryIO, TypeVar, get_args
 
 import msgspec
 from msgspec import inspect
@@ -11,11 +12,12 @@ from msgspec import inspect
 from ..errors import GraphError
 from ..events import Event, Stored, payload_digest
 from ..frames import GENESIS, HASH_BYTES, MAX_FRAME_EVENTS, Frame, pack_frame
-from ..limits import MAX_SAFE_INTEGER
+from ..limits import MAX_LINE_BYTES, MAX_SAFE_INTEGER
 from ..payloads import digest_of
 from ..storage.connection import FORMATS
 from ..storage.erasure import erasure_mark
-from .export import END, FRAME, HEADER, line_check
+from ..values.parts import brief
+from .export import END, FRAME, HEADER, LONG_LINE, line_check
 
 T = TypeVar("T")
 # Gets an event's position, the event, and its row in the table of payloads.
@@ -25,10 +27,13 @@ _EVENT_TYPES: dict[object, type[Stored]] = {
     kind.__struct_config__.tag: kind for kind in get_args(Event)
 }
 _decode_line = msgspec.json.Decoder(dict[str, Any]).decode
+_LONG_LINE = re.compile(rb'\{"type": ?"%b", ?"bytes": ?(\d{1,15})\}' % LONG_LINE.encode())
+_PIECE_BYTES = 1 << 20
 
 
 class BadExport(GraphError):
     def __init__(self, line: int, problem: str, remedy: str = "Export the log again.") -> None:
+        problem = brief(problem)
         super().__init__(
             "export_invalid", f"line {line}: {problem}. Nothing was imported. {remedy}"
         )
@@ -149,7 +154,8 @@ class ExportReader:
 
     def _parse(self, lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
         for self.line, line in enumerate(lines, 1):
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            line = line.removeprefix(codecs.BOM_UTF8).strip()
+            if line and not _LONG_LINE.fullmatch(line):
                 try:
                     yield _decode_line(line)
                 except (ValueError, RecursionError) as error:
@@ -171,6 +177,23 @@ class ExportReader:
 
     def _refusal(self, problem: str) -> BadExport:
         return BadExport(self.line, problem)
+
+
+def read_lines(file: BinaryIO) -> Iterator[bytes]:
+    """Refuses a line that is too long before it has all been read, unless it was announced."""
+    number, announced = 0, 0
+    while line := file.readline(_PIECE_BYTES):
+        number += 1
+        pieces, size = [line], len(line)
+        while not line.endswith(b"\n") and (line := file.readline(_PIECE_BYTES)):
+            pieces.append(line)
+            size += len(line)
+            if size > max(MAX_LINE_BYTES, announced) + len(b"\r"):
+                raise BadExport(number, f"it is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+        line = b"".join(pieces)
+        del pieces
+        announced = int(found[1]) if (found := _LONG_LINE.match(line)) else 0
+        yield line
 
 
 def content_of_line(line: bytes) -> bytes:

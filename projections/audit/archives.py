@@ -14,7 +14,7 @@ from ...eventlog.storage.gaps import Gaps
 from ...eventlog.storage.pruning import Fingerprint
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.transfer.copying import OnProgress
-from ...eventlog.transfer.parsing import BadExport, ExportReader, content_of_line
+from ...eventlog.transfer.parsing import BadExport, ExportReader, content_of_line, read_lines
 from ..state.checks.erasure import may_be_pruned
 from .judge import Judge
 from .payloads import payload_problem
@@ -123,7 +123,7 @@ class ArchiveProof:
 
         def lines() -> Iterator[bytes]:
             nonlocal offset
-            for line in file:
+            for line in read_lines(file):
                 yield line
                 offset += len(line)
 
