@@ -5,10 +5,10 @@ Each is written once, as a coroutine. It suspends only if the graph is an async 
 
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Collection, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar, cast
 
-from ...actors import AsyncGraph, AsyncTurn, Finish, Graph, Stop, Turn, Work, WorkState
+from ...actors import AsyncGraph, AsyncTurn, Finish, Graph, Permission, Stop, Turn, Work, WorkState
 from ...eventlog import GraphError
 from .arguments import NewWork, Read, Update, View, Yield
 from .replies import PAGE_ENTRIES, UNTRUSTED, Reply, clip, largest_page, refusal
@@ -34,13 +34,13 @@ class Supervision:
     def __init__(
         self,
         target: Target,
-        agents: Collection[str] | None,
+        permission: Permission | None,
         prepare: Callable[[Work], Work] | None,
         by: str,
     ) -> None:
         self._target = target
         self._graph = target.graph if isinstance(target, Turn | AsyncTurn) else target
-        self._agents = agents
+        self._permission = permission
         self._prepare = prepare
         self._by = by
         # What a turn has asked for. The graph shows none of it until the turn returns.
@@ -116,6 +116,7 @@ class Supervision:
                 call.finish and Finish(call.finish.result_ids, call.finish.reason),
                 by=self._by,
                 reason=call.reason,
+                permission=self._permission,
             )
         )
         if self._target is not self._graph and result.created:
@@ -146,11 +147,11 @@ class Supervision:
         return await _result(self._graph.work(work_id))
 
     async def _to_work(self, new: NewWork, uncommitted: dict[str, Work]) -> Work:
-        if self._agents is not None and new.agent not in self._agents:
+        if self._permission is not None and new.agent not in self._permission.agents:
             raise GraphError(
                 "unknown_agent",
                 f"work {new.work_id!r} names agent {new.agent!r}. "
-                f"Use one of: {', '.join(self._agents)}.",
+                f"Use one of: {', '.join(self._permission.agents)}.",
             )
         needs_approval = new.replaces is not None and await self._is_guarded(
             new.replaces, uncommitted

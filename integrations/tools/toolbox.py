@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, cast, overload
 
 import msgspec
 
-from ...actors import AsyncGraph, AsyncTurn, Graph, Turn, Work
+from ...actors import AsyncGraph, AsyncTurn, Graph, Permission, Turn, Work
 from ...eventlog import GraphError
 from .arguments import Arguments, Read, Update, View, Yield, schema_of
 from .replies import Reply, encode, refusal
@@ -30,7 +30,8 @@ ACTIONS: dict[str, tuple[type[Arguments], Callable[[Supervision, Any], Awaitable
         Supervision.update,
         "Add work, stop work, or finish the graph. All of a call takes effect, or none of it. "
         "Work runs side by side unless `after` orders it. To redo failed work, add work with a "
-        "new id that `replaces` it. Only people can approve work or answer its questions.",
+        "new id that `replaces` it. You can stop and replace only the work of agents that you may "
+        "use. Only people can approve work or answer its questions.",
     ),
     YIELD: (
         Yield,
@@ -88,12 +89,14 @@ def graph_tools(
 ) -> list[Tool[Any]]:
     """The four tools for a supervising model. With an async graph or turn, await their calls.
 
-    `agents` are the names that the model may use, or those names with descriptions. `prepare` may
-    change each item that it adds, or refuse one with a GraphError. `by` goes into the log.
+    `agents` are those whose work the model may add, stop and replace: names, or names with
+    descriptions. `prepare` may change each item that it adds, or refuse one with a GraphError.
+    `by` goes into the log.
     """
     described = describe_agents(agents)
-    supervision = Supervision(graph_or_turn, described, prepare, by)
-    call = _call if isinstance(graph_or_turn, AsyncGraph | AsyncTurn) else _call_blocking
+    permission = None if described is None else Permission(described, shares_graph=True)
+    supervision = Supervision(graph_or_turn, permission, prepare, by)
+    call = _call if isinstance(graph_or_turn, AsyncGraph | AsyncTurn) else call_blocking
     return [
         Tool(name, description, parameters_of(name, described), partial(call, supervision, name))
         for name, (_, _, description) in ACTIONS.items()
@@ -135,7 +138,7 @@ async def _call(supervision: Supervision, name: str, arguments: object) -> str:
         return encode(refusal(error.reason, error.message))
 
 
-def _call_blocking(supervision: Supervision, name: str, arguments: object) -> str:
+def call_blocking(supervision: Supervision, name: str, arguments: object) -> str:
     return run_to_end(_call(supervision, name, arguments))
 
 

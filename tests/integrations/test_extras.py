@@ -19,7 +19,7 @@ WITHOUT_THE_LIBRARIES = """
             importlib.import_module(f"graphfold.integrations.{name}")
         except ImportError as error:
             print(str(error).rpartition("run: ")[2])
-    sys.argv[1:] = ["mcp", LOG]
+    sys.argv[1:] = ["mcp", LOG, "--graph", "g"]
     graphfold.cli.main()
 """
 

@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 from mcp import Client, StdioServerParameters
 from support import PATIENCE, wait_for
+from support.audit import run_cli
 from support.hosting import drive, events_of
 
 from graphfold.actors import Work
@@ -43,7 +44,8 @@ def test_two_servers_drive_graphs_in_a_live_host_to_their_finish(open_system, lo
     system = open_system({"meet": meet, "secret": print}, shared=True)
 
     async def supervise(name):
-        async with start_server(log_path, "--by", name, "--agent", "meet") as client:
+        options = ["--graph", name, "--create", "--by", name, "--agent", "meet"]
+        async with start_server(log_path, *options) as client:
             tools = {tool.name: tool for tool in (await client.list_tools()).tools}
             names = "list_graphs view_agent_graph update_agent_graph read_work_output"
             assert list(tools) == names.split()
@@ -76,6 +78,71 @@ def test_two_servers_drive_graphs_in_a_live_host_to_their_finish(open_system, lo
     assert {e.value["by"] for e in events_of(system.graph("two"), "schedule_updated")} == {"two"}
 
 
+def test_a_model_sees_only_the_graphs_that_are_named_and_by_default_only_reads(
+    open_system, log_path
+):
+    system = open_system({"echo": lambda run: run.graph_id}, shared=True)
+    for graph_id in ("job-1", "notes", "JOB-2", "old-job-3", "hr"):
+        drive(system.graph(graph_id), Work("a", "echo"))
+    position = system.log.position
+
+    async def main():
+        async with start_server(log_path, "--graph", "job-*", "--graph", "notes") as client:
+            tools = (await client.list_tools()).tools
+            assert [tool.annotations.read_only_hint for tool in tools] == [True] * 3
+            listed = await call(client, "list_graphs")
+            assert (listed["graph_ids"], listed["graphs_left_out"]) == (["job-1", "notes"], 0)
+            page = await call(client, "read_work_output", graph_id="notes", work_id="a")
+            assert page["untrusted"] == "notes"
+            hidden = await call(client, "read_work_output", graph_id="hr", work_id="a")
+            absent = await call(client, "view_agent_graph", graph_id="xx")
+            assert hidden == {**absent, "message": absent["message"].replace("xx", "hr")}
+            assert hidden["error"] == "graph_not_found"
+            closing = await call(client, "update_agent_graph", graph_id="job-1", finish={})
+            assert closing["error"] == "unknown_tool"
+
+    asyncio.run(main())
+    assert system.log.position == position
+
+
+@pytest.mark.parametrize("create", [[], ["--create"]], ids=["by default", "with create"])
+def test_a_model_begins_and_finishes_only_what_it_may(open_system, log_path, create):
+    system = open_system({"write": lambda run: "text", "check": lambda run: True}, shared=True)
+    system.graph("job-empty").set_budget(usd=1)
+    drive(system.graph("job-checked"), Work("check", "check"))
+    add = {"add_work": [{"work_id": "a", "agent": "write"}]}
+    replace = {"add_work": [{"work_id": "b", "agent": "write", "replaces": "check"}]}
+    if_new = None if create else "graph_not_found"
+
+    async def main():
+        async with start_server(log_path, "-g", "job-*", "--agent", "write", *create) as client:
+            for graph_id, update, error in [
+                ("job-new", add, if_new),
+                ("job-closed", {"finish": {}}, if_new),
+                ("other", add, "graph_not_found"),
+                ("job-checked", add, None),
+                ("job-checked", replace, "not_permitted"),
+                ("job-checked", {"finish": {}}, "not_permitted"),
+                ("job-empty", add, None),
+                ("job-empty", {"finish": {}}, None),
+            ]:
+                reply = await call(client, "update_agent_graph", graph_id=graph_id, **update)
+                assert reply.get("error") == error, (graph_id, reply)
+
+    asyncio.run(main())
+    begun = {"job-new", "job-closed"} if create else set()
+    assert set(system.graph_ids()) == {"job-empty", "job-checked", *begun}
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [([], "--graph"), (["--graph", ""], "name the graphs"), (["-g", "g", "--create"], "an agent")],
+)
+def test_a_wrong_start_says_what_is_missing(log_path, options, named):
+    done = run_cli("mcp", log_path, *options, text=True)
+    assert (done.returncode, named in done.stderr, log_path.exists()) == (2, True, False)
+
+
 def test_no_reply_about_a_large_log_is_over_32_kb(open_system, log_path):
     system = open_system({"echo": lambda run: run.instruction}, shared=True)
     graph = system.graph("large")
@@ -94,7 +161,7 @@ def test_no_reply_about_a_large_log_is_over_32_kb(open_system, log_path):
         return found
 
     async def main():
-        async with start_server(log_path) as client:
+        async with start_server(log_path, "--graph", "*") as client:
             listed = await pages(client, "list_graphs")
             assert [name for page in listed for name in page["graph_ids"]] == [*others, "large"]
             for page in await pages(client, "view_agent_graph", graph_id="large"):
@@ -109,7 +176,7 @@ def test_no_reply_about_a_large_log_is_over_32_kb(open_system, log_path):
 
 @pytest.mark.parametrize("ending", ["closed input", "SIGTERM", "SIGKILL"])
 def test_the_server_ends_with_its_client(start_python, log_path, ending):
-    server = start_python("-P", "-m", "graphfold.cli", "mcp", log_path)
+    server = start_python("-P", "-m", "graphfold.cli", "mcp", log_path, "--graph", "g")
     print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=server.process.stdin, flush=True)
     assert json.loads(server.line())["id"] == 1
     if ending == "closed input":
