@@ -111,7 +111,9 @@ class System(Client):
 
         if check_flag(shared, "shared"):
             check_clock(settings.clock)
-            super().__init__(SharedBackend(path, settings.clock, start_engine, cache_events))
+            code: dict[str, object] = {f"agent {name!r}": it for name, it in (known or {}).items()}
+            code |= {"supervisor": supervisor, "renderer": renderer, "executor": type(executor)}
+            super().__init__(SharedBackend(path, settings.clock, start_engine, cache_events, code))
         else:
             super().__init__(start_engine(open_unshared(path, settings.clock)))
         self.store = ControlStore(self._backend, settings.new_id, settings.version, self.close)

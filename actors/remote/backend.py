@@ -68,7 +68,14 @@ class RemoteBackend:
         return p.decode_results(results, command)
 
     def prune(self, command: Prune) -> PruneOutcome:
-        return p.decode_value(self._link.start(command).result(), PruneOutcome)
+        began_at, lost_at = self.log.position, self._link.lost_at
+        outcome = p.decode_value(self._link.start(command).result(), PruneOutcome)
+        if self._link.lost_at == lost_at or not command.plans:
+            return outcome
+        # The leader that went may have pruned them, and its successor then found nothing to do.
+        graph_ids = (plan.graph_id for plan in command.plans)
+        pruned = tuple(each for each in graph_ids if self.log.pruned_at(each) > began_at)
+        return PruneOutcome(pruned, pruned)
 
     def recover(self) -> list[str]:
         return p.decode_value(self._link.start(p.Recover()).result(), list[str])

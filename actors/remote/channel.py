@@ -7,13 +7,13 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Generator
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import TypeVar
 
 from ...eventlog.storage.locks import DATA_FILE, copy_access, file_id
 from ..runtime.workers import Workers
-from .protocol import unpack
+from .protocol import Garbled, NoMemory, unpack
 
 T = TypeVar("T")
 
@@ -22,8 +22,10 @@ SOCKET_FILE = "leader.sock"
 HAS_SOCKETS = hasattr(socket, "AF_UNIX")
 # `sun_path` has 104 bytes on macOS and 108 on Linux, with the closing zero.
 _MAX_PATH_BYTES = 103
+_LENGTH_BYTES = 4
+_PIECE_BYTES = 1 << 14
 
-_descriptors = weakref.WeakSet[Connection | socket.socket]()
+_descriptors = weakref.WeakSet[socket.socket]()
 
 
 def _close_in_child() -> None:
@@ -40,9 +42,9 @@ class Channel:
     """One connection. One thread receives and closes, and any may send or hang up."""
 
     def __init__(self, connected: socket.socket) -> None:
-        connected.setblocking(True)  # The host may have set a default timeout.
-        self._connection = Connection(connected.detach())
-        _descriptors.add(self._connection)
+        self._socket = socket.socket(fileno=connected.detach())
+        self._socket.setblocking(True)  # The host may have set a default timeout.
+        _descriptors.add(self._socket)
         # So that a peer which does not read holds up nobody else.
         self._sender = Workers("send", limit=1)
         # Each keeps the descriptor from being closed, and its number reused, while it is in use.
@@ -50,37 +52,58 @@ class Channel:
         self._hanging_up = threading.Lock()
 
     def receive(self, kind: type[T], limit: int) -> T:
-        """Raises EOFError or OSError at the end or past the limit, and `Garbled`."""
-        return unpack(self._connection.recv_bytes(limit), kind)
+        """Raises EOFError or OSError at the end, `Garbled` and `NoMemory`."""
+        size = int.from_bytes(self._fill(bytearray(_LENGTH_BYTES)))
+        if size > limit:
+            raise Garbled(f"it has {size:,} bytes, over the limit of {limit:,}")
+        start = self._fill(bytearray(min(size, _PIECE_BYTES)))
+        left = size - len(start)
+        try:
+            packed = bytearray(size)
+            packed[: len(start)] = start
+            self._fill(packed, len(start))
+            left = 0
+            return unpack(packed, kind)
+        except MemoryError:
+            packed = None
+        while left:
+            left -= len(self._fill(bytearray(min(left, _PIECE_BYTES))))
+        raise NoMemory(bytes(start), size)
 
-    def send_now(self, packed: bytes) -> None:
+    def send_now(self, packed: bytearray) -> None:
+        length = len(packed).to_bytes(_LENGTH_BYTES)
         try:
             with self._sending:
-                self._connection.send_bytes(packed)
+                for part in [length + packed] if len(packed) < _PIECE_BYTES else [length, packed]:
+                    self._socket.sendall(part)
         except OSError:
             self.hang_up()
 
-    def send(self, packed: bytes) -> None:
+    def send(self, packed: bytearray) -> None:
         self.on_sender(lambda: self.send_now(packed))
 
     def on_sender(self, job: Callable[[], object]) -> None:
-        if not self._connection.closed:
+        if self._socket.fileno() >= 0:
             self._sender.submit(job)
 
     def hang_up(self) -> None:
         """Ends whatever is blocked on either side."""
         with self._hanging_up, contextlib.suppress(OSError):
-            borrowed = socket.socket(fileno=self._connection.fileno())
-            try:
-                borrowed.shutdown(socket.SHUT_RDWR)
-            finally:
-                borrowed.detach()
+            self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.hang_up()
         with self._sending, self._hanging_up:
-            self._connection.close()
+            self._socket.close()
         self._sender.close()
+
+    def _fill(self, buffer: bytearray, done: int = 0) -> bytearray:
+        with memoryview(buffer) as view:
+            while done < len(buffer):
+                if not (count := self._socket.recv_into(view[done:])):
+                    raise EOFError
+                done += count
+        return buffer
 
 
 def dial(directory: Path) -> Channel | None:

@@ -12,6 +12,7 @@ from typing import Protocol
 import msgspec
 
 from ...eventlog.errors import GraphError
+from ...eventlog.limits import out_of_memory
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
 from ..runtime.threads import spawn_thread
@@ -24,15 +25,18 @@ _RETRY_SECONDS = 0.02
 _LOCKED_PATIENCE_SECONDS = 0.5
 _RETRY_SECONDS_AFTER_AN_ERROR = 0.5
 _JOIN_SECONDS = 1.0
+# A write may be what ends each leader, as when the system kills it for its memory.
+MAX_LEADERS_TRIED = 10
 
 
-class OpenCall(msgspec.Struct, frozen=True, eq=False):
+class OpenCall(msgspec.Struct, eq=False):
     """`reply` gets the answer's MessagePack."""
 
     number: int
     request: p.Request
-    packed: bytes
+    packed: bytearray
     reply: Reply
+    leaders_lost: int = 0
 
 
 class Owner(Protocol):
@@ -74,9 +78,10 @@ class Link:
         """Does not block. The first call starts the link's thread."""
         self._replies.check()
         number = next(self._numbers)
-        packed = p.check_size(
-            p.pack(p.Call(number, request)), p.MAX_REQUEST_BYTES, "the call", "Split it up."
-        )
+        try:
+            packed = p.pack(p.Call(number, request))
+        except MemoryError:
+            raise out_of_memory("this process", "the call") from None
         with self._changed:
             self._thread = self._thread or spawn_thread(self._run, "link")
             reply = self._replies.new()
@@ -179,18 +184,29 @@ class Link:
         try:
             self._greet(channel)
             while True:
-                answer = channel.receive(p.Answer, p.MAX_ANSWER_BYTES)
-                if reply := self._by_number.get(answer.number):
-                    refusal = answer.refusal and GraphError(*answer.refusal)
-                    self.settle(reply, refusal or answer.value)
+                number, value = _next_answer(channel)
+                if reply := self._by_number.get(number):
+                    self.settle(reply, value)
         except (EOFError, OSError):
             self.lost_at = time.monotonic()
+            if self._is_greeted:
+                self._count_loss()
             return 0.0 if self._is_greeted else _RETRY_SECONDS
         except p.Garbled as error:
             raise self._mismatch(f"sent a message that this one cannot read ({error})") from None
         finally:
             with self._changed:
                 self._channel, self._is_greeted = None, False
+
+    def _count_loss(self) -> None:
+        for call in self._open():
+            call.leaders_lost += 1
+            if isinstance(call.request, p.Write) and call.leaders_lost == MAX_LEADERS_TRIED:
+                message = (
+                    f"{MAX_LEADERS_TRIED} leaders in a row ended before they answered this call "
+                    f"of {len(call.packed):,} bytes. See why they ended, and read the graph."
+                )
+                self.settle(call.reply, GraphError("call_abandoned", message))
 
     def _greet(self, channel: Channel) -> None:
         hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
@@ -220,7 +236,9 @@ class Link:
 
     def _fail_all(self, cause: Exception) -> None:
         error = cause
-        if not isinstance(error, GraphError):
+        if isinstance(error, MemoryError):
+            error = out_of_memory("this process", "the call")
+        elif not isinstance(error, GraphError):
             error = GraphError(
                 "takeover_failed", f"this process cannot become the log's writer: {cause!r}."
             )
@@ -231,3 +249,11 @@ class Link:
         self._last_error = error.message
         for call in calls:
             self.settle(call.reply, error)
+
+
+def _next_answer(channel: Channel) -> tuple[int, bytes | GraphError]:
+    try:
+        answer = channel.receive(p.Answer, p.MAX_ANSWER_BYTES)
+    except p.NoMemory as lost:
+        return lost.number, out_of_memory("this process", f"an answer of {lost.size:,} bytes")
+    return answer.number, GraphError(*answer.refusal) if answer.refusal else answer.value

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...eventlog.errors import GraphError
 from ...eventlog.storage.connection import make_directory
-from ...eventlog.storage.locks import DATA_FILE, LockedFile, copy_access
+from ...eventlog.storage.locks import DATA_FILE, LockedFile, copy_access, is_writer_here
 from ...eventlog.storage.opening import log_directory
 from ...eventlog.storage.reader import EventLog
 from ..store.client import StoreClient
@@ -54,21 +54,23 @@ def open_unshared(path: str | os.PathLike[str], clock: Callable[[], float]) -> S
         if (channel := dial(directory)) is None:
             raise GraphError(
                 "log_locked",
-                f"another writer has the log at {directory}. Close that one first, or open both "
-                "as System(..., shared=True). To read only, use EventLog.open with readonly=True.",
+                f"another writer{_where(directory)} has the log at {directory}. Close that one "
+                "first, or open both as System(..., shared=True). To read only, use "
+                "EventLog.open with readonly=True.",
             )
         channel.close()
     raise GraphError(
         "log_locked",
-        f"a shared system has the log at {directory}. Join it with System(..., shared=True), or "
-        "with connect(path) from a process that has no agents.",
+        f"a shared system{_where(directory)} has the log at {directory}. Join it with "
+        "System(..., shared=True), or with connect(path) from a process that has no agents.",
     )
 
 
 def not_shared(directory: Path) -> GraphError:
+    holder = _where(directory) or ", or by `graphfold compact`"
     return GraphError(
         "log_locked",
-        f"the log at {directory} is held by a host that is not shared, or by `graphfold compact`. "
+        f"the log at {directory} is held by a host that is not shared{holder}. "
         "Start that host with shared=True, or try again once it has ended.",
     )
 
@@ -83,6 +85,10 @@ def explained(directory: Path) -> Generator[None]:
             f"the log at {directory} cannot be written from this process: "
             f"{error.strerror or error}. Check the path and its permissions.",
         ) from None
+
+
+def _where(directory: Path) -> str:
+    return " in this very process" if is_writer_here(directory) else ""
 
 
 def _unless_locked(path: str | os.PathLike[str], clock: Callable[[], float]) -> StoreClient | None:

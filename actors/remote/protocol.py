@@ -8,25 +8,32 @@ import os
 import time
 import zlib
 from functools import cache
+from itertools import chain
 from typing import Annotated, Any, TypeVar, get_args
 
 import msgspec
 
-from ...eventlog.errors import GraphError
+from ...eventlog.events import Stored
+from ...eventlog.limits import MAX_CALL_BYTES, message_too_large
 from ...eventlog.storage.pruning import Prune
+from ...eventlog.values.parts import brief
 from ...projections.content.failures import Failure
 from ..store.commands import Command, HostCommand
 
 T = TypeVar("T")
 
 # Raise it with any change to a message, or to a command or result that one carries.
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_HELLO_BYTES = 1 << 10
-MAX_REQUEST_BYTES = 128 << 20
+MAX_REQUEST_BYTES = MAX_CALL_BYTES
 MAX_ANSWER_BYTES = 1 << 30
 
 _CHECKSUM_BYTES = 4
 _RECEIPT_BYTES = 24
+# The most that MessagePack takes for a number, or to say what follows.
+_HEAD_BYTES = 9
+
+_encoder = msgspec.msgpack.Encoder()
 
 
 class Hello(msgspec.Struct, frozen=True):
@@ -94,29 +101,44 @@ class Garbled(Exception):
     """What arrived is no message of this protocol."""
 
 
-def pack(message: Hello | Call | Answer) -> bytes:
-    data = msgspec.msgpack.encode(message)
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES) + data
+class NoMemory(Exception):
+    """The call or answer of that `number` did not fit in memory. The next message can be read."""
+
+    def __init__(self, start: bytes, size: int) -> None:
+        # Past the checksum and the array's head, an integer says how many more bytes it has.
+        marker, *rest = start[_CHECKSUM_BYTES + 1 :]
+        self.number = marker if marker < 0x80 else int.from_bytes(rest[: 1 << (marker & 3)])
+        self.size = size
 
 
-def unpack(packed: bytes, kind: type[T]) -> T:
+def pack(message: Hello | Call | Answer) -> bytearray:
+    """Its room is taken first, since msgspec can crash when its own buffer cannot grow."""
+    packed = bytearray(check_size(message))
+    _encoder.encode_into(message, packed, _CHECKSUM_BYTES)
+    with memoryview(packed) as view:
+        view[:_CHECKSUM_BYTES] = zlib.crc32(view[_CHECKSUM_BYTES:]).to_bytes(_CHECKSUM_BYTES)
+    return packed
+
+
+def unpack(packed: bytes | bytearray, kind: type[T]) -> T:
     data = memoryview(packed)[_CHECKSUM_BYTES:]
     if zlib.crc32(data).to_bytes(_CHECKSUM_BYTES) != packed[:_CHECKSUM_BYTES]:
         raise Garbled("its checksum is wrong")
     try:
         return _decoder(kind).decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Garbled(str(error)) from None
+        raise Garbled(brief(str(error))) from None
 
 
-def check_size(packed: bytes, limit: int, what: str, remedy: str) -> bytes:
-    if len(packed) > limit:
-        raise GraphError(
-            "message_too_large",
-            f"{what} has {len(packed):,} bytes, over the limit of {limit:,} between processes. "
-            + remedy,
-        )
-    return packed
+def check_size(message: Hello | Call | Answer) -> int:
+    """Returns a little more than it takes."""
+    size = _CHECKSUM_BYTES + _size_of(message)
+    if isinstance(message, Call) and size > MAX_REQUEST_BYTES:
+        raise message_too_large("the call", MAX_REQUEST_BYTES)
+    if size > MAX_ANSWER_BYTES:
+        remedy = "Read the graph with summary() and list_work()."
+        raise message_too_large("the answer", MAX_ANSWER_BYTES, remedy)
+    return size
 
 
 def new_receipt() -> bytes:
@@ -139,6 +161,27 @@ def decode_results(data: bytes, command: Command[T]) -> list[T]:
 def result_type(command: type) -> Any:
     """A command's class names its result as the parameter of its base."""
     return get_args(vars(command)["__orig_bases__"][0])[0]
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, (bytes, str)):
+        return _HEAD_BYTES + len(value.encode() if isinstance(value, str) else value)
+    if isinstance(value, Stored):  # An event holds no content, and an update has many.
+        return len(_encoder.encode(value))
+    if isinstance(value, msgspec.Struct):
+        return _size_of_names(type(value)) + sum(map(_size_of, msgspec.structs.astuple(value)))
+    parts: Any = value
+    if isinstance(value, dict):
+        parts = chain(parts, parts.values())
+    elif not isinstance(value, (list, tuple, set, frozenset)):
+        return _HEAD_BYTES
+    return _HEAD_BYTES + sum(map(_size_of, parts))
+
+
+@cache
+def _size_of_names(kind: type[msgspec.Struct]) -> int:
+    config = kind.__struct_config__
+    return _size_of((config.tag_field, config.tag, *kind.__struct_encode_fields__))
 
 
 @cache

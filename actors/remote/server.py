@@ -4,10 +4,11 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Callable
 from functools import partial
 
 from ...eventlog.errors import GraphError
-from ...eventlog.limits import check_id
+from ...eventlog.limits import check_id, out_of_memory
 from ...eventlog.storage.pruning import Prune
 from ...projections.summary import summary_of
 from ..engine import Engine
@@ -17,6 +18,7 @@ from ..runtime.threads import spawn_thread
 from . import protocol as p
 from .channel import Channel, Listener
 from .opening import opening_lock
+from .reminder import Reminder
 
 MAX_CLIENTS = 512
 # With this many calls unanswered, waits apart, a client is not read until it takes an answer.
@@ -34,12 +36,20 @@ class Server:
         self._channels: set[Channel] = set()
         self._is_closed = False
         self._has_recovered = False
+        self._reminder = Reminder(engine.log, engine.settings)
         self._listener = Listener(engine.log.path)
         try:
+            self._reminder.start()
             self._accepting = spawn_thread(self._accept, "accept")
         except BaseException:
+            self._reminder.cancel()
             self._listener.close()
             raise
+
+    def recover(self) -> list[str]:
+        self._engine.replies.check()
+        self._reminder.cancel()
+        return self._engine.recover()
 
     def take_over(self) -> None:
         """Go on, once, with the work of the leader before. Opening alone starts no work."""
@@ -55,6 +65,7 @@ class Server:
             if self._is_closed:
                 return
             self._is_closed = True
+        self._reminder.cancel()
         with contextlib.suppress(OSError), opening_lock(self._engine.log.path):
             self._listener.remove()
         self._listener.stop()
@@ -65,7 +76,7 @@ class Server:
 
     def _recover(self) -> None:
         try:
-            self._engine.recover()
+            self.recover()
         except GraphError as error:
             if self._engine.is_leader:
                 logger.error("cannot recover after a takeover: %s", error)
@@ -88,14 +99,14 @@ class Server:
                 self._drop(channel)
 
     def _serve(self, channel: Channel) -> None:
-        session = _Session(self._engine, channel)
+        session = _Session(self._engine, channel, self.recover)
         try:
             hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
             if hello.protocol == p.PROTOCOL:
                 if hello.has_lost_a_leader:
                     self.take_over()
                 while True:
-                    session.take(channel.receive(p.Call, p.MAX_REQUEST_BYTES))
+                    session.take_next()
         except (EOFError, OSError):
             pass
         except p.Garbled as error:
@@ -112,13 +123,20 @@ class Server:
 class _Session:
     """One client's calls. They start on its receiving thread, and end on its sending one."""
 
-    def __init__(self, engine: Engine, channel: Channel) -> None:
+    def __init__(self, engine: Engine, channel: Channel, recover: Callable[[], object]) -> None:
         self._engine = engine
+        self._recover = recover
         self._channel = channel
         self._room = threading.Semaphore(MAX_OPEN_CALLS)
         self._waits: dict[int, tuple[str, Reply]] = {}
 
-    def take(self, call: p.Call) -> None:
+    def take_next(self) -> None:
+        try:
+            call = self._channel.receive(p.Call, p.MAX_REQUEST_BYTES)
+        except p.NoMemory as lost:
+            who = f"the log's leader, process {os.getpid()},"
+            self._refuse(lost.number, out_of_memory(who, f"a call of {lost.size:,} bytes"))
+            return
         if isinstance(call.request, p.LeaveDrive):
             self._leave(call.number)
             return
@@ -164,7 +182,7 @@ class _Session:
             return reply
         engine.replies.check()
         reply = Reply()
-        reply.set_result(engine.recover() if isinstance(request, p.Recover) else None)
+        reply.set_result(self._recover() if isinstance(request, p.Recover) else None)
         return reply
 
     def _leave(self, number: int) -> None:
@@ -178,18 +196,19 @@ class _Session:
             value = reply.result()() if is_wait else reply.result()
             if not isinstance(call.request, p.Write):
                 value = p.encode_value(value)
-            answer = p.pack(p.Answer(call.number, value))
-            remedy = "Read the graph with summary() and list_work()."
-            self._channel.send_now(p.check_size(answer, p.MAX_ANSWER_BYTES, "the answer", remedy))
+            self._channel.send_now(p.pack(p.Answer(call.number, value)))
+        except MemoryError:
+            self._refuse(call.number, out_of_memory("the log's leader", "the answer"))
         except GraphError as refusal:
             if not self._is_for_the_next_leader(call, refusal):
-                message = refusal.message.encode(errors="backslashreplace").decode()
-                self._channel.send_now(
-                    p.pack(p.Answer(call.number, b"", (refusal.reason, message)))
-                )
+                self._refuse(call.number, refusal)
         finally:
             if not is_wait:
                 self._room.release()
+
+    def _refuse(self, number: int, refusal: GraphError) -> None:
+        message = refusal.message.encode(errors="backslashreplace").decode()
+        self._channel.send_now(p.pack(p.Answer(number, b"", (refusal.reason, message))))
 
     def _is_for_the_next_leader(self, call: p.Call, refusal: GraphError) -> bool:
         # A write under which an actor failed might make every leader fail in turn.

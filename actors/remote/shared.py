@@ -4,10 +4,13 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+from ...eventlog.errors import GraphError
 from ...eventlog.limits import invalid
+from ...eventlog.storage.locks import file_id
 from ...eventlog.storage.pruning import Prune, PruneOutcome
 from ...projections.replay import GraphView
 from ...projections.state.graph import GraphState
@@ -26,9 +29,14 @@ from .server import Server
 
 T = TypeVar("T")
 
+_in_this_process: "list[weakref.ref[SharedBackend]]" = []
+
 
 class SharedBackend(RemoteBackend):
-    """A new leader connects to itself, so its calls from before go the way of everyone else's."""
+    """A new leader connects to itself, so its calls from before go the way of everyone else's.
+
+    `code` is what it would run as the leader, by a name for each part.
+    """
 
     def __init__(
         self,
@@ -36,6 +44,7 @@ class SharedBackend(RemoteBackend):
         clock: Callable[[], float],
         start_engine: Callable[[StoreClient], Engine],
         cache_events: int | None,
+        code: Mapping[str, object],
     ) -> None:
         if not HAS_SOCKETS:
             raise invalid("shared", True, "False on a platform with no Unix sockets")
@@ -47,7 +56,9 @@ class SharedBackend(RemoteBackend):
         self._engine: Engine | None = None
         self._server: Server | None = None
         self._is_closing = False
+        self._code = code
         try:
+            self._refuse_other_code()
             self._link.start(p.Ping()).result()
         except BaseException:
             self.close(0.0)
@@ -68,7 +79,7 @@ class SharedBackend(RemoteBackend):
         return self._current.prune(command)
 
     def recover(self) -> list[str]:
-        return self._current.recover()
+        return (self._server or super()).recover()
 
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
         return self._current.read(graph_id, ask)
@@ -110,6 +121,21 @@ class SharedBackend(RemoteBackend):
                 self._context.copy().run(self._lead)
                 return
         super().write_alone(calls)
+
+    def _refuse_other_code(self) -> None:
+        """Only the leader's runs, so the newer code of one process would be ignored in silence."""
+        _in_this_process.append(weakref.ref(self, _in_this_process.remove))
+        for other in filter(None, [each() for each in _in_this_process.copy()]):
+            is_open = not (other._is_closing or other.replies.in_forked_child)
+            if is_open and file_id(other.log.path) == file_id(self.log.path):
+                for name, part in self._code.items():
+                    if other._code.get(name, part) != part:
+                        raise GraphError(
+                            "log_locked",
+                            f"this very process has a shared system open on the log at "
+                            f"{self.log.path}, as when a notebook cell is run again, and its "
+                            f"{name} would run instead of this one's. Call close() on it first.",
+                        )
 
     def _lead(self) -> None:
         store = StoreClient(self.log.path, self._clock, self.notifier)

@@ -135,7 +135,7 @@ def encode_update(
 ) -> UpdateRequest:
     """`max_bytes` is for content that goes to another process. Encoding stops once it is passed."""
     works, stops = many(add_work, Work, "add_work"), many(stop, Stop, "stop")
-    _check_size(len(stops))
+    check_update_size(len(stops))
     check_shape(len(works), len(stops), finish is not None)
     added, payloads = encode_work_list(works, max_bytes)
     if key is not None:
@@ -159,7 +159,7 @@ def encode_update(
 def encode_work_list(
     works: Sequence[Work], max_bytes: int | None = None
 ) -> tuple[list[AnyWorkAdded], dict[str, bytes]]:
-    _check_size(len(works))
+    check_update_size(len(works))
     contents = _Contents()
     added: list[AnyWorkAdded] = []
     for work in works:
@@ -264,7 +264,7 @@ class _Contents:
         return self._long_parts.setdefault((id(value), is_instruction), part)
 
 
-def _check_size(items: int) -> None:
+def check_update_size(items: int) -> None:
     if items > MAX_WORK_PER_UPDATE:
         raise GraphError(
             "update_too_large",

@@ -4,13 +4,14 @@ from typing import get_args
 import msgspec
 from msgspec import inspect
 
-from graphfold.actors import DriveResult
+from graphfold.actors import DriveResult, Permission, Stop, Work
 from graphfold.actors.remote import protocol as p
-from graphfold.actors.store.commands import HostCommand
+from graphfold.actors.store.commands import HostCommand, Redo, SetBudget, Update
+from graphfold.actors.store.requests import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "f379a0cfec0fa5d8"}
 
 
 def shape_of(kind):
@@ -35,3 +36,16 @@ def test_a_change_to_any_message_needs_a_new_protocol_number():
     shape = msgspec.json.encode(list(map(shape_of, inspect.multi_type_info(kinds))))
 
     assert hashlib.sha256(shape).hexdigest()[:16] == SHAPES[p.PROTOCOL]
+
+
+def test_a_message_never_outgrows_the_room_that_is_taken_for_it():
+    work = [Work(f"é{n}", "a", "😀" * n, [n], after=["😀" * 99] * n) for n in range(0, 2000, 99)]
+    stops = [Stop("😀" * 200, "é" * 4000)] * 50
+    request = encode_update(work, stops, permission=Permission({"a"}), key="k", by="ann")
+    for command in (
+        Update(request),
+        SetBudget({"usd": 0.1, "n": None}),
+        Redo("a", args=b"1" * 70000),
+    ):
+        call = p.Call(2**40, p.Write(["g"], command, True, p.new_receipt()))
+        assert 0 <= p.check_size(call) - len(p.pack(call)) < 5000

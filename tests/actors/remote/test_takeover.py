@@ -6,6 +6,7 @@ import contextvars
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,6 +14,7 @@ from support import PATIENCE
 from support.hosting import drive, events_of
 
 from graphfold.actors import AsyncSystem, System, Work, connect
+from graphfold.actors.remote import link
 from graphfold.eventlog import GraphError
 from graphfold.projections import verify
 
@@ -126,6 +128,44 @@ def test_a_client_whose_only_leader_dies_unanswering_commits_once(start_leader, 
 
     assert graph.schedule_update([Work("a", "pid")], key="k").created
     assert not graph.schedule_update([Work("a", "pid")], key="k").created
+
+
+@pytest.mark.parametrize("has_a_follower", [False, True])
+def test_a_prune_that_was_committed_and_never_answered_lists_its_graphs(
+    start_leader, opened, log_path, has_a_follower
+):
+    client = opened(connect(log_path))
+    for graph_id in "ab":
+        client.graph(graph_id).schedule_update([Work("a", "pid", approval=True)])
+        client.graph(graph_id).reject("a")
+    host = start_leader(
+        "from graphfold.actors.store.actor import StoreActor\n"
+        "prune = StoreActor._prune\n"
+        "StoreActor._prune = lambda *a: (prune(*a), os.kill(os.getpid(), signal.SIGKILL))"
+    )
+    if has_a_follower:
+        opened(System(log_path, AGENTS, shared=True))
+
+    assert client.prune(time.time() + 1) == ["a", "b"]
+
+    assert host.wait() == -signal.SIGKILL
+    assert list(client.log.summaries(pruned=True)) == []
+
+
+def test_a_write_that_ends_each_leader_is_given_up(start_host, opened, log_path, monkeypatch):
+    monkeypatch.setattr(link, "MAX_LEADERS_TRIED", 1)
+    host = start_host("""
+        from graphfold.actors.store.core import StoreCore
+        StoreCore.commit = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        System(LOG, shared=True); print(); sys.stdin.read()
+    """)
+    host.line()
+    client = opened(connect(log_path))
+
+    with pytest.raises(GraphError, match="leaders in a row") as refusal:
+        client.graph("g").set_budget(usd=1)
+
+    assert (refusal.value.reason, client.log.position) == ("call_abandoned", 0)
 
 
 def test_a_child_that_the_leader_forked_does_not_keep_its_place(start_leader, opened, log_path):
