@@ -9,6 +9,8 @@ from typing import NoReturn
 
 from ..eventlog import EventLog, GraphError
 from ..eventlog.errors import CorruptLog
+from ..eventlog.limits import out_of_memory
+from ..eventlog.values.parts import brief
 from ..projections.audit.graphs import require_graph
 from . import terminal
 
@@ -55,9 +57,11 @@ def reporting_errors(as_json: bool = False, *, is_write: bool = False) -> Genera
     except OSError as error:
         message = f"{error.filename or 'the output'}: {error.strerror}."
         _fail(GraphError("file_unavailable", message), WRONG_CALL, as_json)
+    except MemoryError:
+        _fail(out_of_memory("this process", "what it was given"), WRONG_CALL, as_json)
     except Exception as error:  # Only `verify` doubts a log whose hashes hold.
         message = (
-            f"cannot make sense of the log ({type(error).__name__}: {error}). "
+            f"cannot make sense of the log ({type(error).__name__}: {brief(str(error))}). "
             "Run `graphfold verify` on it: if that passes, this is a bug in graphfold."
         )
         _fail(GraphError("log_unreadable", message), BAD_LOG, as_json)

@@ -25,9 +25,17 @@ def continue_in_child() -> None:
         signal.signal(number, lambda number, _: os.kill(child, number))
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if -code in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE):
+        import resource
+
         from . import terminal
         from .exits import BAD_LOG
 
+        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+            terminal.error(
+                f"the command crashed ({signal.Signals(-code).name}) under a memory limit of "
+                f"{cap:,} bytes (ulimit -v). Raise that. If it crashes still, the log is damaged."
+            )
+            sys.exit(BAD_LOG)
         terminal.error(
             "the log is damaged: the pages of its data.mdb are malformed, and LMDB crashed on "
             f"them ({signal.Signals(-code).name}). Restore it from a backup."

@@ -1,6 +1,8 @@
 """`graphfold submit`."""
 
+import os
 import sys
+from contextlib import nullcontext
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -8,13 +10,20 @@ from typing import Annotated, Any, cast
 import msgspec
 from typer import Argument, Option
 
-from ..actors.store.requests import Work
+from ..actors.remote import protocol
+from ..actors.store.commands import Update
+from ..actors.store.requests import Work, check_update_size, encode_update
+from ..actors.store.updates import Planner
 from ..eventlog import GraphError
-from ..eventlog.limits import check_id
+from ..eventlog.limits import MAX_CALL_BYTES, MAX_WORK_FILE_BYTES, check_id
+from ..eventlog.storage.locks import DATA_FILE
+from ..eventlog.storage.opening import log_directory
+from ..eventlog.values.parts import brief
+from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors
 from .options import AsJson, GraphId, Log
-from .writing import By, Change, Reason, connected, parse_json
+from .writing import By, Change, Reason, author_of, connected, parse_json
 
 File = Annotated[
     str, Argument(metavar="FILE", help="A JSON list of work, or - for standard input.")
@@ -42,6 +51,8 @@ def submit(
     """
     with reporting_errors(as_json, is_write=True):
         works = _read_work(file)
+        if not os.path.exists(log_directory(path) / DATA_FILE):
+            _check_as_first(graph, works, key, author_of(by), reason)
     with connected(path, as_json, create=True) as backend:
         change = Change(backend, graph, by, reason, as_json)
         update = change.graph.schedule_update(works, key=key, **change.author)
@@ -55,14 +66,35 @@ def submit(
         )
 
 
+def _check_as_first(graph: str, works: list[Work], key: str | None, by: str, reason: str) -> None:
+    """Refuse what a new log would, before there is one to leave behind."""
+    state = GraphState(check_id(graph, "the graph id"))
+    request = encode_update(works, key=key, by=by, reason=reason, max_bytes=MAX_CALL_BYTES)
+    write = protocol.Write([graph], Update(request), True, protocol.new_receipt())
+    protocol.check_size(protocol.Call(0, write))
+    Planner(state, None).plan(request)
+
+
 def _read_work(file: str) -> list[Work]:
     name = "the input" if file == "-" else file
-    data = sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()
-    items = parse_json(data, name, _EXAMPLE)
+    items = parse_json(_read(file, name), name, _EXAMPLE)
     if not isinstance(items, list) or not items:
         raise GraphError("invalid_argument", f"{name} holds no list of work. {_EXAMPLE}")
+    check_update_size(len(cast("list[object]", items)))
     numbered = enumerate(cast("list[object]", items), 1)
     return [_work_of(item, f"item {number} of {name}") for number, item in numbered]
+
+
+def _read(file: str, name: str) -> bytearray:
+    data, path = bytearray(), None if file == "-" else Path(file).expanduser()
+    size = path.stat().st_size if path else 0  # A pipe's shows only as it is read.
+    with path.open("rb") if path else nullcontext(sys.stdin.buffer) as source:
+        while max(size, len(data)) <= MAX_WORK_FILE_BYTES:
+            if not (piece := source.read(1 << 20)):
+                return data
+            data += piece
+    problem = f"{name} is over the limit of {MAX_WORK_FILE_BYTES >> 20} MiB"
+    raise GraphError("update_too_large", f"{problem}. Split it into several files.")
 
 
 def _work_of(item: object, place: str) -> Work:
@@ -71,14 +103,14 @@ def _work_of(item: object, place: str) -> Work:
         place = f"{place} ({terminal.clip(work_id, 80)!r})"
     known = Work.__struct_fields__
     if unknown := [name for name in fields if name not in known]:
-        close = get_close_matches(unknown[0], known, n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else f"Work has {', '.join(known)}."
         shown = terminal.clip(unknown[0], 80)
+        close = get_close_matches(shown, known, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"Work has {', '.join(known)}."
         raise GraphError("invalid_argument", f"{place} has the unknown field {shown!r}. {hint}")
     try:
         work = msgspec.convert(item, Work)
         check_id(work.work_id, "its work id")  # Later refusals name the item by it.
         return work
     except (msgspec.ValidationError, UnicodeError, GraphError) as error:
-        problem = str(error).replace(" - at `$.", " in the field `")
+        problem = brief(str(error)).replace(" - at `$.", " in the field `")
         raise GraphError("invalid_argument", f"{place} is wrong: {problem.rstrip('.')}.") from None

@@ -14,6 +14,7 @@ from typer import Option
 from ..actors.graph import Graph
 from ..actors.remote.backend import RemoteBackend
 from ..eventlog import EventLog, GraphError
+from ..eventlog.values.parts import brief
 from ..projections.audit.graphs import require_graph
 from . import terminal
 from .exits import reporting_errors
@@ -75,12 +76,12 @@ def author_of(by: str | None) -> str:
         return f"uid {os.getuid()}"
 
 
-def parse_json(text: str | bytes, what: str, remedy: str) -> Any:
+def parse_json(text: str | bytearray, what: str, remedy: str) -> Any:
     """Bytes may be UTF-8, -16 or -32, with or without a byte order mark."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
-        raise GraphError("not_json", f"{what} is not JSON: {error}. {remedy}") from None
+        raise GraphError("not_json", f"{what} is not JSON: {brief(str(error))}. {remedy}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -55,7 +55,7 @@ def foreign(path):
 
 def newer(path):
     with table(path, "meta") as rows:
-        rows[b"graphfold_format"] = b"3"
+        rows[b"graphfold_format"] = b"4"
 
 
 def rewrite(change):
@@ -72,7 +72,7 @@ BAD_FILES = {
         "log",
     ),
     "foreign": (foreign, "not a graphfold log"),
-    "newer": (newer, "format 3"),
+    "newer": (newer, "format 4"),
 }
 
 

@@ -88,6 +88,27 @@ def test_a_wrong_item_is_named_and_nothing_is_written(graph, run, tmp_path, seco
     assert graph.summary().position == 0
 
 
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({"after": ["absent"]}, []),
+        ({"after": ["a"]}, []),
+        ({"timeout": -1}, []),
+        ({"agent": None}, []),
+        ({"input_ids": ["absent"]}, []),
+        ({"flatten": True}, []),
+        ({}, ["--graph", ""]),
+        ({}, ["--key", ""]),
+        ({}, ["--by", ""]),
+        ({}, ["--reason", "x" * 5000]),
+    ],
+)
+def test_a_refused_submit_makes_no_log(run, tmp_path, log_path, fields, options):
+    (tmp_path / "work.json").write_text(json.dumps([{"work_id": "a", "agent": "echo", **fields}]))
+    run("submit", tmp_path / "work.json", *options, code=2)
+    assert not log_path.exists()
+
+
 def test_with_no_host_standard_input_makes_a_log_whose_work_runs_later(log_path, open_system):
     command = [*COMMAND, "submit", log_path, "--graph", "g", "-"]
     done = subprocess.run(command, input=WORK.encode(), capture_output=True, timeout=PATIENCE)
