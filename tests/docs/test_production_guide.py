@@ -4,7 +4,8 @@ import pytest
 from support.audit import cli
 from support.hosting import REPOSITORY
 
-from graphfold.actors.remote import protocol, server
+from graphfold.actors.remote import link, protocol, server
+from graphfold.eventlog import limits
 
 GUIDE = (REPOSITORY / "docs" / "production.md").read_text(encoding="utf-8")
 TABLE = GUIDE.partition("| `graphfold COMMAND LOG")[2].partition("\n\n")[0]
@@ -30,6 +31,8 @@ def test_the_limits_are_the_codes():
     for value in (
         f"{protocol.MAX_REQUEST_BYTES >> 20} MiB",
         f"{protocol.MAX_ANSWER_BYTES >> 30} GiB",
+        f"{limits.MAX_WORK_FILE_BYTES >> 20} MiB",
+        link.MAX_LEADERS_TRIED,
         server.MAX_CLIENTS,
         server.MAX_OPEN_CALLS,
         f"{server.MAX_OPEN_WAITS:,}",
