@@ -36,6 +36,12 @@ def refusal(*arguments, code, **options):
     return done.stderr
 
 
+@pytest.fixture(autouse=True)
+def one_heap(monkeypatch):
+    """glibc reserves one for each thread, which would leave more room than a cap means to."""
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "1")
+
+
 @pytest.fixture
 def huge(tmp_path):
     with open(tmp_path / "huge", "wb") as file:
