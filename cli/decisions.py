@@ -1,5 +1,6 @@
 """The commands by which a person steers work: each is one method of `Graph`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -9,6 +10,12 @@ from typer import Argument, Option
 from ..actors.store.requests import Retry, Stop
 from ..eventlog import GraphError
 from ..eventlog.limits import invalid
+from ..projections.audit.answers import held_answers, open_questions
+from ..projections.audit.path_changes import if_accepted, last_change
+from ..projections.audit.wording import some_names
+from ..projections.state.graph import GraphState, find_work
+from ..projections.state.nodes import Journal
+from ..projections.state.phases import MEANINGS
 from .options import AsJson, GraphId, Log, WorkId
 from .writing import By, Reason, changing, parse_json
 
@@ -18,6 +25,7 @@ Value = Annotated[
     str | None, Argument(metavar="[VALUE]", help="JSON. Put -- before one that starts with -.")
 ]
 AsText = Annotated[bool, Option("--text", help="VALUE is plain text, not JSON.")]
+Early = Annotated[bool, Option("--early", help="Send it though the run has not asked for it yet.")]
 Error = Annotated[str | None, Option(metavar="TEXT", help="It failed, with this error.")]
 Step = Annotated[str | None, Option(metavar="NAME", help="This step, and not the whole run.")]
 Cascade = Annotated[bool, Option("--cascade", help="Also stop all that depends on it.")]
@@ -69,13 +77,16 @@ def send(
     name: Name,
     value: Value = None,
     as_text: AsText = False,
+    early: Early = False,
     by: By = None,
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Answer a run's question, also ahead of time. With no VALUE, the answer is null."""
+    """Answer a run's open question. With no VALUE, the answer is null."""
     with changing(path, graph, by, reason, as_json) as change:
         answer = _value_of(value, as_text)
+        if not early:
+            change.read(partial(_require_question, work, name))
         change.graph.send(work, name, None if answer is UNSET else answer, **change.author)
         change.report(f"Sent {name} to {work}.", work_id=work, name=name)
 
@@ -108,8 +119,10 @@ def redo(
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Run ended work again, with what is given changed and all else kept."""
+    """Run work again that has ended, or whose path changed. What is not given is kept."""
     with changing(path, graph, by, reason, as_json) as change:
+        answers = partial(held_answers, work_id=work)
+        before = change.read(answers)
         change.graph.redo(
             work,
             instruction=UNSET if instruction is None else instruction,
@@ -120,7 +133,13 @@ def redo(
             downstream=downstream,
             **change.author,
         )
-        change.report(f"{work} will run again.", work_id=work)
+        after = change.read(answers)
+        dropped = [name for position, name in before.items() if position not in after]
+        start = "from the start" if from_step is None else f"from {from_step}"
+        lost = f" That drops what was answered to {some_names(dropped)}." if dropped else ""
+        change.report(
+            f"{work} will run again {start}.{lost}", work_id=work, dropped_answers=dropped
+        )
 
 
 def confirm(
@@ -131,10 +150,17 @@ def confirm(
     reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
-    """Let an interrupted run or step with replay="confirm" go again."""
+    """Let a run or step with an unknown outcome go again, or accept a changed path."""
     with changing(path, graph, by, reason, as_json) as change:
+        changed = change.read(lambda state: last_change(state, find_work(state, work)))
         change.graph.confirm_replay(work, **change.author)
-        change.report(f"Confirmed that {work} may go again.", work_id=work)
+        change.report(
+            f"Confirmed that {work} may go again."
+            if changed is None
+            else f"Accepted the new path of {work}: {if_accepted(changed[0])}.",
+            work_id=work,
+            path_accepted=changed is not None,
+        )
 
 
 def resolve(
@@ -218,6 +244,21 @@ def budget(
             amounts[name] = _number_or_none(limit, f"the limit of {name!r}")
         change.graph.set_budget(**amounts, **change.author)
         change.report(f"Set the budget of graph {graph}: {', '.join(limits)}.", limits=amounts)
+
+
+def _require_question(work_id: str, name: str, state: GraphState) -> None:
+    """A mistyped name would be kept as an early answer. The store judges all other cases."""
+    node, journal = find_work(state, work_id), state.journals.get(work_id) or Journal()
+    names = [wait.name for wait in open_questions(state, node)]
+    known = names, journal.entries, journal.early_answers, journal.given_up
+    has_ended = MEANINGS[node.phase].moved_by == "nothing"
+    if not (node.is_group or has_ended or any(name in table for table in known)):
+        raise GraphError(
+            "question_not_open",
+            f"work {work_id!r} has no open question {name!r}. "
+            + (f"Open: {', '.join(map(repr, names))}. " if names else "None is open. ")
+            + "To answer before it is asked, add --early.",
+        )
 
 
 def _value_of(value: str | None, as_text: bool) -> Any:

@@ -9,6 +9,7 @@ from typer import Option
 
 from ..eventlog.jsonlines import json_text
 from ..projections import GraphEvent
+from ..projections.audit.entries import meaning_of
 from ..projections.audit.wording import utc
 from ..projections.content.erased import erased_note
 from ..projections.content.timeline import graph_events
@@ -20,7 +21,8 @@ SUMMARY_CHARS = 160
 POLL_SECONDS = 0.2
 
 _REPORTS = ("emitted", "partial", "noted", "completed", "failed", "cancelled", "skipped")
-# Derived ids and digests, which say nothing to a reader. --json has them.
+# Derived ids and digests, which say nothing to a reader, and times that the line gives otherwise.
+# --json has them.
 _MACHINERY = {
     "attempt_id",
     "digest",
@@ -28,19 +30,21 @@ _MACHINERY = {
     "event_id",
     "fingerprint",
     "intent_id",
+    "next_try",
     "operator_id",
     "prompt_digest",
     "prompt_version",
     "record_id",
     "session_id",
     "source",
+    "started",
     "turn_id",
     "update_id",
     "wake_id",
 }
 # Content, which is news even when it is empty, false or 0.
 _VALUES = ("result", "answer")
-_DEFAULTS = {"join": "all_completed", "replay": "safe"}
+_DEFAULTS = {"join": "all_completed", "replay": "safe", "tries": 1}
 
 Follow = Annotated[bool, Option("--follow", "-f", help="Go on as events are committed.")]
 After = Annotated[int, Option(metavar="POSITION", min=0, max=2**63, help="Start past this event.")]
@@ -71,12 +75,14 @@ def events(
 
 
 def print_event(event: GraphEvent, everything: bool, *, with_graph: bool = False) -> None:
+    meaning = "" if event.kind in _REPORTS else meaning_of(event.kind, event.value)
     terminal.line(
         (f"{event.position:>6}  {utc(event.time)}  ", "dim"),
         f"{event.graph_id}  " if with_graph else "",
         (f"{event.kind:<22}  ", terminal.STATE_STYLES.get(event.kind, "")),
         ("" if event.work_id is None else f"{event.work_id}  ", "bold"),
         terminal.clip(_summary(event), None if everything else SUMMARY_CHARS),
+        (f" ({meaning})" if meaning else "", "dim"),
         ("" if event.erased is None else f" [content {erased_note(event.erased)}]", "dim"),
     )
 
@@ -104,6 +110,8 @@ def _short(name: str, value: Any) -> Any:
         return len(value)
     if name == "spans":
         return f"{sum(span['count'] for span in value)} events"
+    if name in ("took", "offset"):
+        return round(value, 3)
     if name in ("due", "deadline", "not_before"):
         return utc(value)
     return _error(value) if name == "error" else value

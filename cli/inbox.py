@@ -8,7 +8,7 @@ from ..projections.audit.work_status import WorkStatus
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, Log, OnlyGraph
-from .status import print_questions_and_commands
+from .status import print_notes, print_questions_and_commands
 
 ASK_CHARS = 2000
 
@@ -34,15 +34,16 @@ def _print(found: Inbox, chars: int | None) -> int:
     """Returns how many things it listed. A spent budget is one, whatever it holds up."""
     paused = " (paused: nothing starts until it is woken)" if found.paused else ""
     terminal.line((f"Graph {found.graph_id}", "bold"), paused)
-    own = [work for work in found.work if not _is_over_budget(work)]
+    own = [work for work in found.work if work.questions or not _is_over_budget(work)]
     for work in own:
         terminal.line("  ", (work.work_id, "bold"), f", agent {work.agent}: {work.detail}")
+        print_notes(work, "    ")
         print_questions_and_commands(work, chars, "    ")
     held = list(filter(_is_over_budget, found.work))
     if held:
         usage = amounts(found.usage, found.budget)
         terminal.line(f"  budget_exhausted: {usage}; it holds {terminal.plural(len(held), 'item')}")
-        print_questions_and_commands(held[0], chars, "    ")
+        terminal.line("    ", held[0].commands[-1])
     terminal.line()
     return len(own) + bool(held)
 

@@ -71,15 +71,34 @@ def print_facts(graph: GraphStatus, everything: bool) -> None:
 
 
 def print_questions_and_commands(work: WorkStatus, chars: int | None, indent: str = "  ") -> None:
+    def quote(label: str, value: object) -> None:
+        if value is not None:
+            if label:
+                terminal.line(f"{indent}{label}")
+            text = value if isinstance(value, str) else json_text(value)
+            terminal.quote(terminal.clip(text, chars), indent)
+
     for question in work.questions:
         until = "" if question.deadline is None else f", open until {utc(question.deadline)}"
         erased = "" if question.erased is None else f", {erased_note(question.erased)}"
         terminal.line(f"{indent}{question.name}, asked {utc(question.since)}{until}{erased}")
-        if question.ask is not None:
-            ask = question.ask if isinstance(question.ask, str) else json_text(question.ask)
-            terminal.quote(terminal.clip(ask, chars), indent)
+        quote("", question.ask)
+        quote("The answer must fit this JSON Schema:", question.schema)
+        quote("The last answer was set aside, since it does not fit:", question.rejected)
+    if (change := work.path_change) is not None and change.change == "other_question":
+        for label, ask in (("The answer was to:", change.asked), ("It now asks:", change.asks)):
+            quote(label, "null" if ask is None else ask)
+    said = None
     for command in work.commands:
-        terminal.line(f"{indent}{command}")
+        when = work.advice.get(command)
+        if when is not None and when != said:
+            terminal.line(f"{indent}{(said := when)}:")
+        terminal.line(indent, "  " if when else "", command)
+
+
+def print_notes(work: WorkStatus, indent: str = "  ") -> None:
+    for note in work.notes:
+        terminal.line(f"{indent}Note: {note}.")
 
 
 def print_work(graph: GraphStatus, everything: bool, more: str = "--all lists them") -> None:
@@ -93,6 +112,7 @@ def print_work(graph: GraphStatus, everything: bool, more: str = "--all lists th
                 terminal.state(work.state),
                 joined(
                     terminal.clip(work.detail, chars),
+                    terminal.clip(joined(*work.notes), chars),
                     bool(work.usage) and f"spent {amounts(work.usage)}",
                 ),
             )
@@ -129,10 +149,11 @@ def _print_graph(graph: GraphStatus, everything: bool, more: str = "--all lists 
     waiting = {tuple(work.commands): work for work in reversed(graph.work) if work.commands}
     shown = list(reversed(waiting.values()))[: None if everything else WORK_SHOWN_PER_GRAPH]
     for work in shown:
-        terminal.line(("  To answer ", "dim"), (work.work_id, "bold"))
+        purpose = "go on with" if work.state == "failed" or work.path_change else "answer"
+        terminal.line((f"  To {purpose} ", "dim"), (work.work_id, "bold"))
         print_questions_and_commands(work, None if everything else DETAIL_CHARS, "    ")
     if len(shown) < len(waiting):
-        terminal.left_out("more that waits for a person (graphfold inbox lists it)")
+        terminal.left_out("more that waits for a person (--all or graphfold inbox lists it)")
 
 
 def _print_entry(entry: Entry, chars: int | None) -> None:

@@ -12,11 +12,12 @@ from . import terminal
 from .events import print_event
 from .exits import reading
 from .options import AsJson, Everything, GraphId, Log, WorkId
-from .status import print_questions_and_commands
+from .status import print_notes, print_questions_and_commands
 
 ROWS_SHOWN = 30
 TEXT_CHARS = 2000
 STEP_CHARS = 200
+_UNTAKEN = {"yet": "not taken yet", "ever": "never taken"}
 
 
 def why(
@@ -46,6 +47,7 @@ class _Printer:
         )
         if status.detail:
             terminal.line("  ", terminal.clip(status.detail, self._chars))
+        print_notes(status)
         print_questions_and_commands(status, self._chars)
         if status.usage:
             terminal.line(f"  usage: {amounts(status.usage)}")
@@ -86,7 +88,9 @@ class _Printer:
                     (
                         str(e.position),
                         utc(e.time),
-                        terminal.clip(f"{e.title} {e.note}", self._chars),
+                        terminal.clip(
+                            f"{e.title} {e.note}" if e.by else joined(e.title, e.note), self._chars
+                        ),
                     )
                     for e in found.decisions
                 ],
@@ -147,14 +151,16 @@ class _Printer:
         earlier = len(steps) - len(shown)
         terminal.heading("Steps", f", after {earlier:,} more (--all lists them)" if earlier else "")
         terminal.table(
-            ("name", "kind", "outcome", "position", "time", "detail"),
+            ("name", "kind", "outcome", "position", "began", "took", "tries", "detail"),
             [
                 (
                     step.name,
                     step.kind,
-                    step.outcome if step.kept else f"{step.outcome}, since dropped",
+                    _outcome(step),
                     str(step.position),
-                    utc(step.time),
+                    "-" if step.started is None else utc(step.started),
+                    "-" if step.took is None else f"{step.took:.3f} s",
+                    str(step.tries or "-"),
                     self._step_detail(step),
                 )
                 for step in shown
@@ -165,17 +171,24 @@ class _Printer:
         def clipped(text: str) -> str:
             return terminal.clip(text, None if self._everything else STEP_CHARS)
 
-        has_value = step.outcome == "done" and step.kind in ("step", "answer") and not step.erased
+        has_value = step.outcome in ("done", "set_aside") and step.kind in ("step", "answer")
+        is_late = step.given_up and (has_value or step.outcome == "failed")
         return joined(
             step.ask is not None and f"asked {clipped(json_text(step.ask))}",
-            has_value and clipped(json_text(step.value)),
+            step.schema is not None and f"schema {clipped(json_text(step.schema))}",
+            is_late and f"its {'result' if has_value else 'error'} is kept, but not used",
+            has_value and not step.erased and clipped(json_text(step.value)),
             step.error and clipped(step.error),
             step.erased and erased_note(step.erased),
             step.by and f"by {step.by}",
             clipped(step.reason),
+            step.rejected and f"does not fit: {clipped(step.rejected)}",
+            step.next_try is not None and f"next try at {utc(step.next_try)}",
+            step.from_call is not None and f"true from its call {step.from_call} on",
             step.deadline is not None and f"due {utc(step.deadline)}",
             clipped(", ".join(step.children)),
             bool(step.spent) and f"spent {amounts(step.spent)}",
+            step.started is None and f"logged {utc(step.time)}",
         )
 
     def _attempt(self, attempt: Attempt) -> Sequence[terminal.Part]:
@@ -210,3 +223,17 @@ class _Printer:
         terminal.table(header, shown)
         if len(shown) < len(rows):
             terminal.left_out(f"{len(rows) - len(shown):,} more (--all lists them)")
+
+
+def _outcome(step: Step) -> str:
+    if step.outcome == "set_aside":
+        return "set aside"
+    is_between_tries = step.outcome == "open" and step.tries > 0
+    words = [
+        "given up" if step.given_up else "between tries" if is_between_tries else step.outcome,
+        step.outcome_unknown and "effect unknown",
+        step.stands and "stands",
+        step.untaken and not step.given_up and _UNTAKEN[step.untaken],
+        not step.kept and "since dropped",
+    ]
+    return ", ".join(word for word in words if isinstance(word, str))

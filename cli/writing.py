@@ -4,10 +4,10 @@ import getpass
 import json
 import os
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -16,8 +16,11 @@ from ..actors.remote.backend import RemoteBackend
 from ..eventlog import EventLog, GraphError
 from ..eventlog.values.parts import brief
 from ..projections.audit.graphs import require_graph
+from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors
+
+T = TypeVar("T")
 
 By = Annotated[str | None, Option(metavar="WHO", help="Who does it. Default: your login.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Why. It stays in the log.")]
@@ -46,6 +49,9 @@ class Change:
         self.author: dict[str, Any] = {"by": author_of(by), "reason": reason}
         self._backend = backend
         self._as_json = as_json
+
+    def read(self, look_up: Callable[[GraphState], T]) -> T:
+        return self._backend.read(self.graph.id, look_up)
 
     def report(self, sentence: str, *, starts_work: bool = True, **facts: object) -> None:
         has_host = self._backend.has_met_a_leader

@@ -1,7 +1,7 @@
 """What the side panel says of each item: its status at each position, its runs and its events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -11,9 +11,10 @@ from ...eventlog.payloads import decode_value, digest
 from ...projections.audit.commands import shell_command
 from ...projections.audit.entries import Entry
 from ...projections.audit.history import GraphHistory
+from ...projections.audit.path_changes import places_of_asks
 from ...projections.audit.why import input_name, result_of, terms_of, with_members
 from ...projections.audit.wording import amounts, utc
-from ...projections.audit.work_status import OpenQuestion, needs_a_person, work_status
+from ...projections.audit.work_status import WorkStatus, needs_a_person, work_status
 from ...projections.content.erased import unless_erased
 from ...projections.content.failures import ReadPayload, encode_failure
 from ...projections.content.handoff import HOST_PROMPT
@@ -40,22 +41,37 @@ _EntryWithEvent = tuple[Entry, ev.Event | None]
 
 _JOINS = ("join", "group")
 PROGRESS_KINDS = ("emitted", "partial", "noted")
-_STEP_KINDS = ("step_begun", "step_ended", "step_resolved", "wait_opened", "answered", "became_due")
+_STEP_KINDS = (
+    *("step_begun", "step_ended", "step_resolved", "wait_opened", "answered", "became_due"),
+    *("gave_up", "failure_stands", "patched", "answer_set_aside"),
+)
+# What people are asked, and why their answer did not fit. An event may have none.
+_ASKING_KINDS = ("wait_opened", "path_changed", "answer_set_aside")
 # The events whose content is a value.
 _VALUE_KINDS = {
-    **dict.fromkeys(("completed", "skipped", "wait_opened", "answered"), Priority.RESULT),
+    **dict.fromkeys(("completed", "skipped", "answered", *_ASKING_KINDS), Priority.RESULT),
     **dict.fromkeys(("step_ended", "step_resolved"), Priority.PROMPT),
     **dict.fromkeys(PROGRESS_KINDS, Priority.PROGRESS),
 }
 
 
 class Question(NamedTuple):
+    """A question, or a text that goes with one."""
+
     title: str
     text: int | None
 
 
+class Command(NamedTuple):
+    when: str
+    line: str
+
+
 class Row(NamedTuple):
-    """An item from `position` on. `detail` numbers a phrase, `run` a run, and the others texts."""
+    """An item from `position` on.
+
+    `detail` and `notes` number phrases, `run` a run, and the others texts.
+    """
 
     position: int
     look: str
@@ -67,7 +83,8 @@ class Row(NamedTuple):
     run: int | None
     usage: str
     questions: tuple[Question, ...]
-    commands: tuple[str, ...]
+    commands: tuple[Command, ...]
+    notes: tuple[int, ...]
 
 
 class Version(NamedTuple):
@@ -195,8 +212,9 @@ class Details:
             result and self._record(result),
             len(self._runs[node.work_id]) - 1 if node.claim else None,
             amounts(status.usage),
-            tuple(self._question(node.work_id, question) for question in status.questions),
-            tuple(status.commands),
+            tuple(self._questions(status)),
+            tuple(Command(status.advice.get(line, ""), line) for line in status.commands),
+            tuple(self.phrases[note] for note in status.notes),
         )
 
     def of_work(self, node: Node) -> dict[str, object]:
@@ -259,7 +277,7 @@ class Details:
 
             return self.texts.add((work_id, payload), Priority.ERROR, load, command)
         kind = kind_of(event)
-        if work_id is None or kind not in _VALUE_KINDS or (kind == "wait_opened" and not payload):
+        if work_id is None or kind not in _VALUE_KINDS or (kind in _ASKING_KINDS and not payload):
             return None
         return self._value(position, payload, kind, work_id)
 
@@ -270,12 +288,26 @@ class Details:
             _VALUE_KINDS[kind],
             lambda: value_content(decode_value(read(position, payload))),
             lambda: self.why_command(work_id),
-            searched=kind in ("wait_opened", "answered", "skipped"),
+            searched=kind in ("answered", "skipped", *_ASKING_KINDS),
         )
 
-    def _question(self, work_id: str, question: OpenQuestion) -> Question:
-        wait = self._state.journals[work_id].open_waits[question.name]
-        text = (
-            self._value(wait.position, wait.digest, "wait_opened", work_id) if wait.digest else None
-        )
-        return Question(f"{question.name}, asked {utc(question.since)}", text)
+    def _questions(self, status: WorkStatus) -> Iterator[Question]:
+        work_id = status.work_id
+
+        def text(position: int, payload: bytes | None) -> int | None:
+            return self._value(position, payload, "wait_opened", work_id) if payload else None
+
+        for question in status.questions:
+            wait = self._state.journals[work_id].open_waits[question.name]
+            title = f"{wait.name}, asked {utc(wait.since)}"
+            yield Question(title, text(wait.position, wait.digest))
+            if question.schema is not None:
+                load = partial(value_content, question.schema)
+                schema = self._text(("schema", wait.schema), Priority.RESULT, load, work_id)
+                yield Question("The answer must fit this JSON Schema", schema)
+            if wait.rejected is not None:
+                yield Question("The last answer was set aside", text(*wait.rejected))
+        if status.path_change is not None:
+            places = places_of_asks(self._state.journals[work_id])
+            for title, place in zip(("The answer was to", "It now asks"), places, strict=False):
+                yield Question(title, text(*place))

@@ -24,7 +24,7 @@ from ...projections.audit.history import GraphHistory
 from ...projections.audit.status import STATES_FROM_ITEMS
 from ...projections.state.explain import describe
 from ...projections.state.phases import State
-from .details import Input, Line, Question, Row, Run, Version
+from .details import Command, Input, Line, Question, Row, Run, Version
 from .shape import Box, Edge, Frame, Link, NotDrawn, choose_work, draw
 from .slider import Bar, GraphRow, Slider, SliderStop
 from .texts import Text
@@ -45,7 +45,7 @@ class LeftOutWork(NamedTuple):
 
 # The page holds these as arrays, and their fields' names once.
 _TABLES = (
-    *(Input, Line, Question, Row, Run, Version, Text),
+    *(Command, Input, Line, Question, Row, Run, Version, Text),
     *(Box, Edge, Frame, Link, NotDrawn, Bar, GraphRow, SliderStop, LeftOutWork),
 )
 

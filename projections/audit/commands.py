@@ -3,8 +3,18 @@
 import os
 import shlex
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ...eventlog.jsonlines import UNSAFE_CHARACTERS
+
+
+class Advice(NamedTuple):
+    """A command without its log and graph. `when` says when to choose it, unless that is plain."""
+
+    verb: str
+    arguments: tuple[str, ...] = ()
+    options: Mapping[str, str] | None = None
+    when: str = ""
 
 
 def shell_command(

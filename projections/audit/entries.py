@@ -1,12 +1,15 @@
 """Single events in words."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from ...eventlog import events as ev
 from ..content.timeline import by_name, kind_of
 from ..state.graph import GraphState
+from ..state.nodes import Journal
+from .answers import Loss
+from .path_changes import both_sides
 from .requests import Request
 from .wording import amounts, joined, plural, some_names, utc
 
@@ -31,6 +34,12 @@ _DECISIONS: dict[type, str] = {
     ev.GraphWoken: "Graph woken",
 }
 _WAITS: dict[ev.WaitKind, str] = {"answer": "Question", "sleep": "Sleep", "call": "Call"}
+_MEANINGS = {
+    "gave_up": "the agent cancelled it, so it never runs again, and no result of it is used",
+    "failure_stands": "the agent went on from it, so no retry runs it again",
+    "answer_set_aside": "it does not fit, so the question is open again",
+    "retracted": "these partial emits no longer count",
+}
 _TURN_ENDS: dict[ev.WakeOutcome, str] = {
     "delivered": "ended",
     "retryable_failed": "failed",
@@ -63,6 +72,8 @@ def attempt_outcome(event: ev.Event) -> str | None:
         return event.cause
     if isinstance(event, ev.AttemptSuspended):
         return "waiting"
+    if isinstance(event, ev.PathChanged):
+        return "path_changed"
     is_terminal = isinstance(event, ev.RuntimeEvent) and event.facet in ev.TERMINALS
     return kind_of(event) if is_terminal else None
 
@@ -96,6 +107,37 @@ def describe_decision(event: ev.Event, position: int, time: float) -> Entry | No
     return Entry(position, time, kind, work_id, title, event.by, remark, "decisions")
 
 
+def describe_loss(state: GraphState, loss: Loss) -> Entry:
+    names = some_names([answer.name for answer in loss.answers])
+    senders = some_names(list(dict.fromkeys(answer.by for answer in loss.answers if answer.by)))
+    title = f"{'Answer' if len(loss.answers) == 1 else 'Answers'} to {names}"
+    if loss.fate == "dropped":
+        title, why = f"{title} dropped", "the work runs again, and asks anew for what it needs"
+    else:
+        title, why = f"{title} never taken", "the work ended first"
+    kind, remark = f"answer_{loss.fate}", joined(senders and f"sent by {senders}", why)
+    return Entry(state.position, state.time, kind, loss.work_id, title, None, remark, "decisions")
+
+
+def meaning_of(kind: str, facts: dict[str, Any]) -> str:
+    """What an event of a run's history means, where its kind and its facts do not say so."""
+    match kind, facts:
+        case "path_changed", _:
+            return both_sides(facts["change"], facts["recorded"], facts["wanted"])
+        case "step_begun", {"confirm": False}:
+            return "it was cut short"
+        case "step_ended", {"next_try": float(time)}:
+            return f"it is tried again at {utc(time)}"
+        case "step_ended", {"stands": True}:
+            return "it returned what cannot be stored, so no retry runs it again"
+        case "step_ended", {"outcome_unknown": True}:
+            return "its outcome is unknown, since the error may have followed its effect"
+        case "patched", _:
+            return f"run.patched is true from its call {facts['from_call']} on"
+        case _:
+            return _MEANINGS.get(kind, "")
+
+
 def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) -> Entry | None:
     """None for an event that tells a reader nothing of its own."""
 
@@ -103,6 +145,9 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
         work_id: str | None = getattr(event, "work_id", None)
         kind = kind_of(event)
         return Entry(state.position, state.time, kind, work_id, title, None, remark, category)
+
+    def meaning() -> str:
+        return meaning_of(kind_of(event), msgspec.structs.asdict(event))
 
     match event:
         case ev.IntentClaimed():
@@ -130,12 +175,27 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
         case ev.Reopened():
             return entry("Reopened", "what it read has changed, so it runs again")
         case ev.StepBegun():
-            return entry(f"Step {event.name} began")
+            return entry(f"Step {event.name} began", meaning())
         case ev.StepEnded():
-            spent = joined(bool(event.spent) and f"spent {amounts(by_name(event.spent))}")
+            remark = joined(_try_of(event, state.time, state.journals[event.work_id]), meaning())
             if event.failed:
-                return entry(f"Step {event.name} failed", spent, "failures")
-            return entry(f"Step {event.name}", spent)
+                return entry(f"Step {event.name} failed", remark, "failures")
+            return entry(f"Step {event.name}", remark)
+        case ev.GaveUp():
+            return entry(f"Gave up {event.name}", meaning())
+        case ev.FailureStands():
+            return entry(f"The failure of {event.name} stands", meaning())
+        case ev.Patched():
+            return entry(f"Patch {event.name}", meaning())
+        case ev.AnswerSetAside():
+            return entry(f"Answer to {event.name} set aside", meaning(), "failures")
+        case ev.PathChanged():
+            return entry(f"Path changed in attempt {event.attempt}", meaning(), "failures")
+        case ev.Retracted():
+            return entry(f"Retracted {plural(len(event.positions), 'partial emit')}", meaning())
+        case ev.ReplayConfirmed() if state.claimed(event.work_id)[1].stage == "rearmed":
+            confirmed = describe_decision(event, state.position, state.time)
+            return confirmed and msgspec.structs.replace(confirmed, title="New path accepted")
         case ev.Spent():
             return entry("Spent", amounts(by_name(event.amounts)))
         case ev.WaitOpened():
@@ -146,7 +206,10 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
         case ev.BecameDue(name=None):
             return entry("Became due")
         case ev.BecameDue(name=str(name)):
-            if state.journals[event.work_id].entries[name].outcome == "timed_out":
+            journal = state.journals[event.work_id]
+            if name in journal.begun:
+                return entry(f"Step {name} is due for try {journal.begun[name].tries + 1}")
+            if journal.entries[name].outcome == "timed_out":
                 return entry(f"Question {name} timed out", "nobody answered", "failures")
             return entry(f"Sleep {name} ended")
         case ev.WakeAttemptBegun():
@@ -162,3 +225,12 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             return entry("Supervisor's wake-up dropped", event.reason, "turns")
         case _:
             return describe_decision(event, state.position, state.time)
+
+
+def _try_of(event: ev.StepEnded, time: float, journal: Journal) -> str:
+    return joined(
+        (event.tries > 1 or event.next_try is not None) and f"try {event.tries}",
+        event.took is not None and f"began {utc(time - event.took)} · took {event.took:.3f} s",
+        bool(event.spent) and f"spent {amounts(by_name(event.spent))}",
+        event.name in journal.given_up and "it came after it was given up: kept, but not used",
+    )

@@ -9,7 +9,8 @@ from ..state.graph import GraphState
 from ..state.links import whole_of
 from ..state.load import replay_events
 from ..state.nodes import Node
-from .entries import Category, Entry, describe_event, describe_finish
+from .answers import Answers, Loss
+from .entries import Category, Entry, describe_event, describe_finish, describe_loss
 from .redos import Redo, redo_of
 from .requests import Request, request_of
 from .wording import joined, plural
@@ -26,6 +27,8 @@ class GraphHistory:
         self.added_at: dict[str, int] = {}
         # Attempt id → the number of that turn of the supervisor.
         self.turns: dict[str, int] = {}
+        self.answers = Answers(self.state)
+        self._losses: list[Loss] = []
         self._log = log
         self._requests: dict[str, Request] = {}
         self._outcomes: dict[str, int] = {}
@@ -45,6 +48,7 @@ class GraphHistory:
             self.touched, state.changed = state.changed, {}
             self._observe(event)
             self._spread()
+            self._losses = self.answers.add(event, self.touched)
             yield event
 
     def request_for(self, node: Node) -> Request:
@@ -75,7 +79,7 @@ class GraphHistory:
             giver = f" by {approval.by}" if approval.by else ""
             title, remark = "Approval voided", f"it was given{giver} for inputs that have changed"
             entries.append(self._entry("approval_voided", approval.work_id, title, None, remark))
-        return entries
+        return entries + [describe_loss(self.state, loss) for loss in self._losses]
 
     def _observe(self, event: ev.Event) -> None:
         state, touched = self.state, self.touched

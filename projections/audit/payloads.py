@@ -25,7 +25,7 @@ from ..content.failures import decode_error
 from ..content.values import handoff_text
 
 _decode_content = msgspec.json.Decoder(tuple[str, Any]).decode
-_decode_prompt = msgspec.json.Decoder(str).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 
 def payload_problem(event: Event, payload: bytes | None) -> str | None:
@@ -52,8 +52,8 @@ def payload_problem(event: Event, payload: bytes | None) -> str | None:
 def _decode(event: Event, payload: bytes) -> object:
     if isinstance(event, WorkAdded | Redone):
         return _decode_content(payload)
-    if type(event) is IntentClaimed:
-        return _decode_prompt(payload)
+    if isinstance(event, IntentClaimed | AnswerSetAside):
+        return _decode_text(payload)
     return msgspec.json.decode(payload) if _holds_a_value(event) else decode_error(payload)
 
 
@@ -63,4 +63,4 @@ def _holds_a_value(event: Event) -> bool:
         return event.facet not in ("failed", "cancelled")
     if isinstance(event, StepEnded | StepResolved):
         return not event.failed
-    return isinstance(event, ContentAdded | WaitOpened | Answered | AnswerSetAside | PathChanged)
+    return isinstance(event, ContentAdded | WaitOpened | Answered | PathChanged)

@@ -18,6 +18,7 @@ from ..state.graph import GraphState
 from ..state.load import load_graph
 from ..state.nodes import Node
 from ..state.phases import State
+from .answers import open_questions
 from .entries import Entry, describe_decision, describe_finish
 from .requests import request_of
 from .work_status import NEEDS_A_PERSON, WorkStatus, needs_a_person, work_status
@@ -133,8 +134,11 @@ def graphs_with_inbox(log: EventLog) -> list[str]:
 
 def inbox_of(log: EventLog, graph_id: str) -> Inbox:
     state = load_graph(log, graph_id)
-    rows = filter(needs_a_person, (describe(state, node) for node in state.incomplete.values()))
-    work = [work_status(state, row, log.payload, str(log.path)) for row in rows]
+    work = [
+        work_status(state, row, log.payload, str(log.path))
+        for node in state.incomplete.values()
+        if needs_a_person(row := describe(state, node)) or open_questions(state, node)
+    ]
     return Inbox(graph_id, state.paused, usage_of(state), as_numbers(state.budget), work)
 
 

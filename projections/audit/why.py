@@ -67,7 +67,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 class Attempt(msgspec.Struct):
-    """`outcome` is a terminal, the cause of a setback, "waiting" or "open"."""
+    """`outcome` is a terminal, the cause of a setback, "waiting", "path_changed" or "open"."""
 
     attempt: int
     position: int
@@ -92,7 +92,7 @@ class Run(msgspec.Struct, frozen=True):
 
 
 class Explanation(msgspec.Struct, frozen=True):
-    """`decisions` are those about the item, and the approvals of it that were voided.
+    """`decisions` are those about the item, with voided approvals and lost answers.
 
     `erased` names those of `instruction`, `args` and `output` that are empty for that reason.
     """
@@ -142,7 +142,7 @@ def explain_work(log: EventLog, graph_id: str, work_id: str) -> Explanation:
         collected.events,
         collected.decisions,
         terms_of(node.spec),
-        collected.steps.finish(state.journals.get(work_id) or Journal()),
+        collected.steps.finish(state.journals.get(work_id) or Journal(), history.answers),
         collected.redos,
         {name: removal for name, removal in erased.items() if removal is not None},
     )
@@ -244,8 +244,7 @@ class _Collector:
             shown = graph_event(state.graph_id, state.position, state.time, event, self._read)
             self.events.append(shown)
             self._add_to_runs(state, event)
-            if self._work_id in state.journals:
-                self.steps.add(event, shown, state.journals[self._work_id])
+            self.steps.add(event, shown, state.journals.get(self._work_id) or Journal())
             if isinstance(event, ev.Redone):
                 self.redos.append(self._history.redo(event))
 

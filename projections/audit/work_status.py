@@ -1,30 +1,34 @@
 """Where one item stands, in words, and the commands that would move it on."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from ...eventlog.errors import Removal
-from ...eventlog.payloads import decode_value
 from ..content.erased import erased_note, unless_erased
 from ..content.failures import ReadPayload
 from ..content.values import value_of
-from ..content.work import look_up_error, usage_of
+from ..content.work import look_up_error, question_of, usage_of
 from ..state.apply_runs import open_steps
 from ..state.explain import Deferred, WorkProgress
 from ..state.graph import GraphState
-from ..state.nodes import Node, Wait
-from ..state.phases import DROPPED, STOPPING, State
-from .commands import shell_command
+from ..state.nodes import Journal, Node, Wait
+from ..state.phases import DROPPED, SLEEPING, STOPPING, State
+from .answers import open_questions
+from .commands import Advice, shell_command
 from .entries import SETBACKS
+from .journal_notes import between_tries, notes_on
+from .path_changes import START_OVER, ChangedPath, both_sides, changed_path, ways_out
 from .wording import some_names, utc
 
-# The deferred reasons that only a person can clear.
+# The deferred reasons that only a person can clear, if only by rolling code back.
 NEEDS_A_PERSON = (
     "approval_required",
     "answer_required",
     "replay_confirm_required",
     "budget_exhausted",
+    "path_changed",
 )
 
 _DEFERRALS = {
@@ -35,14 +39,15 @@ _DEFERRALS = {
     "operator_provision_unavailable": "the host had no operator for agent {agent}",
     "approval_required": "waits for graph.approve or graph.reject",
     "replay_confirm_required": (
-        "{unknown} has an unknown outcome; waits for graph.confirm_replay or graph.resolve"
+        "{unknown} has an unknown outcome{after_error}; "
+        "waits for graph.confirm_replay or graph.resolve"
     ),
     "answer_required": "waits for graph.send to answer {names}{until}",
     "not_due": "{sleeps}{until}",
-    "path_changed": "its agent no longer reaches {names}",
     "children_running": "waits for {children}",
     "budget_exhausted": "the graph's limit on {exhausted} is reached; waits for graph.set_budget",
 }
+_NO_JOURNAL = Journal()
 _NOT_STARTED = (
     "waits for a host to drive the graph and start it; "
     "the log does not know a host's limits on concurrency and rate"
@@ -50,7 +55,10 @@ _NOT_STARTED = (
 
 
 class OpenQuestion(msgspec.Struct, frozen=True):
-    """A `run.wait` that holds its work up. Only an earlier position can have its `ask` erased."""
+    """An open `run.wait`. Only an earlier position can have its `ask` erased.
+
+    `schema` is the JSON Schema of its `type=`, and `rejected` says why its last answer did not fit.
+    """
 
     name: str
     ask: Any
@@ -58,12 +66,16 @@ class OpenQuestion(msgspec.Struct, frozen=True):
     since: float
     deadline: float | None
     erased: Removal | None
+    schema: dict[str, Any] | None
+    rejected: str | None
 
 
 class WorkStatus(msgspec.Struct, frozen=True):
     """`detail` says in words why the work waits, or how it ended.
 
-    `commands` are those with which a person can answer it. `usage` covers its items and children.
+    `commands` are those with which a person can answer it, and `advice` says of some when to choose
+    them. `notes` tell what in its history decides later attempts. `usage` covers its items and
+    children.
     """
 
     work_id: str
@@ -82,6 +94,9 @@ class WorkStatus(msgspec.Struct, frozen=True):
     usage: dict[str, float]
     questions: list[OpenQuestion]
     commands: list[str]
+    advice: dict[str, str]
+    notes: list[str]
+    path_change: ChangedPath | None
 
 
 def work_status(state: GraphState, row: WorkProgress, read: ReadPayload, log: str) -> WorkStatus:
@@ -89,7 +104,13 @@ def work_status(state: GraphState, row: WorkProgress, read: ReadPayload, log: st
     node = state.nodes[row.work_id]
     failure = look_up_error(state, node, read)()
     error = None if failure is None else str(failure)  # A subclass of str cannot be encoded.
-    asks = row.deferred is not None and row.deferred.reason == "answer_required"
+    questions, change = open_questions(state, node), changed_path(state, node, read)
+    sends = [Advice("send", (row.work_id, wait.name, "VALUE")) for wait in questions]
+    commands = {
+        shell_command(verb, log, state.graph_id, *arguments, options=options): when
+        for verb, arguments, options, when in (*sends, *_advice(state, row, change))
+    }
+    explained = row.deferred.waiting_for if node.phase == SLEEPING and row.deferred else ()
     return WorkStatus(
         row.work_id,
         node.spec.agent,
@@ -105,8 +126,11 @@ def work_status(state: GraphState, row: WorkProgress, read: ReadPayload, log: st
         node.spec.not_before,
         node.spec.priority,
         usage_of(state, row.work_id),
-        [_question(wait, read) for wait in _waits(state, row)] if asks else [],
-        _commands(state, row, log),
+        [_question(wait, read) for wait in questions],
+        list(commands),
+        {command: when for command, when in commands.items() if when},
+        list(notes_on(node, _journal(state, row.work_id), explained)),
+        change,
     )
 
 
@@ -126,28 +150,33 @@ def _waits(state: GraphState, row: WorkProgress) -> list[Wait]:
 
 
 def _question(wait: Wait, read: ReadPayload) -> OpenQuestion:
-    ask, erased = unless_erased(lambda: decode_value(read(wait.position, wait.digest)))
-    return OpenQuestion(wait.name, ask, wait.position, wait.since, wait.deadline, erased)
+    found, erased = unless_erased(lambda: question_of(wait, read))
+    ask, schema, rejected = (found.ask, found.schema, found.rejected) if found else [None] * 3
+    name, position, since, deadline = wait.name, wait.position, wait.since, wait.deadline
+    return OpenQuestion(name, ask, position, since, deadline, erased, schema, rejected)
 
 
-def _commands(state: GraphState, row: WorkProgress, log: str) -> list[str]:
-    def command(verb: str, *arguments: str, options: dict[str, str] | None = None) -> str:
-        return shell_command(verb, log, state.graph_id, *arguments, options=options)
+def _advice(state: GraphState, row: WorkProgress, change: ChangedPath | None) -> Iterator[Advice]:
+    work_id, reason = row.work_id, row.deferred and row.deferred.reason
+    if change is not None:
+        yield from ways_out(change, work_id)
+    elif reason == "approval_required":
+        yield from (Advice("approve", (work_id,)), Advice("reject", (work_id,)))
+    elif reason == "replay_confirm_required":
+        yield Advice("confirm", (work_id,), when="If it had no effect, or may be repeated")
+        for step in [{"--step": name} for name in open_steps(state, work_id)] or [None]:
+            when = "Or record its result, or give --error TEXT in place of VALUE"
+            yield Advice("resolve", (work_id, "VALUE"), step, when)
+    elif reason == "budget_exhausted":
+        yield Advice("budget", tuple(f"{name}=LIMIT" for name in exhausted_limits(state)))
+    elif row.state == "failed" and not state.closed and _journal(state, work_id).standing:
+        when = "If its error is not a failure that stands, try again with its steps kept"
+        yield Advice("retry", (work_id,), when=when)
+        yield Advice("redo", (work_id,), when=START_OVER)
 
-    work_id = row.work_id
-    match row.deferred:
-        case Deferred("approval_required"):
-            return [command("approve", work_id), command("reject", work_id)]
-        case Deferred("answer_required", names):
-            return [command("send", work_id, name, "VALUE") for name in names]
-        case Deferred("replay_confirm_required"):
-            steps = [{"--step": name} for name in open_steps(state, work_id)] or [None]
-            resolves = [command("resolve", work_id, "VALUE", options=step) for step in steps]
-            return [command("confirm", work_id), *resolves]
-        case Deferred("budget_exhausted"):
-            return [command("budget", *(f"{name}=LIMIT" for name in exhausted_limits(state)))]
-        case _:
-            return []
+
+def _journal(state: GraphState, work_id: str) -> Journal:
+    return state.journals.get(work_id, _NO_JOURNAL)
 
 
 def _detail(
@@ -155,7 +184,7 @@ def _detail(
 ) -> str:
     claim = node.claim
     if row.deferred is not None:
-        return f"{row.deferred.reason}: {_why_deferred(state, node, row, row.deferred)}"
+        return f"{row.deferred.reason}: {_why_deferred(state, node, row, row.deferred, error)}"
     if row.state == "pending":
         return _why_not_begun(state, node, row, error)
     if row.state == "failed":
@@ -184,22 +213,37 @@ def _detail(
     return ended
 
 
-def _why_deferred(state: GraphState, node: Node, row: WorkProgress, deferred: Deferred) -> str:
-    names, steps = some_names(deferred.waiting_for), list(open_steps(state, node.work_id))
-    deadlines = [wait.deadline for wait in _waits(state, row) if wait.deadline is not None]
+def _why_deferred(
+    state: GraphState, node: Node, row: WorkProgress, deferred: Deferred, error: str | None
+) -> str:
+    journal, waits = _journal(state, node.work_id), _waits(state, row)
+    if deferred.reason == "path_changed" and journal.path_change is not None:
+        event = journal.path_change[0]
+        return both_sides(event.change, event.recorded, event.wanted)
+    delays = [between_tries(journal, wait) for wait in waits if wait.name in journal.begun]
+    waits = [wait for wait in waits if wait.name not in journal.begun]
+    if delays and not waits:
+        return "; ".join(delays)
+    names = some_names([wait.name for wait in waits] or deferred.waiting_for)
+    steps, setback = list(journal.open_steps), node.claim and node.claim.setback
+    has_raised = any(name in journal.retriable for name in steps) or (
+        setback is not None and setback.event.cause == "outcome_unknown"
+    )
+    deadlines = [wait.deadline for wait in waits if wait.deadline is not None]
     due = min(deadlines, default=None if node.claim else node.spec.not_before)
     words = _DEFERRALS[deferred.reason].format(
         names=names or "an input",
         children=names or "its children",
         agent=node.spec.agent,
         unknown=f"step {some_names(steps)}" if steps else f"attempt {row.attempts}",
+        after_error=f", since its error may have followed its effect ({error})" * has_raised,
         sleeps=f"sleeps in {names}" if names else "may not start",
         until="" if due is None else f" until {utc(due)}",
         exhausted=" and ".join(exhausted_limits(state)),
     )
     if node.staleness == "doubted" and deferred.reason == "input_not_committed":
         return f"{words}; it runs again only if what it read comes out different"
-    return words
+    return "; ".join([words, *delays])
 
 
 def _why_skipped(node: Node, read: ReadPayload) -> str:

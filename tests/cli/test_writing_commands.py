@@ -241,3 +241,38 @@ def test_a_command_imports_only_what_it_needs(graph, log_path, words, unwanted):
 
     assert "typer" in printed
     assert [name for name in unwanted if name in printed] == []
+
+
+def test_send_refuses_a_name_that_is_not_an_open_question_unless_it_is_early(graph, run):
+    drive(graph, Work("a", "ask"), Work("b", "ask", approval=True))
+    position = graph.summary().position
+
+    assert "no open question 'Q'. Open: 'q'. To" in run("send", "a", "Q", "1", code=2).stderr
+    refusal = json.loads(run("send", "b", "q", "1", "--json", code=2).stdout)
+
+    assert refusal["reason"] == "question_not_open"
+    assert "None is open. To answer before it is asked, add --early." in refusal["message"]
+    assert graph.summary().position == position
+    run("send", "b", "q", "2", "--early")
+    run("send", "b", "q", "2")
+    run("approve", "b")
+    drive(graph)
+    assert graph.output("b") == 2
+
+
+def test_the_same_answer_may_be_sent_again_and_another_may_not(graph, run):
+    drive(graph, Work("a", "ask"))
+    run("send", "a", "q", "1")
+    drive(graph)
+
+    run("send", "a", "q", "1")
+
+    assert len(events_of(graph, "answered")) == 1
+    for work_id, name, reason in [
+        ("a", "q", "answer_conflict"),
+        ("a", "other", "work_ended"),
+        ("nobody", "q", "work_not_found"),
+    ]:
+        assert (
+            json.loads(run("send", work_id, name, "2", "--json", code=2).stdout)["reason"] == reason
+        )

@@ -33,8 +33,12 @@ function whySection(row) {
   const questions = table("Question", row.questions).map(({ title, text }) =>
     html("div", "question", html("b", "", title), text !== null && textBox(text)),
   );
-  const commands = row.commands.map((text) => html("p", "", command(text)));
-  return detail && section("why", title, html("p", "", detail), ...questions, ...commands);
+  const commands = table("Command", row.commands).map(({ when, line }) =>
+    html("p", "", when && html("span", "when", `${when}:`), command(line)),
+  );
+  const notes = row.notes.map((note) => aside(`Note: ${data.phrases[note]}.`));
+  const parts = [...(detail ? [html("p", "", detail)] : []), ...notes, ...questions, ...commands];
+  return parts.length > 0 && section("why", title, ...parts);
 }
 
 function promptSection(run) {

@@ -10,6 +10,8 @@ function createTimeline(choose, goTo) {
     ["delivered", "superseded"],
     ["failed", "failed"],
     ["timeout", "failed"],
+    ["outcome_unknown", "failed"],
+    ["path_changed", "decision"],
     ["retryable_failed", "failed"],
   ]);
   const canvas = byId("timeline");
