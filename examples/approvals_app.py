@@ -6,6 +6,7 @@
     curl -X PUT localhost:8000/messages/launch --json '{"topic": "the launch", "audience": null}'
     curl localhost:8000/questions
     curl localhost:8000/messages/launch/answers/audience --json '{"by": "ann", "value": "team"}'
+    curl localhost:8000/messages/launch/draft
     curl localhost:8000/approvals
     curl -N localhost:8000/messages/launch/events
     curl localhost:8000/messages/launch/approve --json '{"by": "reviewer"}'
@@ -95,8 +96,8 @@ async def draft(run: Run) -> str:
 
 def create_app(state: Path, outbox: Path) -> FastAPI:
     def send(run: Run) -> str:
-        # Named by the run id, so an attempt that is repeated after a crash sends no second copy.
-        path = outbox / f"{run.run_id}.txt"
+        # The key outlasts a crash and a retry, so neither sends a second copy.
+        path = outbox / f"{run.idempotency_key}.txt"
         outbox.mkdir(parents=True, exist_ok=True)
         path.write_text(run.inputs["draft"], encoding="utf-8")
         return path.name
@@ -140,6 +141,12 @@ async def create(graph: MessageGraph, message: Message) -> dict[str, bool]:
 @routes.get("/messages/{name}")
 async def states(graph: MessageGraph) -> dict[str, str]:
     return {work_id: (await graph.work(work_id)).state for work_id in ("draft", "send")}
+
+
+@routes.get("/messages/{name}/draft")
+async def draft_so_far(graph: MessageGraph) -> str:
+    """Without the words of an attempt that was cut short, which the event stream retracts."""
+    return " ".join(await graph.streamed("draft"))
 
 
 @routes.get("/approvals")

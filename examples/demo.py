@@ -1,4 +1,4 @@
-"""An agent loop that is killed twice, asks a person in between, and repeats no finished step.
+"""An agent loop that is killed twice, asks a person, meets a bad deploy, and repeats no step.
 
 The model is a script, so this needs no key or network. Each host is a real process.
 """
@@ -8,8 +8,10 @@ import multiprocessing
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
+import textwrap
 from collections import Counter
 from pathlib import Path
 
@@ -18,9 +20,10 @@ from graphfold.actors import System, Work, connect
 TURNS = 8
 REFUND_TURN = 4
 GRAPH, TICKET = "tickets", "ticket-7"
+COMMAND = [sys.executable, "-m", "graphfold.cli"]
 
 
-def host(folder, dies_at):
+def host(folder, dies_at, is_edited):
     """Runs the ticket as far as it goes. The file `calls` stands in for the outside world."""
 
     def call(what, line):
@@ -39,6 +42,8 @@ def host(folder, dies_at):
         for turn in range(1, TURNS + 1):
             if turn == dies_at:
                 os.kill(os.getpid(), signal.SIGKILL)
+            if is_edited:  # This would fire for each turn that is long past.
+                run.step(f"email-{turn}", call, "email", f"email about turn {turn}")
             if reply := run.step(f"model-{turn}", ask_model, turn):
                 amount = run.wait(f"approve-{turn}", ask=reply)
                 run.step(f"refund-{turn}", refund, amount, replay="confirm")
@@ -50,9 +55,10 @@ def host(folder, dies_at):
         graph.reconcile_and_wait()
 
 
-def run_host(folder, title, dies_at=None):
+def run_host(folder, title, dies_at=None, is_edited=False):
     print(title, flush=True)
-    process = multiprocessing.get_context("spawn").Process(target=host, args=(folder, dies_at))
+    arguments = folder, dies_at, is_edited
+    process = multiprocessing.get_context("spawn").Process(target=host, args=arguments)
     process.start()
     process.join()
     if process.exitcode == -signal.SIGKILL:
@@ -71,18 +77,23 @@ def main():
         (question,) = graph.questions()
         print(f"With no host running, a person is asked about {question.ask}, and allows 25.")
         graph.send(question.work_id, question.name, 25, by="reviewer")
-    run_host(folder, "A third host goes on.", dies_at=7)
-    run_host(folder, "A fourth host finishes.")
+    run_host(folder, "A deploy adds a step to the loop, which sends an email.", is_edited=True)
+    print("    The guard stops the run before any email. `graphfold inbox` says:")
+    inbox = subprocess.check_output([*COMMAND, "inbox", folder / "log"], text=True)
+    print(textwrap.indent(inbox.partition("\n\n")[0], "    | "))
+    run_host(folder, "The deploy is rolled back, and the run goes on by itself.", dies_at=7)
+    run_host(folder, "A last host finishes.")
 
     calls = Counter((folder / "calls").read_text().split())
     with connect(folder / "log") as client:
         output = client.graph(GRAPH).output(TICKET)
-    print(f"\nResult: {output}, after {calls['model']} model calls and {calls['refund']} refund.")
+    counts = f"{calls['model']} model calls, {calls['refund']} refund and {calls['email']} emails"
+    print(f"\nResult: {output}, after {counts}.")
     print("See what the log says of it:")
-    command, log = [sys.executable, "-m", "graphfold.cli"], str(folder / "log")
-    print("   ", shlex.join([*command, "why", log, "--graph", GRAPH, TICKET]))
+    log = str(folder / "log")
+    print("   ", shlex.join([*COMMAND, "why", log, "--graph", GRAPH, TICKET]))
     page = str(folder / "report.html")
-    print("   ", shlex.join([*command, "report", log, "--graph", GRAPH, "-o", page]))
+    print("   ", shlex.join([*COMMAND, "report", log, "--graph", GRAPH, "-o", page]))
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ class Model:
                 model=self.name,
                 messages=[{"role": "user", "content": prompt}],
                 max_tokens=self.max_tokens,
-                extra_headers={"Idempotency-Key": run.run_id},
+                extra_headers={"Idempotency-Key": run.idempotency_key},
             )
         except openai.APIStatusError as error:
             if error.status_code < 500 and error.status_code not in (408, 409, 429):

@@ -73,7 +73,7 @@ class Support:
             {"role": "user", "content": run.instruction},
         ]
         for turn in range(self.options.max_turns):
-            reply = run.step(f"model-{turn}", self.ask_model, run, messages)
+            reply = run.step(f"model-{turn}", self.ask_model, run, messages, retry=Retry(4))
             messages.append(reply)
             if not reply.get("tool_calls"):
                 return reply.get("content", "")
@@ -182,7 +182,7 @@ def main() -> int:
         with System(options.state, {"support": Support(options)}) as system:
             graph = system.graph(options.ticket)
             if options.message is not None:
-                graph.schedule_update([Work(WORK, "support", options.message, retry=Retry(4))])
+                graph.schedule_update([Work(WORK, "support", options.message)])
             if options.approve is not None:
                 answer(graph, options.approve)
             return report(graph, options)

@@ -53,6 +53,7 @@ def test_drafts_approvals_and_streams_carry_on_after_kills(serve, tmp_path):
     with serve() as (host, client):
         assert client.put("/messages/m", json={"topic": "tides"}).json() == {"created": False}
         assert client.get("/approvals").json() == [{"name": "m", "draft": DRAFT}]
+        assert client.get("/messages/m/draft").json() == DRAFT
         assert not (tmp_path / "outbox").exists()
         assert client.post("/messages/m/approve", json={"by": "reviewer"}).status_code == 204
         seen += events_until(client, "m", "completed", "send", seen)

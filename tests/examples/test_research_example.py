@@ -162,4 +162,4 @@ def test_a_reply_with_no_answer_is_explained(example, chat, body, explanation):
     chat.play(body)
     options = Namespace(base_url=chat.url, model="mock", max_tokens=9, timeout=PATIENCE)
     with pytest.raises(Exception, match=explanation):
-        example["Model"](options).ask(mock.Mock(run_id="run"), "Hello")
+        example["Model"](options).ask(mock.Mock(idempotency_key="key"), "Hello")

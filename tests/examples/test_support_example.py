@@ -5,6 +5,7 @@ import runpy
 import sys
 
 import pytest
+from support.audit import cli_json
 from support.chat_server import INPUT_TOKENS, OUTPUT_TOKENS, tool_results, turn_of
 from support.hosting import REPOSITORY
 
@@ -99,6 +100,14 @@ def test_bad_tool_calls_go_back_to_the_model_and_ask_nobody(chat, support):
     assert support("Broken!")[1].startswith("I give up.")
     told = [text.split(":")[0] for text in tool_results(chat.requests[-1])]
     assert told == ["There is no such tool. Use one of", "Bad arguments", "There is no such order."]
+
+
+def test_a_failed_model_call_is_tried_again_within_its_step(chat, support):
+    replies = iter([503, "Hello."])
+    chat.reply = lambda request: next(replies)
+    assert support("Broken!")[1].startswith("Hello.")
+    (step,) = cli_json("why", "support-state", "-g", "t", "support")["steps"]
+    assert (step["name"], step["outcome"], step["tries"]) == ("model-0", "done", 2)
 
 
 def test_a_refusal_by_the_endpoint_fails_the_ticket_at_once(chat, support):
