@@ -117,6 +117,23 @@ def test_each_way_out_does_what_it_says(graph_with, log_path, work_id, way, said
         assert never_taken == (work_id == "returned")
 
 
+def test_accepting_a_path_that_gives_nothing_up_opens_the_question_again(graph_with, log_path):
+    async def ask_both(run):
+        await asyncio.gather(*(run.aio.wait(name, ask="Ship it?") for name in ("ann", "bob")))
+        return await run.aio.wait("next")
+
+    agents = AGENTS | {"ask_two": ask_both}
+    graph = graph_with(agents)
+    graph.send("ask_two", "next", 1)
+    drive(graph)
+    work = inbox(log_path)["ask_two"]
+    assert work["detail"].endswith("the code now keeps waiting for ann, which the run gave up")
+    graph.confirm_replay("ask_two")
+    drive(graph)
+    assert [question["name"] for question in inbox(log_path)["ask_two"]["questions"]] == ["ann"]
+    assert steps_of(log_path, "ask_two", "name", "outcome", "given_up")[0] == ("ann", "open", False)
+
+
 def test_after_a_rollback_the_work_leaves_the_inbox(graph_with, log_path):
     run_as_printed(inbox(log_path)["new_step"]["commands"][0])
     drive(graph_with(AGENTS))

@@ -77,7 +77,7 @@ def test_a_voided_approval_is_told_and_a_used_one_is_not(open_system, log_path):
     decisions = notable_in(data_of(page_of(log_path)), "decisions")
     remark = "it was given by counsel for inputs that have changed"
     assert [d for d in decisions if "voided" in d[1]] == [("send", "Approval voided", remark)]
-    assert f"Approval voided {remark}" in cli("why", log_path, "-g", "g", "send").stdout
+    assert f"Approval voided · {remark}" in cli("why", log_path, "-g", "g", "send").stdout
 
 
 def test_the_last_error_is_right_after_any_number_of_attempts(open_system, log_path, monkeypatch):
