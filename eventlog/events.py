@@ -81,7 +81,7 @@ class Input(Stored, frozen=True):
 
 
 class Shared(Stored, frozen=True):
-    """Names the payload of a `content_added` event."""
+    """Names the payload of a `content_added` or `schema_added` event."""
 
     position: int
     digest: bytes
@@ -423,14 +423,21 @@ class WaitOpened(Stored, frozen=True, tag="wait_opened"):
     children: tuple[str, ...] = ()
 
     origin: ClassVar[Origin | None] = None
-    schema: ClassVar[str | None] = None
+    schema: ClassVar[Shared | None] = None
 
 
 class WaitOpened3(WaitOpened, frozen=True, tag="wait_opened_3"):
-    """`schema` is the JSON Schema that an answer must fit, as text."""
+    """`schema` is the work's latest `schema_added`, if an answer must fit that."""
 
     origin: Origin | None = None  # pyright: ignore
-    schema: str | None = None  # pyright: ignore
+    schema: Shared | None = None  # pyright: ignore
+
+
+class SchemaAdded(Stored, frozen=True, tag="schema_added"):
+    """The JSON Schema of the work's next typed questions. It is content, as it may list choices."""
+
+    work_id: str
+    payload: bytes
 
 
 class RunChoice(Stored, frozen=True):
@@ -625,7 +632,7 @@ _Format2 = (
     | GraphPruned
 )
 Choice = GaveUp | FailureStands | Patched | AnswerSetAside
-_Format3 = StepBegun3 | StepEnded3 | WaitOpened3 | Choice | PathChanged | Retracted
+_Format3 = StepBegun3 | StepEnded3 | WaitOpened3 | SchemaAdded | Choice | PathChanged | Retracted
 Event = _Format1 | _Format2 | _Format3
 
 _FORMAT_OF_TYPE: dict[type, int] = {

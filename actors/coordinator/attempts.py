@@ -184,8 +184,8 @@ def _command(
         case rq.Spend(event_id, amounts):
             return c.RecordOnce(ev.Spent(*whose, event_id, _amounts(amounts)))
         case rq.OpenWait(name, kind, ask, seconds, origin, schema):
-            opened = ev.WaitOpened3(*whose, name, kind, None, digest_of(ask), (), origin, schema)
-            return c.OpenWait(opened, ask, seconds)
+            opened = ev.WaitOpened3(*whose, name, kind, None, digest_of(ask), (), origin)
+            return c.OpenWait(opened, ask, seconds, schema)
         case rq.OpenCall(name, added, payloads, origin):
             return c.OpenCall(ev.WaitOpened3(*whose, name, "call", origin=origin), added, payloads)
         case rq.Watch():

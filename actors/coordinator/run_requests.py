@@ -100,7 +100,7 @@ class OpenWait(_Request, frozen=True):
     ask: bytes | None
     seconds: float | None
     origin: Origin | None = None
-    schema: str | None = None
+    schema: bytes | None = None
 
 
 class OpenCall(_Request, frozen=True):

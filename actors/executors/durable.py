@@ -243,7 +243,7 @@ def _wait(
     if type is not None:
         check_type(type, f"the answer to {name!r}")
         if (found := json_schema(type)) is not None:
-            schema = msgspec.json.encode(found).decode()
+            schema = msgspec.json.encode(found)
     question = encode_value(ask, f"the question {name!r}")
     return steps.wait(OpenWait(name, "answer", question, seconds, None, schema), type, lane)
 

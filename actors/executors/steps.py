@@ -168,7 +168,8 @@ class Steps:
             return decode_value(recorded.payload, type, f"the answer to {name!r}"), None
         except GraphError as error:
             # One that the run has acted on fitted another type, and cannot be taken back.
-            was_taken = wait is not None and not is_new and wait.schema != request.schema
+            schema = wait and wait.schema and wait.schema.digest
+            was_taken = wait is not None and not is_new and schema != digest_of(request.schema)
             if error.reason != "wrong_type" or was_taken or self.tries.is_fake:
                 raise
             why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")

@@ -250,6 +250,7 @@ class OpenWait(Command[Recorded | None], frozen=True):
     event: ev.WaitOpened
     ask: bytes | None
     seconds: float | None
+    schema: bytes | None
 
 
 class OpenCall(Command[Recorded | None], frozen=True):

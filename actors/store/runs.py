@@ -4,6 +4,7 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
+from ...eventlog.payloads import digest
 from ...projections.content.journal import Recorded, read_journal
 from ...projections.state.checks.claims import UnusableId, find_claim, require_startable
 from ...projections.state.checks.journal import check_call_depth, duplicate_step, is_open_choice
@@ -86,7 +87,8 @@ def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:
     event = command.event
     if not _is_opened(tx, event):
         deadline = None if command.seconds is None else tx.time + command.seconds
-        tx.append(msgspec.structs.replace(event, deadline=deadline), command.ask)
+        schema = command.schema and _store_schema(tx, event.work_id, command.schema)
+        tx.append(msgspec.structs.replace(event, deadline=deadline, schema=schema), command.ask)
     wait = tx.state.journals[event.work_id].open_waits.get(event.name)
     if wait is not None and wait.deadline is not None and wait.deadline <= tx.time:
         tx.append(ev.BecameDue(event.work_id, event.name))
@@ -108,6 +110,14 @@ def pass_deadlines(tx: Transaction, command: c.PassDeadlines) -> None:
         if deadline is None or deadline[0] > tx.time:
             return
         tx.append(deadline[1])
+
+
+def _store_schema(tx: Transaction, work_id: str, schema: bytes) -> ev.Shared | None:
+    """The questions of a loop share theirs."""
+    known = (tx.state.journals.get(work_id) or Journal()).schema
+    if known is None or known.digest != digest(schema) or known.position in tx.state.erased:
+        tx.append(ev.SchemaAdded(work_id, digest(schema)), schema)
+    return tx.state.journals[work_id].schema
 
 
 def _is_opened(tx: Transaction, event: ev.WaitOpened) -> bool:

@@ -1,12 +1,12 @@
-"""A work item's open questions, and the answers that were acknowledged and then lost."""
+"""The answers that were acknowledged and then lost."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from ...eventlog import events as ev
 from ..state.graph import GraphState
-from ..state.nodes import Journal, Node, Wait
-from ..state.phases import ASKING, BEGINNABLE, FAILED, MEANINGS, RUNNING
+from ..state.nodes import Journal, Node
+from ..state.phases import FAILED, MEANINGS
 
 # A run that logs one of these has gone on from the answers that it had.
 _GOING_ON = (ev.StepBegun, ev.StepEnded, ev.WaitOpened, ev.AttemptSuspended)
@@ -16,16 +16,6 @@ class Loss(NamedTuple):
     work_id: str
     fate: Literal["dropped", "never_taken"]
     answers: list[ev.Answered]
-
-
-def open_questions(state: GraphState, node: Node) -> list[Wait]:
-    """Those of the work that `graph.questions()` lists."""
-    journal = state.journals.get(node.work_id)
-    if journal is None or node.phase not in (ASKING, RUNNING, *BEGINNABLE):
-        return []
-    names = journal.awaited if node.phase == ASKING else journal.open_waits
-    waits = (journal.open_waits[name] for name in names if name not in journal.given_up)
-    return [wait for wait in waits if wait.kind == "answer"]
 
 
 def held_answers(state: GraphState, work_id: str) -> dict[int, str]:

@@ -14,6 +14,7 @@ from ...eventlog.events import (
     PathChanged,
     Redone,
     RuntimeEvent,
+    SchemaAdded,
     StepEnded,
     StepResolved,
     WaitOpened,
@@ -63,4 +64,4 @@ def _holds_a_value(event: Event) -> bool:
         return event.facet not in ("failed", "cancelled")
     if isinstance(event, StepEnded | StepResolved):
         return not event.failed
-    return isinstance(event, ContentAdded | WaitOpened | Answered | PathChanged)
+    return isinstance(event, ContentAdded | WaitOpened | Answered | PathChanged | SchemaAdded)

@@ -12,13 +12,12 @@ from ...eventlog.storage import index
 from ...eventlog.storage.reader import EventLog
 from ..content.failures import ReadPayload
 from ..content.values import read_failure
-from ..content.work import as_numbers, usage_of
+from ..content.work import as_numbers, open_questions, usage_of
 from ..state.explain import WorkProgress, describe
 from ..state.graph import GraphState
 from ..state.load import load_graph
 from ..state.nodes import Node
 from ..state.phases import State
-from .answers import open_questions
 from .entries import Entry, describe_decision, describe_finish
 from .requests import request_of
 from .work_status import NEEDS_A_PERSON, WorkStatus, needs_a_person, work_status

@@ -9,13 +9,12 @@ from ...eventlog.errors import Removal
 from ..content.erased import erased_note, unless_erased
 from ..content.failures import ReadPayload
 from ..content.values import value_of
-from ..content.work import look_up_error, question_of, usage_of
+from ..content.work import look_up_error, open_questions, question_of, usage_of
 from ..state.apply_runs import open_steps
 from ..state.explain import Deferred, WorkProgress
 from ..state.graph import GraphState
 from ..state.nodes import Journal, Node, Wait
 from ..state.phases import DROPPED, SLEEPING, STOPPING, State
-from .answers import open_questions
 from .commands import Advice, shell_command
 from .entries import SETBACKS
 from .journal_notes import between_tries, notes_on

@@ -23,6 +23,7 @@ _VALUE_NAMES = {
     "wait_opened": "ask",
     "answered": "answer",
     "content_added": "content",
+    "schema_added": "schema",
     "answer_set_aside": "why",
     "path_changed": "ask",
 }
@@ -54,7 +55,10 @@ def graph_event(
     graph_id: str, position: int, time: float, event: ev.Event, read: ReadPayload
 ) -> GraphEvent:
     content, erased = unless_erased(lambda: _content(event, position, read))
-    value = content if isinstance(event, ev.RuntimeEvent) else _facts(event, content, time)
+    value: Any = content if isinstance(event, ev.RuntimeEvent) else _facts(event, content, time)
+    if isinstance(event, ev.WaitOpened3) and (at := event.schema) is not None:
+        facts: dict[str, Any] = value
+        facts["schema"] = unless_erased(lambda: decode_value(read(at.position, at.digest)))[0]
     work_id, key = getattr(event, "work_id", None), getattr(event, "key", None)
     return GraphEvent(position, time, graph_id, kind_of(event), work_id, value, key, erased)
 
@@ -100,8 +104,6 @@ def _facts(event: ev.Event, content: Any, time: float) -> dict[str, Any]:
     facts |= {name: by_name(getattr(event, name)) for name in _AMOUNTS if name in facts}
     if isinstance(event, ev.StepEnded) and event.took is not None:
         facts["started"] = time - event.took
-    if isinstance(event, ev.WaitOpened3):
-        facts["schema"] = event.schema and msgspec.json.decode(event.schema)
     if isinstance(event, ev.WorkAdded) or (isinstance(event, ev.Redone) and event.payload):
         facts["instruction"], facts["args"] = content or (None, None)
     elif holds_error(event):

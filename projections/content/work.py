@@ -117,7 +117,7 @@ def look_up_work(state: GraphState, work_id: str, read: ReadPayload) -> Callable
     error = look_up_error(state, node, read)
     journal = state.journals.get(work_id) or Journal()
     steps = [name for name, e in journal.entries.items() if (e.kind, e.outcome) == ("step", "done")]
-    unanswered = [wait.name for wait in _open_questions(journal)]
+    unanswered = [wait.name for wait in journal.questions()]
     parts = [
         name
         for name in parts_of(state, work_id)
@@ -166,13 +166,8 @@ def is_erased(state: GraphState, node: Node) -> bool:
 
 def look_up_questions(state: GraphState, read: ReadPayload) -> Callable[[], list[Question]]:
     """The open waits, oldest first."""
-    waits = [
-        wait
-        for work_id, journal in state.journals.items()
-        for wait in _open_questions(journal)
-        if (phase := state.nodes[work_id].phase) in (RUNNING, *BEGINNABLE)
-        or (phase == ASKING and wait.name in journal.awaited)
-    ]
+    nodes = map(state.nodes.__getitem__, state.journals)
+    waits = [wait for node in nodes for wait in open_questions(state, node)]
     waits.sort(key=lambda wait: wait.position)
     return lambda: [question_of(wait, read) for wait in waits]
 
@@ -184,14 +179,18 @@ def question_of(wait: Wait, read: ReadPayload) -> Question:
         decode_value(read(wait.position, wait.digest)),
         wait.since,
         wait.deadline,
-        None if wait.schema is None else msgspec.json.decode(wait.schema),
+        wait.schema and decode_value(read(wait.schema.position, wait.schema.digest)),
         wait.rejected and decode_value(read(*wait.rejected)),
     )
 
 
-def _open_questions(journal: Journal) -> list[Wait]:
-    waits = journal.open_waits.values()
-    return [wait for wait in waits if wait.kind == "answer" and wait.name not in journal.given_up]
+def open_questions(state: GraphState, node: Node) -> list[Wait]:
+    """Those of the work that people can answer now."""
+    journal = state.journals.get(node.work_id)
+    if journal is None or node.phase not in (ASKING, RUNNING, *BEGINNABLE):
+        return []
+    awaited = set(journal.awaited) if node.phase == ASKING else journal.open_waits
+    return [wait for wait in journal.questions() if wait.name in awaited]
 
 
 def look_up_streamed(state: GraphState, work_id: str, read: ReadPayload) -> Callable[[], list[Any]]:

@@ -103,6 +103,7 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.StepResolved: history.step_resolved,
     ev.WaitOpened: history.wait_opened,
     ev.WaitOpened3: history.wait_opened,
+    ev.SchemaAdded: history.schema_added,
     ev.Answered: history.answered,
     ev.BecameDue: history.became_due,
     ev.GaveUp: history.gave_up,

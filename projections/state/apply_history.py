@@ -80,10 +80,15 @@ def wait_opened(state: GraphState, event: ev.WaitOpened, position: int) -> None:
         event.schema,
     )
     streams.keep(state, event.work_id, None)
+    state.askers[event.work_id] = None
     state.journals[event.work_id].begun.pop(event.name, None)  # Edited code may reuse the name.
     reached: list[Node] = []
     journal.open_wait(state, wait, reached)
     refresh(state, reached)
+
+
+def schema_added(state: GraphState, event: ev.SchemaAdded, position: int) -> None:
+    state.journal(event.work_id).schema = ev.Shared(position, event.payload)
 
 
 def answered(state: GraphState, event: ev.Answered, position: int) -> None:
@@ -127,7 +132,7 @@ def patched(state: GraphState, event: ev.Patched, position: int) -> None:
 def answer_set_aside(state: GraphState, event: ev.AnswerSetAside, position: int) -> None:
     done = state.journals[event.work_id]
     if (wait := done.entries.pop(event.name).wait) is not None:
-        rejected = position, event.payload
+        rejected, state.askers[event.work_id] = (position, event.payload), None
         done.open_waits[event.name] = msgspec.structs.replace(wait, rejected=rejected)
 
 

@@ -53,6 +53,8 @@ def attempt_begun(state: GraphState, event: ev.AttemptBegun, position: int) -> N
     claim.begun_position = position
     claim.begun_time = state.time
     state.busy[claim.event.operator_id] = node.work_id
+    if state.journals and node.work_id in state.journals:
+        state.askers[node.work_id] = None
     if state.unavailable or state.dispatch_errors:
         state.unavailable.discard(node.work_id)
         state.dispatch_errors.pop(node.work_id, None)

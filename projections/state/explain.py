@@ -115,6 +115,10 @@ def summarize(state: GraphState) -> int:
     by_phase = _bits(state.closed, state.limited, state.paused, state.over_budget)
     for phase_bits in compress(by_phase, state.counts):
         bits |= phase_bits
+    while state.askers and not _asks_while_running(state, next(reversed(state.askers))):
+        state.askers.popitem()
+    if state.askers:
+        bits |= index.WAITING["answer_required"]
     if state.wakes.open:
         bits |= index.OPEN_WAKE
     if state.closed:
@@ -126,6 +130,13 @@ def summarize(state: GraphState) -> int:
     if state.deadlines and not state.paused and (deadline := next_deadline(state)):
         return index.with_due(bits, deadline[0])
     return bits
+
+
+def _asks_while_running(state: GraphState, work_id: str) -> bool:
+    """The rows that format 2's questions left in the index do not say so."""
+    return state.nodes[work_id].phase == RUNNING and any(
+        wait.origin.asker != "unknown" for wait in state.journals[work_id].questions()
+    )
 
 
 @cache

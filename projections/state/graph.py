@@ -84,6 +84,8 @@ class GraphState(msgspec.Struct, eq=False):
     deadlines: list[tuple[float, str, str]] = []
     # Work that waits for a sleep among other things. Some no longer does: use `has_sleeping_work`.
     sleepers: dict[str, None] = {}
+    # Work that may have an open question while it runs. `summarize` drops those that do not.
+    askers: dict[str, None] = {}
 
     # `each` work. The first two go from a group's id to its items by key.
     groups: dict[str, dict[str, Item]] = {}

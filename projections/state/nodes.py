@@ -14,6 +14,7 @@ from ...eventlog.events import (
     Origin,
     PathChanged,
     RuntimeEvent,
+    Shared,
     WaitKind,
     WorkAdded,
 )
@@ -143,7 +144,7 @@ class Wait(msgspec.Struct, gc=False):
     deadline: float | None
     digest: bytes | None = None
     children: tuple[str, ...] = ()
-    schema: str | None = None
+    schema: Shared | None = None
     # Why its last answer was set aside.
     rejected: Place | None = None
     unsettled_children: int = 0
@@ -205,6 +206,8 @@ class Journal(msgspec.Struct, gc=False):
     given_up: dict[str, tuple[int, float]] = {}
     # Name → its order, and the first call of `run.patched` that is true.
     patches: dict[str, tuple[int, int]] = {}
+    # That of its latest typed question.
+    schema: Shared | None = None
     last_order: int = 0
     # A person has accepted a path that does not retrace the history up to this order.
     accepted_until: int = 0
@@ -226,6 +229,11 @@ class Journal(msgspec.Struct, gc=False):
             return True
         inner = *self.entries.values(), *self.begun.values(), *self.open_waits.values()
         return any(name in each.origin.within for each in inner)
+
+    def questions(self) -> list[Wait]:
+        """Those that are open, and were not given up."""
+        waits = self.open_waits.values()
+        return [wait for wait in waits if wait.kind == "answer" and wait.name not in self.given_up]
 
     def stands(self, name: str, entry: Entry) -> bool:
         """Whether no retry runs that failure again. Within a step that is over, none does."""

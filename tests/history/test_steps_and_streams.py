@@ -4,8 +4,10 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Literal
 
 import pytest
 from support import PATIENCE, refused, wait_for
@@ -13,6 +15,7 @@ from support.audit import cli
 from support.hosting import Clock, drive, events_of, reasons
 
 from graphfold.actors import Retry, Run, StepFailed, System, Work, command
+from graphfold.projections import verify
 
 
 def test_each_outer_step_has_its_own_inner_names(open_system):
@@ -255,3 +258,37 @@ def test_a_type_checker_sees_the_type(tmp_path):
     messages = [each["message"] for each in json.loads(done.stdout)["generalDiagnostics"]]
     revealed = [message.rpartition(" is ")[2].strip('"') for message in messages]
     assert revealed == ["int", "list[int]", *["int"] * 5, "Any"]
+
+
+def test_a_questions_schema_is_stored_once_and_forgotten_with_its_work(open_system):
+    choice = Literal["ann@example.com", "bo@example.com"]
+    system = open_system({"a": lambda run: [run.wait(name, type=choice) for name in "xy"]})
+    graph = system.graph("g")
+    for name in "xy":
+        drive(graph, Work("w", "a"))
+        assert graph.questions()[0].schema == {"enum": ["ann@example.com", "bo@example.com"]}
+        graph.send("w", name, "bo@example.com")
+    drive(graph)
+    assert len(events_of(graph, "schema_added")) == 1
+    graph.forget("w")
+    assert "example.com" not in cli("export", system.log.path).stdout + repr(events_of(graph))
+    verify(system.log)
+
+
+def test_a_question_beside_a_running_step_is_found_by_the_index(open_system):
+    may_end = threading.Event()
+
+    async def agent(run):
+        await asyncio.gather(run.aio.wait("ok"), run.aio.step("long", may_end.wait, PATIENCE))
+
+    system = open_system({"a": agent})
+    graph = system.graph("g")
+    graph.schedule_update([Work("w", "a")])
+    wait_for(graph, "wait_opened")
+    assert system.graph_ids(waiting="answer_required") == ["g"]
+    assert "graphfold send" in cli("inbox", system.log.path).stdout
+    graph.send("w", "ok")
+    assert system.graph_ids(waiting="answer_required") == []
+    may_end.set()
+    drive(graph)
+    verify(system.log)

@@ -1,5 +1,7 @@
 """Whether a step, a wait, an answer or a deadline may come next."""
 
+import math
+
 from ....eventlog import events as ev
 from ....eventlog.errors import GraphError
 from ....eventlog.limits import MAX_CALL_DEPTH, MAX_EARLY_ANSWERS, MAX_JOURNAL_NAMES
@@ -26,8 +28,12 @@ def check_step_begun(state: GraphState, event: ev.StepBegun) -> None:
 def check_step_ended(state: GraphState, event: ev.StepEnded) -> None:
     _check_new_name(state, event, "note")
     begun = state.journals.get(event.work_id, _NO_JOURNAL).begun.get(event.name)
-    if event.origin is not None and event.tries != (begun.tries if begun else 0) + 1:
+    if type(event) is ev.StepEnded3 and event.tries != (begun.tries if begun else 0) + 1:
         raise inconsistent(f"step {event.name!r} of {event.work_id!r} miscounts its tries")
+    if event.outcome_unknown and begun is None:
+        raise inconsistent(f"step {event.name!r} of {event.work_id!r} is no confirm step")
+    if not (0 <= (event.took or 0) < math.inf and 0 <= (event.next_try or 0) < math.inf):
+        raise inconsistent(f"step {event.name!r} of {event.work_id!r} has an impossible time")
     is_over = event.outcome_unknown or event.stands
     if (event.next_try is not None and (is_over or event.fatal or not event.failed)) or (
         is_over and not event.failed
@@ -50,7 +56,7 @@ def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
     if name in journal.given_up or name in journal.standing:
         return False
     if isinstance(event, ev.GaveUp):
-        return True
+        return 0 <= event.offset < math.inf
     if entry is None:
         return False
     if isinstance(event, ev.FailureStands):
@@ -60,8 +66,23 @@ def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
 
 def check_path_change(state: GraphState, event: ev.PathChanged) -> None:
     check_suspension(state, event)
-    if not state.journals.get(event.work_id, _NO_JOURNAL).has(event.recorded):
-        raise inconsistent(f"the history of {event.work_id!r} has no {event.recorded!r} to retrace")
+    journal = state.journals.get(event.work_id, _NO_JOURNAL)
+    entry, change = journal.entries.get(event.recorded), event.change
+    if not (
+        journal.has(event.recorded)
+        and (event.wanted is not None) == (change == "new_step")
+        and (event.payload is None or change == "other_question")
+        and (change != "not_given_up" or event.recorded in journal.given_up)
+        and (change != "other_question" or (entry is not None and entry.kind == "answer"))
+    ):
+        raise inconsistent(
+            f"the history of {event.work_id!r} has no such {event.recorded!r} to retrace"
+        )
+
+
+def check_schema(state: GraphState, event: ev.SchemaAdded) -> None:
+    claim = find_claim(state, event.work_id)[1]
+    check_reportable(claim, claim.attempt, "report")
 
 
 def check_retraction(state: GraphState, event: ev.Retracted) -> None:
@@ -72,8 +93,10 @@ def check_retraction(state: GraphState, event: ev.Retracted) -> None:
 
 def check_wait_opened(state: GraphState, event: ev.WaitOpened) -> None:
     _check_new_name(state, event, "report")
-    if (event.kind == "sleep" and event.deadline is None) or (
-        event.children and event.kind != "call"
+    if (
+        (event.kind == "sleep" and event.deadline is None)
+        or (event.children and event.kind != "call")
+        or event.schema not in (None, state.journals.get(event.work_id, _NO_JOURNAL).schema)
     ):
         raise inconsistent(f"the wait {event.name!r} of {event.work_id!r} is not of its kind")
     for child_id in event.children:
@@ -168,6 +191,9 @@ def _check_new_name(
     journal = state.journals.get(event.work_id, _NO_JOURNAL)
     if event.name in journal.entries or event.name in journal.open_waits:
         raise duplicate_step(event.work_id, event.name)
+    origin = event.origin
+    if origin and not (0 <= origin.offset < math.inf and 0 <= origin.seen <= journal.last_order):
+        raise inconsistent(f"{event.name!r} of {event.work_id!r} comes from outside its history")
     if trigger == "report" and event.name in journal.given_up:
         raise inconsistent(f"{event.name!r} of {event.work_id!r} begins after it was given up")
     if len(journal.entries) + len(journal.open_waits) >= MAX_JOURNAL_NAMES:

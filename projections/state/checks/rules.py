@@ -67,6 +67,7 @@ _RULES: dict[type, Callable[[GraphState, Any], None] | None] = {
     ev.WaitOpened: journal.check_wait_opened,
     ev.WaitOpened3: journal.check_wait_opened,
     **dict.fromkeys(get_args(ev.Choice), journal.check_choice),
+    ev.SchemaAdded: journal.check_schema,
     ev.PathChanged: journal.check_path_change,
     ev.Retracted: journal.check_retraction,
     ev.AttemptSuspended: journal.check_suspension,
