@@ -449,9 +449,10 @@ class RunChoice(Stored, frozen=True):
 
 
 class GaveUp(RunChoice, frozen=True, tag="gave_up"):
-    """The agent cancelled it, `offset` seconds into the attempt."""
+    """The agent cancelled it at its origin's `offset`, when it had `seen` that outcome last."""
 
-    offset: float
+    origin: Origin
+    seen: int
 
 
 class FailureStands(RunChoice, frozen=True, tag="failure_stands"):

@@ -5,17 +5,23 @@ does not recognise counts as working, which only makes an attempt wait longer.
 """
 
 import asyncio
+import contextlib
 import gc
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextvars import Context
-from types import FrameType
+from queue import SimpleQueue
+from types import FrameType, MethodType
 from typing import Any, cast
 
-# It waits for other tasks or threads; for a lock, a queue or a time limit; or for anything else.
-JOINED, BLOCKED, WORKING = range(3)
+from .history import Lane, Task
 
+# It waits for other tasks or threads; for a slot that only waiting turns hold; for a lock, a queue
+# or a time limit; or for anything else. Or it is a thread that was woken, and has yet to run.
+JOINED, CROWDED, BLOCKED, WORKING, WAKING = range(5)
+
+Loop = asyncio.AbstractEventLoop
 Belongs = Callable[[Context], bool]
 
 _JOINS = ("asyncio.tasks", "asyncio.taskgroups")
@@ -23,60 +29,153 @@ _LOCKS = ("asyncio.locks", "asyncio.queues", "anyio._backends._asyncio")
 # What `async for` and `async with` await. Each refers first to its generator.
 _GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _POOL = "concurrent.futures.thread"
+_RUNNERS = ("threading", _POOL, "multiprocessing.pool", "anyio._backends._asyncio")
+
+this_loop: Callable[[], Loop | None] = asyncio._get_running_loop  # pyright: ignore[reportPrivateUsage]
 
 
-def has_callbacks(loop: asyncio.AbstractEventLoop, belongs: Belongs) -> bool | None:
+class ThreadGate:
+    """As much of a future as a driver uses, at a tenth of the cost."""
+
+    def __init__(self) -> None:
+        self._lock, self.is_open = threading.Lock(), False
+        self._lock.acquire()
+
+    def open(self) -> None:
+        self.is_open = True
+        self._lock.release()
+
+    def result(self) -> None:
+        self._lock.acquire()
+
+
+def loop_of(lane: Lane) -> Loop | None:
+    return None if isinstance(lane, int) else lane.get_loop()
+
+
+def thread_of(loop: Loop) -> int | None:
+    return getattr(loop, "_thread_id", None)
+
+
+def is_main_task(task: Task) -> bool:
+    """Whether it is that of an `asyncio.run`, and so acts for the thread that called that."""
+    callbacks: Any = getattr(task, "_callbacks", None) or ()
+    return any(getattr(each, "__name__", "") == "_run_until_complete_cb" for each, _ in callbacks)
+
+
+def current_job() -> FrameType | None:
+    """The frame of the function that this thread, or its pool, was given to call."""
+    job, frame = None, cast("FrameType | None", sys._getframe())  # pyright: ignore[reportPrivateUsage]
+    while frame is not None:
+        job, frame = job if _module_of(frame) in _RUNNERS else frame, frame.f_back
+    return job
+
+
+def has_left_its_job(error: BaseException) -> bool:
+    """Whether nothing caught it before a thread pool did."""
+    traceback = error.__traceback__
+    while traceback is not None and _module_of(traceback.tb_frame) not in _RUNNERS:
+        traceback = traceback.tb_next
+    return traceback is not None
+
+
+def cancel(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        with contextlib.suppress(RuntimeError):  # Its loop is closed.
+            task.get_loop().call_soon_threadsafe(task.cancel, context=Context())
+
+
+def has_callbacks(loop: Loop, belongs: Belongs) -> bool | None:
     """Whether the loop is about to run some of the agent's code. None if it does not show that."""
     handles: Any = getattr(loop, "_ready", None)
-    return None if handles is None else any(belongs(each._context) for each in handles.copy())
+    if not handles:
+        return None if handles is None else False
+    return any(belongs(each._context) for each in handles.copy())
 
 
-def of_tasks(
-    loop: asyncio.AbstractEventLoop, belongs: Belongs, skipped: Container[object], on_threads: int
-) -> int:
-    """A task that awaits a thread counts as `on_threads`."""
+def tasks_of(loop: Loop, belongs: Belongs) -> list[Task]:
+    return [task for task in asyncio.all_tasks(loop) if belongs(_context_of(task))]
+
+
+def of_tasks(loop: Loop, belongs: Belongs, waiting: Container[Lane], on_threads: bool) -> int:
+    """With `on_threads`, a task that awaits a thread is judged by that thread."""
     if has_callbacks(loop, belongs):
         return WORKING
     timers: Any = getattr(loop, "_scheduled", None)
     has_timer = timers is None or any(
         not each.cancelled() and belongs(each._context) for each in timers.copy()
     )
-    tasks = [task for task in tasks_of(loop, belongs) if task not in skipped]
-    return max([BLOCKED if has_timer else JOINED, *(_of_task(t, on_threads) for t in tasks)])
+    level, locks = JOINED, set[object]()
+    for task in tasks_of(loop, belongs):
+        if (
+            task not in waiting
+            and (level := max(level, _of_task(task, on_threads, locks))) == WORKING
+        ):
+            return level
+    if locks:  # Other runs may share a lock, and then its turn will come.
+        holders = [task for task in asyncio.all_tasks(loop) if _holds(task, locks)]
+        is_shared = not all(belongs(_context_of(task)) for task in holders)
+        level = max(level, WORKING if is_shared else CROWDED if holders else BLOCKED)
+    return BLOCKED if has_timer and level == JOINED else level
 
 
-def tasks_of(loop: asyncio.AbstractEventLoop, belongs: Belongs) -> "list[asyncio.Task[Any]]":
-    return [task for task in asyncio.all_tasks(loop) if belongs(_context_of(task))]
+def of_threads(threads: Iterable[object]) -> dict[object, int]:
+    """Leaves out this thread, and whatever is not the id of a live one."""
+    frames = cast("dict[object, FrameType]", sys._current_frames())  # pyright: ignore[reportPrivateUsage]
+    del frames[threading.get_ident()]
+    return {each: _of_thread(each, frames[each]) for each in threads if each in frames}
 
 
-def of_threads(threads: Iterable[int]) -> int:
-    frames = sys._current_frames()  # pyright: ignore[reportPrivateUsage]
-    return max((_of_thread(frames[each]) for each in threads if each in frames), default=JOINED)
+def of_pools(threads: Iterable[int], waiting: Container[Lane]) -> int:
+    """Whether a job waits for one of those threads, which itself waits for the pacer."""
+    pools = (_pool_of(thread) for thread in threads if thread in waiting)
+    return CROWDED if any(pool is not None and not pool.empty() for pool in pools) else JOINED
+
+
+def with_their_pools(threads: set[int]) -> set[int]:
+    pools = {_pool_of(thread) for thread in threads} - {None}
+    return threads.union(
+        each for each in _all_threads().copy() if pools and _pool_of(each) in pools
+    )
+
+
+def are_in_this_pool(lanes: Iterable[Lane]) -> bool:
+    """Whether all those lanes run on this thread, or on others of its pool."""
+    here = threading.get_ident()
+    threads = {lane if isinstance(lane, int) else thread_of(lane.get_loop()) for lane in lanes}
+    pool = _pool_of(here)
+    return all(each == here or (pool is not None and _pool_of(each) is pool) for each in threads)
 
 
 def possible_threads(earlier: Container[threading.Thread] | None) -> set[int]:
     """Threads that an agent may have set to work: those of pools, and those started since."""
     return {
-        thread.ident
-        for thread in threading.enumerate()
-        if thread.ident is not None
-        and not thread.name.startswith("graphfold")
-        and (
-            getattr(getattr(thread, "_target", None), "__module__", None) == _POOL
-            or (earlier is not None and thread not in earlier)
-        )
+        ident
+        for ident, thread in _all_threads().copy().items()
+        if not thread.name.startswith("graphfold")
+        and (_pool_of(ident) is not None or (earlier is not None and thread not in earlier))
     }
 
 
-def has_left_its_job(error: BaseException) -> bool:
-    """Whether nothing caught it before a thread pool did."""
-    traceback = error.__traceback__
-    while traceback is not None and _module_of(traceback.tb_frame) != _POOL:
-        traceback = traceback.tb_next
-    return traceback is not None
+def is_alive(thread: threading.Thread) -> bool:
+    """`Thread.is_alive` takes a lock that a `join` waits for."""
+    return _all_threads().get(thread.ident or 0) is thread
 
 
-def _context_of(task: "asyncio.Task[Any]") -> Context:
+def _all_threads() -> dict[int, threading.Thread]:
+    return cast("Any", threading)._active
+
+
+def _pool_of(ident: object) -> "SimpleQueue[Any] | None":
+    """The queue of the `ThreadPoolExecutor` that the thread works for."""
+    thread = _all_threads().get(cast("int", ident))
+    if getattr(getattr(thread, "_target", None), "__module__", None) != _POOL:
+        return None
+    arguments: tuple[Any, ...] = getattr(thread, "_args", ())
+    return next((each for each in arguments if hasattr(each, "get_nowait")), None)
+
+
+def _context_of(task: Task) -> Context:
     if sys.version_info >= (3, 12):
         return task.get_context()
     # Of the objects that a task refers to, its context comes first.
@@ -84,51 +183,73 @@ def _context_of(task: "asyncio.Task[Any]") -> Context:
     return getattr(task, "_context", None) or next(found, Context())
 
 
-def _of_task(task: "asyncio.Task[Any]", on_threads: int) -> int:
+def _of_task(task: Task, on_threads: bool, locks: set[object]) -> int:
+    """Adds the lock or semaphore that it waits for to `locks`."""
     waiter: Any = getattr(task, "_fut_waiter", None)
     if waiter is None or waiter.done():
         return WORKING
     if isinstance(waiter, asyncio.Task) or hasattr(waiter, "_children"):  # That is a `gather`.
         return JOINED
     if "_call_check_cancel" in repr(waiter._callbacks):  # It wraps a thread's future.
-        return on_threads
-    frames = [(_module_of(frame), frame.f_code.co_name) for frame in _awaiting(task.get_coro())]
-    module, name = frames[-1] if frames else ("", "")
+        return JOINED if on_threads else WORKING
+    frames = [frame for _, frame in _awaiting(task)]
+    names = [(_module_of(frame), frame.f_code.co_name) for frame in frames]
+    module, name = names[-1] if names else ("", "")
     if module in _JOINS and name != "sleep":
+        return JOINED
+    if (module, name) == ("asyncio.locks", "acquire"):
+        locks.add(frames[-1].f_locals["self"])
         return JOINED
     if module in _LOCKS and name in ("__aexit__", "wait", "acquire", "get", "put", "join"):
         # `as_completed` waits on a queue of its own.
-        return JOINED if ("asyncio.tasks", "_wait_for_one") in frames else BLOCKED
+        return JOINED if ("asyncio.tasks", "_wait_for_one") in names else BLOCKED
     return WORKING
 
 
-def _awaiting(coroutine: Any) -> Iterator[FrameType]:
+def _holds(task: Task, locks: set[object]) -> bool:
+    """Whether it is inside an `async with` of one, which keeps the method that will leave it."""
+    rows = list(_awaiting(task))
+    is_entering = any(frame.f_code.co_name == "__aenter__" for _, frame in rows[-2:])
+    exits = [
+        each.__self__
+        for each in gc.get_referents(*(coroutine for coroutine, _ in rows))
+        if isinstance(each, MethodType) and each.__name__ == "__aexit__"
+    ]
+    return any(each is lock for each in exits[: -1 if is_entering else None] for lock in locks)
+
+
+def _awaiting(task: Task) -> Iterator[tuple[object, FrameType]]:
+    """Its coroutines and generators, outermost first."""
+    each: Any = task.get_coro()
     while True:
-        if type(coroutine).__name__ in _GENERATOR_STEPS:
-            coroutine = gc.get_referents(coroutine)[0]
-        elif (frame := getattr(coroutine, "cr_frame", None)) is not None:
-            yield frame
-            coroutine = coroutine.cr_await
-        elif (frame := getattr(coroutine, "ag_frame", None)) is not None:
-            yield frame
-            coroutine = coroutine.ag_await
+        if type(each).__name__ in _GENERATOR_STEPS:
+            each = gc.get_referents(each)[0]
+        elif frame := getattr(each, "cr_frame", None) or getattr(each, "ag_frame", None):
+            yield each, frame
+            each = each.cr_await if hasattr(each, "cr_await") else each.ag_await
         else:
             return
 
 
-def _of_thread(top: FrameType) -> int:
+def _of_thread(ident: object, top: FrameType) -> int:
     module, name = _module_of(top), top.f_code.co_name
     if module == _POOL and name == "_worker":
-        return JOINED if top.f_locals["work_queue"].empty() else WORKING
+        return JOINED if (pool := _pool_of(ident)) is None or pool.empty() else WAKING
+    if top.f_code is ThreadGate.result.__code__:
+        return WAKING if top.f_locals["self"].is_open else JOINED
     if module == "selectors":  # An event loop, which is judged by its tasks.
         return JOINED
     if module != "threading" or name not in ("wait", "join", "_wait_for_tstate_lock"):
         return WORKING
     found = top.f_locals
-    if name == "wait" and found.get("waiter") not in getattr(found["self"], "_waiters", ()):
-        return WORKING  # It was notified, and has yet to run.
+    if name == "wait" and found.get("waiter") not in getattr(found.get("self"), "_waiters", ()):
+        return WAKING
+    if name != "wait" and not is_alive(found["self"]):
+        return WAKING
     caller: FrameType | None = top
     while caller is not None and _module_of(caller) == "threading":
+        if caller.f_code.co_name == "start":
+            return WAKING
         caller = caller.f_back
     is_join = name != "wait" or (
         caller is not None and _module_of(caller).startswith("concurrent.futures")

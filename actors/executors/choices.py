@@ -5,10 +5,11 @@ Neither is logged until something follows from it. One that only ends the attemp
 
 from collections.abc import Iterator
 
+from ...eventlog import events as ev
 from ...projections.content.failures import leaves_of
 from .activity import has_left_its_job
 from .errors import verdict_of
-from .history import Lane, Turn
+from .history import Turn
 
 
 class Choices:
@@ -18,12 +19,12 @@ class Choices:
         # Failures that were handed back: those that stand, and the others.
         self._standing: dict[Turn, None] = {}
         self._open: dict[Turn, None] = {}
-        # The open ones that stand once that lane asks for more. None is the scope's own.
-        self._by_lane: dict[Lane | None, list[Turn]] = {}
-        # What is yet to be logged: a failure, or a turn that was given up at that offset.
-        self.unlogged: list[tuple[Turn, float | None]] = []
+        # The open ones that stand once that job asks for more. None is the scope's own.
+        self._by_job: dict[object, list[Turn]] = {}
+        # What is yet to be logged: a failure, or a cancellation that came after that order.
+        self.unlogged: list[tuple[Turn, int]] = []
         # Turns that were cancelled because of a failure, and so share its fate.
-        self._cancelled_by: dict[Turn, list[tuple[Turn, float | None]]] = {}
+        self._cancelled_by: dict[Turn, list[tuple[Turn, int]]] = {}
 
     def add_failure(self, turn: Turn, stands: bool, own_is_busy: bool) -> None:
         """While the scope's own lane has a turn of its own, it is a sibling like any other."""
@@ -32,25 +33,39 @@ class Choices:
             return
         self._open[turn] = None
         if turn.is_own or not own_is_busy:
-            self._by_lane.setdefault(None, []).append(turn)
-        if turn.task is not None:  # A pool's thread may go on to a job that knows nothing of it.
-            self._by_lane.setdefault(turn.lane, []).append(turn)
+            self._by_job.setdefault(None, []).append(turn)
+        if not turn.is_own:
+            self._by_job.setdefault(turn.job, []).append(turn)
 
-    def add_give_up(self, turn: Turn, offset: float, cause: Turn | None) -> None:
-        if cause is not None and cause in self._open:
-            self._cancelled_by.setdefault(cause, []).append((turn, offset))
-        else:
-            self.unlogged.append((turn, offset))
+    def add_give_up(self, turn: Turn, seen: int, asks: int) -> bool:
+        """True if the agent has already gone on, as it may without waiting for a race's loser."""
+        if turn.cause is not None:
+            turn.handed_at = turn.cause.handed_at
+        if (failure := turn.failure) is not None and failure in self._open:
+            self._cancelled_by.setdefault(failure, []).append((turn, seen))
+            return False
+        self.unlogged.append((turn, seen))
+        return turn.handed_at < asks
 
     def on_ask(self, turn: Turn) -> None:
-        for failed in self._by_lane.pop(None if turn.is_own else turn.lane, ()):
-            self.stand(failed)
+        if self._by_job:
+            for failed in self._by_job.pop(None if turn.is_own else turn.job, ()):
+                self.stand(failed)
+
+    def take_events(self, work_id: str, attempt: int) -> list[ev.Choice]:
+        unlogged, self.unlogged = self.unlogged, []
+        return [
+            ev.GaveUp(work_id, attempt, turn.name, turn.origin, seen)
+            if turn.is_cancellation and turn.origin is not None
+            else ev.FailureStands(work_id, attempt, turn.name)
+            for turn, seen in unlogged
+        ]
 
     def stand(self, turn: Turn) -> None:
         if turn in self._open:
             del self._open[turn]
             self._standing[turn] = None
-            self.unlogged += [(turn, None), *self._cancelled_by.pop(turn, ())]
+            self.unlogged += [(turn, 0), *self._cancelled_by.pop(turn, ())]
 
     def stand_before(self, asked_at: float) -> None:
         for turn in [turn for turn in self._open if turn.handed_at < asked_at]:
@@ -63,13 +78,20 @@ class Choices:
 
     def on_error(self, error: BaseException, asks: int) -> Turn | None:
         """The scope ends with that error. Gives the failure behind it, if no retry can cure it."""
-        self.unlogged = [row for row in self.unlogged if row[1] is None or row[0].handed_at < asks]
+        self.unlogged = [
+            row for row in self.unlogged if not row[0].is_cancellation or row[0].handed_at < asks
+        ]
         raised, behind = _ids(error, with_context=False), _ids(error, with_context=True)
-        escaped = [turn for turn in self._open if id(turn.error) in behind]
-        since = min((turn.asked_at for turn in escaped), default=asks)
+        escaped = {id(turn.error): turn for turn in self._open if id(turn.error) in behind}
+        for later in list(escaped.values()):
+            # A fallback failed in its turn, while the agent was handling what came before it.
+            for each in _ids(later.error, with_context=True) & escaped.keys():
+                if escaped[each].handed_at <= later.asked_at:
+                    self.stand(escaped.pop(each))
+        since = min((turn.asked_at for turn in escaped.values()), default=asks)
         leaves, is_fatal = set(map(id, leaves_of(error))), verdict_of(error).fatal
         for turn in list(self._open):
-            if turn in escaped:
+            if id(turn.error) in escaped:
                 # An agent that answers an unknown outcome with `Fatal` has dealt with it.
                 if is_fatal and turn.is_unknown and id(turn.error) not in leaves:
                     self.stand(turn)
@@ -93,9 +115,9 @@ def _has_left_its_lane(turn: Turn) -> bool:
     return raised is not None and id(error) in _ids(raised, with_context=True)
 
 
-def _ids(error: BaseException, with_context: bool) -> set[int]:
+def _ids(error: BaseException | None, with_context: bool) -> set[int]:
     """Of the error and of those that it holds, or was raised from."""
-    found, left = set[int](), [error]
+    found, left = set[int](), [] if error is None else [error]
     while left:
         if id(each := left.pop()) not in found:
             found.add(id(each))

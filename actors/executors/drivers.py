@@ -63,8 +63,9 @@ class Driver(NamedTuple):
             except BaseException as raised:
                 if threads and isinstance(request, Call):
                     # A thread cannot be cancelled, so its result is still to be kept.
-                    request.abandon()
+                    giving_up = request.abandon()
                     run_on_a_thread(partial(_complete_alone, operation, threads[0]))
+                    await self.awaiting(giving_up)
                     raise
                 error = raised
 

@@ -6,8 +6,10 @@ There is no lock, thread or clock here. The pacer says when the agent has nothin
 import asyncio
 import heapq
 import math
-from concurrent.futures import Future
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from ...eventlog.events import Origin, PathChange
 from ...projections.content.journal import Recorded
@@ -18,9 +20,10 @@ Task = asyncio.Task[Any]
 Lane = Task | int
 
 
-class Mark(NamedTuple):
-    """A point in the history: that the name was asked for, or that its outcome was handed back.
+class Mark(msgspec.Struct, frozen=True, gc=False):
+    """A point in the history: that the name was asked for, or that the agent saw how it ended.
 
+    What is logged has a whole order. The rest lies between the outcomes that the agent had seen.
     A mark that is not firm keeps its place, but an attempt need not reach it.
     """
 
@@ -37,31 +40,44 @@ class Change(NamedTuple):
     wanted: str | None = None
 
 
-class Turn:
-    """One step or wait, from when the agent asks for it until it has the outcome."""
+class Turn(msgspec.Struct, eq=False):
+    """One step or wait, from when the agent asks for it until it has the outcome.
 
+    The cancellation of one is an outcome too, and has a turn of its own.
+    """
+
+    name: str
+    lane: Lane
+    task: Task | None
+    # The same for all turns that one piece of code asks for in a row: a task, or a thread's job.
+    job: object
+    # Whether that is the agent itself, or the step around it.
+    is_own: bool
+    # The order of the latest outcome that was handed back before it.
+    seen: int
+    # These two count the turns of its scope.
+    asked_at: int
+    handed_at: int = 0
     # What it does once it has waited: call its function or open its wait, or take its outcome.
     move: Literal["run", "take"] | BaseException | None = None
-    gate: Future[None] | None = None
-    # Its outcome, from the journal or from this attempt.
+    has_resumed: bool = False
+    # Its outcome, from the journal or from this attempt, and the order of that.
     entry: Entry | None = None
     outcome: Recorded | None = None
+    order: float = 0
     # What it raised to the agent, if it failed.
     error: Exception | None = None
-    is_unknown = False
-    has_resumed = False
-    handed_at = 0
+    is_unknown: bool = False
+    # Where it was asked for, while its function runs or once it is cancelled.
+    origin: Origin | None = None
+    # Of a cancellation: the outcome that the agent was running on from, if any.
+    is_cancellation: bool = False
+    cause: "Turn | None" = None
 
-    def __init__(self, name: str, lane: Lane, is_own: bool, seen: int, asked_at: int) -> None:
-        self.name = name
-        self.lane = lane
-        self.task = None if isinstance(lane, int) else lane
-        # Whether that is the lane of the agent itself, or of the step around it.
-        self.is_own = is_own
-        # The order of the latest outcome that was handed back before it.
-        self.seen = seen
-        # This and `handed_at` count the turns of its scope.
-        self.asked_at = asked_at
+    @property
+    def failure(self) -> "Turn | None":
+        """The failure that this is, or that had it cancelled."""
+        return self if self.error is not None else self.cause and self.cause.failure
 
 
 class Past:
@@ -72,36 +88,52 @@ class Past:
         self.marks: dict[tuple[str, ...], list[Mark]] = {(): []}
         # Steps that are known to have begun, and have no outcome.
         self.unfinished = set(journal.begun)
-        # The run did something at this order, so it had taken the answers before it.
-        self.acted_until = max((entry.order for entry in journal.retriable.values()), default=0)
+        # The order of each cancellation.
+        self.given_up: dict[str, float] = {}
+        acts = [entry.order for entry in journal.retriable.values()]
         for name, entry in journal.entries.items():
+            origin, order = entry.origin, entry.order
             if entry.wait is not None:
-                self._add(entry.wait.order, name, False, entry.origin)
-            elif entry.origin.seen + 1 < entry.order and entry.origin.asker != "unknown":
-                self._add(entry.origin.seen + 0.5, name, False, entry.origin)
-            self._add(entry.order, name, True, entry.origin, is_step=entry.wait is None)
+                self._add(entry.wait.order, name, False, origin)
+            elif origin.seen + 1 < order and origin.asker != "unknown":
+                self._add(origin.seen + 0.5, name, False, origin)
+            self._add(order, name, True, origin, entry.wait is None)
+            acts.append(order if entry.wait is None else entry.wait.order)
         for name, begun in (*journal.open_waits.items(), *journal.begun.items()):
             if begun.order:
                 self._add(begun.order, name, False, begun.origin)
+                acts.append(begun.order)
+        # The run did something at this order, so it had taken the answers before it.
+        self.acted_until = max(acts, default=0)
+        rows = sorted(journal.given_up.values(), key=itemgetter(0))
+        for rank, (_, event) in enumerate(rows, 1):
+            name, origin = event.name, event.origin
+            order = self.given_up[name] = event.seen + rank / (2 * len(rows) + 1)
+            # A timeout may run out before the agent gets there, so neither is firm.
+            self.marks.setdefault(origin.within, []).extend(
+                [
+                    Mark(origin.seen + 0.5, name, False, False, origin),
+                    Mark(order, name, True, False, origin),
+                ]
+            )
 
     def _add(
         self, order: float, name: str, is_outcome: bool, origin: Origin, is_step: bool = False
     ) -> None:
-        journal, within = self.journal, origin.within
-        if order > self.acted_until and (is_step or not is_outcome):
-            self.acted_until = int(order)
+        journal, within, asker = self.journal, origin.within, origin.asker
         if name in journal.given_up:
             return
         # Format 2 does not say which steps lay within others, and so are not asked for again.
-        may_be_inner = origin.asker == "maybe_inner" or (is_step and origin.asker == "unknown")
+        may_be_inner = asker == "maybe_inner" or (is_step and asker == "unknown")
         is_firm = order > journal.accepted_until and not may_be_inner
         self.marks.setdefault(within, []).append(Mark(order, name, is_outcome, is_firm, origin))
         # What an inner step had seen says nothing of the scope around it.
-        is_logged = order == int(order)
-        tables = journal.entries, journal.retriable
-        if within and is_logged and not any(within[-1] in table for table in tables):
-            self.unfinished.add(within[-1])
-            self._add(order, within[-1], False, Origin(within[:-1], "thread", origin.offset))
+        if within and order == int(order):
+            outer = within[-1]
+            if outer not in journal.entries and outer not in journal.retriable:
+                self.unfinished.add(outer)
+                asker = "maybe_inner" if may_be_inner else "task"
+                self._add(order, outer, False, Origin(within[:-1], asker, origin.offset))
 
 
 class History:
@@ -111,33 +143,36 @@ class History:
         self.asked: set[str] = set()
         self.seen = 0
         self._past = past
-        self._journal = past.journal
+        self._journal = journal = past.journal
         self._is_guarded = not within
         marks = past.marks.get(within, [])
-        if within and any(
-            each.origin.asker == "unknown" for each in past.journal.retriable.values()
-        ):
+        if within and any(each.origin.asker == "unknown" for each in journal.retriable.values()):
             # Any step of format 2 may have followed from a failure within this one.
             marks = marks + [
-                m for m in past.marks[()] if m.origin.asker == "unknown" and not m.is_firm
+                each
+                for each in past.marks[()]
+                if each.origin.asker == "unknown" and not each.is_firm
             ]
         self._marks = sorted(marks, key=lambda mark: mark.order)
         self._last_firm = next((mark for mark in reversed(self._marks) if mark.is_firm), None)
+        self._taken_until: int | None = None
         self._next = 0
         self._closed: set[str] = set()
         # Turns with an outcome, by its order. Those that were withdrawn stay in the heap.
-        self._ready: dict[int, Turn] = {}
-        self._orders: list[int] = []
-        # Turns with none, which wait until the history is retraced.
+        self._ready: dict[float, Turn] = {}
+        self._orders: list[float] = []
+        # Cancellations that the history does not have, which come before all else.
+        self._cancellations: dict[Turn, None] = {}
+        # Turns with no outcome, which wait until the history is retraced.
         self._held: dict[Turn, None] = {}
-        # Turns that the agent must cancel, as it did before.
-        self._to_give_up: dict[Turn, tuple[int, float]] = {}
+        # Turns that the agent must cancel, as it did before, with the order of that.
+        self._to_give_up: dict[Turn, float] = {}
         # Whether new steps may start: it is retraced, and the agent has run on from its end.
-        self.is_live = not self._marks
+        self._is_live = not self._marks
 
     @property
     def has_turns(self) -> bool:
-        return bool(self._ready or self._held or self._to_give_up)
+        return bool(self._ready or self._held or self._to_give_up or self._cancellations)
 
     @property
     def has_held(self) -> bool:
@@ -154,51 +189,68 @@ class History:
             self._next += 1
         return None
 
-    def ask(self, turn: Turn, may_start: bool) -> bool:
-        """True if it may run at once. Otherwise it is queued."""
+    def ask(self, turn: Turn, may_start: bool, is_alone: bool) -> Literal["run", "take"] | None:
+        """Its move, if it has one at once. Otherwise it is queued."""
         journal, name = self._journal, turn.name
         self.asked.add(name)
         if name in journal.given_up:
-            self._to_give_up[turn] = journal.given_up[name]
+            self._to_give_up[turn] = self._past.given_up[name]
         elif (entry := journal.entries.get(name)) is not None:
             turn.entry = entry
-            self.add_outcome(turn, entry.order)
-        elif (may_start and self.is_live and not self._to_give_up) or (
+            return self.add_outcome(turn, entry.order, is_alone)
+        elif (may_start and self._is_live and not self._to_give_up) or (
             name in journal.open_waits and name not in journal.begun
         ):
-            return True
+            return "run"
         else:
             self._held[turn] = None
-        return False
+        return None
 
-    def add_outcome(self, turn: Turn, order: int) -> None:
+    def add_outcome(self, turn: Turn, order: float, is_alone: bool) -> Literal["take"] | None:
+        """A turn that `is_alone` waits for no other, and takes it at once if it comes next."""
+        turn.order = order
+        if is_alone and ((head := self.head) is None or head.order >= order):
+            self._take(turn)
+            return "take"
         self._ready[order] = turn
         heapq.heappush(self._orders, order)
+        return None
+
+    def add_cancellation(self, turn: Turn) -> None:
+        if turn.name in self._past.given_up:
+            self.add_outcome(turn, self._past.given_up[turn.name], is_alone=False)
+        else:
+            self._cancellations[turn] = None
 
     def withdraw(self, turn: Turn) -> None:
-        self._closed.add(turn.name)
+        if self._to_give_up.pop(turn, None) is None:  # Its cancellation has yet to come.
+            self._closed.add(turn.name)
         self._held.pop(turn, None)
-        self._to_give_up.pop(turn, None)
-        if (known := turn.outcome or turn.entry) is not None:
-            self._ready.pop(known.order, None)
+        self._cancellations.pop(turn, None)
+        self._ready.pop(turn.order, None)
+
+    def was_taken(self, turn: Turn) -> bool:
+        """Whether an earlier attempt is known to have got its outcome, and gone on."""
+        if self._taken_until is None:
+            self._taken_until = max((mark.origin.seen for mark in self._marks), default=0)
+        return turn.entry is not None and turn.entry.order <= self._taken_until
 
     def next_outcome(self) -> Turn | None:
         """The turn whose outcome comes now, if it has been asked for."""
+        if self._cancellations:
+            return self._take(next(iter(self._cancellations)))
         order, head = self._earliest(), self.head
-        if order is None or (head is not None and head.order < order):
+        if order == math.inf or (head is not None and head.order < order):
             return None
-        if self._to_give_up and min(self._to_give_up.values())[0] < order:
+        if self._to_give_up and min(self._to_give_up.values()) < order:
             return None
-        turn = self._ready.pop(order)
-        self._closed.add(turn.name)
-        self.seen = max(self.seen, order)
-        return turn
+        return self._take(self._ready[order])
 
     def release(self) -> list[Turn]:
         """The turns that may now run."""
         if not self._held or self._to_give_up or self.head is not None:
             return []
-        released, self._held, self.is_live = list(self._held), {}, True
+        released, self._held, self._is_live = list(self._held), {}, True
         return released
 
     def new_turns(self) -> list[Turn]:
@@ -208,43 +260,46 @@ class History:
 
     def time_to_give_up(self) -> float | None:
         """How long it first took the agent to give up what it has now asked for."""
-        return max((offset for _, offset in self._to_give_up.values()), default=None)
+        given_up = self._journal.given_up
+        return max(
+            (given_up[turn.name][1].origin.offset for turn in self._to_give_up), default=None
+        )
 
-    def on_stall(self) -> Turn | Change | bool:
+    def may_be_absent(self, mark: Mark) -> bool:
+        """Whether it would be no surprise if the agent never asked for it."""
+        return not mark.is_firm and mark.name not in self._past.given_up
+
+    def on_stall(self, is_crowded: bool) -> Turn | Change | bool:
         """Nothing is due, and the agent asks for nothing more.
 
-        Gives a failure that stands after all, since what came after it is not reached without it;
-        or how the path has changed; or whether it went past marks that the agent leaves out.
+        Gives a turn that goes on after all; or how the path has changed; or whether it went past
+        marks that the agent leaves out. `is_crowded` says that a task or a job waits for a slot.
         """
-        head, earliest = self.head, self._earliest()
-        if self._to_give_up:
-            turn, (order, _) = min(self._to_give_up.items(), key=lambda row: row[1])
-            if earliest is None or earliest > order:
-                return Change("not_given_up", turn.name)
-            return self._skip_to(earliest)
-        if head is None or not self.has_turns:
-            return False
-        retriable = self._journal.retriable
+        head, ready, retriable = self.head, self._earliest(), self._journal.retriable
         failures = {retriable[t.name].order: t for t in self._held if t.name in retriable}
         failed = min(failures, default=math.inf)
-        if earliest is not None and not head.is_firm:
-            firm = (mark.order for mark in self._marks[self._next :] if mark.is_firm)
-            return self._skip_to(min(earliest, next(firm, earliest)))
-        if failed < self._marks[-1].order and (failed < head.order or not self.new_turns()):
-            if self._skip_to(min(failed, earliest or failed)):
-                return True
-            turn = failures[int(failed)]
-            turn.entry, self.seen = retriable[turn.name], max(self.seen, int(failed))
-            self.withdraw(turn)
-            return turn
-        is_firm = self._is_guarded and head.is_firm
-        if is_firm and (new := self.new_turns()):
-            return Change("new_step", head.name, new[0].name)
-        if earliest is not None:
-            return self._skip_to(earliest)
-        if is_firm and head is self._last_firm:
-            return Change("new_step", head.name, next(iter(self._held)).name)
-        self._next += 1
+        cancelled = min(self._to_give_up.values(), default=math.inf)
+        if cancelled < ready and (head is None or cancelled <= head.order):
+            if failed < cancelled:
+                return self._stand(failures[int(failed)])
+            return Change("not_given_up", min(self._to_give_up.items(), key=itemgetter(1))[0].name)
+        if head is None or not self.has_turns:
+            return False
+        if is_crowded and ready < cancelled:
+            # A failure that runs again keeps the slot that it first freed, which shifts the rest.
+            return self._take(self._ready[ready])
+        due = min(ready, cancelled)
+        # A step that may be an inner one is no evidence while its outer step may be due.
+        if failed < head.order and (
+            head.is_firm or due == math.inf or head.name in self._past.given_up
+        ):
+            return self._stand(failures[int(failed)])
+        if self._is_guarded and head.is_firm:
+            if new := self.new_turns():
+                return Change("new_step", head.name, new[0].name)
+            if head is self._last_firm and due == math.inf:
+                return Change("new_step", head.name, next(iter(self._held)).name)
+        self._skip(head, min(due, failed if failed > head.order else math.inf))
         return True
 
     def last_unreached(self) -> Mark | None:
@@ -264,13 +319,27 @@ class History:
         self.asked.add(name)
         self._closed.add(name)
 
-    def _earliest(self) -> int | None:
+    def _take(self, turn: Turn) -> Turn:
+        self.withdraw(turn)
+        if turn.order > self.seen and not turn.is_cancellation:
+            self.seen = int(turn.order)
+        return turn
+
+    def _stand(self, turn: Turn) -> Turn:
+        """What came after that failure is not reached without it, so it does not run again."""
+        turn.entry = self._journal.retriable[turn.name]
+        turn.order = turn.entry.order
+        return self._take(turn)
+
+    def _earliest(self) -> float:
         while self._orders and self._orders[0] not in self._ready:
             heapq.heappop(self._orders)
-        return self._orders[0] if self._orders else None
+        return self._orders[0] if self._orders else math.inf
 
-    def _skip_to(self, order: float) -> bool:
-        start = self._next
-        while self._next < len(self._marks) and self._marks[self._next].order < order:
+    def _skip(self, head: Mark, until: float) -> None:
+        """Go past the head, and past the marks like it that come before that order."""
+        self._next += 1
+        while (mark := self.head) is not None and mark.order < until:
+            if mark.is_firm != head.is_firm or (mark is self._last_firm and until == math.inf):
+                return
             self._next += 1
-        return self._next > start

@@ -4,26 +4,28 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import Context
+from functools import partial
 from typing import NamedTuple
 
 from ..runtime.callers import running_run
 from ..runtime.timers import call_later
 from . import activity
-from .activity import BLOCKED, JOINED, WORKING
-from .history import History, Lane, Task, Turn
+from .activity import BLOCKED, CROWDED, JOINED, WAKING, WORKING, Loop
+from .history import History, Lane, Turn
 from .progress import AttemptProgress
+from .turns import Scope, Turns
 
 POLL_SECONDS = 0.05
-# How much longer than the first time a branch may take to reach what it recorded.
-_TO_RETRACE = {JOINED: 0.0, BLOCKED: 5.0, WORKING: 300.0}
-# How long a wait stays in its attempt beside code that asks for nothing.
-_TO_SUSPEND = {JOINED: 0.0, BLOCKED: 0.0, WORKING: 2.0}
-# How long an agent has to return from its wait.
-_TO_UNWIND = {JOINED: 0.25, BLOCKED: 1.0, WORKING: 60.0}
-# A thread that was just given work looks idle until it gets to run.
-_THREADS_TO_RETRACE, _THREADS_TO_SUSPEND = 0.5, 0.05
+# By the agent's activity: how much longer than the first time a branch may take to reach what it
+# recorded; how long a wait, or a mark that may be absent, is kept beside code that asks for
+# nothing; and how long an agent has to return from its wait.
+_TO_RETRACE = {JOINED: 0.0, CROWDED: 0.0, BLOCKED: 5.0, WORKING: 300.0}
+_TO_GO_ON = {JOINED: 0.0, CROWDED: 0.0, BLOCKED: 0.0, WORKING: 2.0}
+_TO_UNWIND = {JOINED: 0.25, CROWDED: 1.0, BLOCKED: 1.0, WORKING: 60.0}
+# Threads are seen one at a time, so they must be idle this long.
+_THREADS_TO_RETRACE, _THREADS_TO_GO_ON = 0.5, 0.01
 # How often to look whether the agent has run on from an outcome, and the pause for threads.
 _SETTLING_LOOKS, _BLIND_LOOKS, _THREAD_PAUSE = 100, 24, 0.0002
 
@@ -40,24 +42,43 @@ class Patience:
         self._progress = progress
         self._clock = clock
         self._began = began
-        self._loops: set[asyncio.AbstractEventLoop] = set()
-        self._threads: set[int] = set()
-        # Whether any but the agent's own lane has asked for something.
-        self._has_lanes = False
-        if isinstance(lane := progress.lane, asyncio.Task):
-            self._loops.add(lane.get_loop())
+        lane = progress.lane
+        self._own_loop = lane.get_loop() if isinstance(lane, asyncio.Task) else None
+        # The loops and the other threads that have asked for something. A loop that has no context
+        # of the run's counts whole.
+        self._loops: dict[Loop, activity.Belongs] = {}
+        self._threads: dict[int, threading.Thread] = {}
+        if self._own_loop is not None:
+            self._loops[self._own_loop] = self._belongs
+        # Whether threads that have asked for nothing have kept it waiting in vain.
+        self._ignores_strangers = False
+        # The number of the look that counts, and where it runs if that is at once.
+        self._look = 0
+        self._looks_soon_on: object = False
         self.restart()
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._level == CROWDED
 
     def offset(self) -> float:
         """The seconds since the attempt began."""
         return self._clock.now() - self._began
 
-    def add_lane(self, lane: Lane) -> None:
-        self._has_lanes = True
+    def add_lane(self, lane: Lane, own: Lane | None) -> object:
+        """Called in a lane other than its scope's own. Gives its job."""
+        thread = threading.get_ident()
         if isinstance(lane, int):
-            self._threads.add(lane)
-        else:
-            self._loops.add(lane.get_loop())
+            self._threads[thread] = threading.current_thread()
+            return activity.current_job()
+        if (loop := lane.get_loop()) not in self._loops:
+            self._loops[loop] = self._belongs if running_run.get() else lambda _: True
+            if thread != own:
+                self._threads[thread] = threading.current_thread()
+        return own if thread == own and activity.is_main_task(lane) else lane
+
+    def has_callbacks(self, loop: Loop) -> bool:
+        return bool(activity.has_callbacks(loop, self._loops.get(loop, self._belongs)))
 
     def restart(self) -> None:
         """Something has happened. The clock is read only if there is then a wait."""
@@ -68,13 +89,25 @@ class Patience:
         waited = 0.0 if self._since is None else self._clock.now() - self._since
         return min(max(waited / 4, 0.001), POLL_SECONDS)
 
-    def schedule(
-        self, seconds: float, loop: asyncio.AbstractEventLoop | None, look: Callable[[], None]
+    def look_again(
+        self,
+        seconds: float,
+        on_look: Callable[[int], None],
+        waiting: Turn | None,
+        on_loop: bool = True,
     ) -> None:
+        """On the agent's loop, if that is sure to last, so as to see it between its callbacks."""
+        loop = self._own_loop
+        if loop is None and waiting and waiting.task and not self._threads:
+            loop = waiting.task.get_loop()
+        loop = loop if on_loop else None
+        if not seconds and self._looks_soon_on is loop:
+            return
+        self._look, self._looks_soon_on = self._look + 1, False if seconds else loop
+        look = partial(on_look, self._look)
         with contextlib.suppress(RuntimeError):  # The loop is closed.
             if loop is not None:
-                is_here = asyncio._get_running_loop() is loop  # pyright: ignore[reportPrivateUsage]
-                soon = loop.call_soon if is_here else loop.call_soon_threadsafe
+                soon = loop.call_soon if activity.this_loop() is loop else loop.call_soon_threadsafe
                 if seconds:
                     soon(loop.call_later, seconds, look, context=Context())
                 else:
@@ -82,24 +115,37 @@ class Patience:
                 return
         self._clock.call_later(seconds, look)
 
-    def until_settled(self, last: Turn | None, lanes: Iterable[Lane]) -> float | None:
+    def is_due(self, look: int) -> bool:
+        """False if a later look has replaced it."""
+        if look == self._look:
+            self._looks_soon_on = False
+        return look == self._look
+
+    def until_settled(self, last: Turn | None, turns: Turns) -> float | None:
         """When to look again, unless the agent has run on as far as it can."""
-        here = asyncio._get_running_loop()  # pyright: ignore[reportPrivateUsage]
-        is_on_a_thread = last is not None and isinstance(last.lane, int)
-        pause = _THREAD_PAUSE if here is None or is_on_a_thread else 0.0
+        here = activity.this_loop()
+        is_here = here is not None and (last is None or activity.loop_of(last.lane) is here)
+        pause = 0.0 if is_here else _THREAD_PAUSE
         if last and not last.has_resumed and not (last.task and last.task.get_loop().is_closed()):
             return pause
         self._looks += 1
-        if self._looks > _SETTLING_LOOKS:
-            return None
-        for loop in self._loops:
-            has_callbacks = activity.has_callbacks(loop, self._belongs)
-            if has_callbacks or (has_callbacks is None and self._looks < _BLIND_LOOKS):
+        is_late = self._looks > _SETTLING_LOOKS
+        # Threads first, since the last thing that one does may be to give a loop a callback.
+        if last is not None and not is_here:
+            waiting = turns.lanes() | {threading.get_ident()}
+            near = {last.lane, self._progress.lane, *(each.lane for each in turns.queued.values())}
+            near |= {activity.thread_of(loop) for loop in self._loops if loop is not here}
+            levels = activity.of_threads((self._live_threads() | near) - waiting)
+            for thread, level in levels.items():
+                if level == WAKING or (level == WORKING and thread in near and not is_late):
+                    return pause
+        for loop, belongs in self._loops.items():
+            has_callbacks = activity.has_callbacks(loop, belongs)
+            if not is_late and (
+                has_callbacks or (has_callbacks is None and self._looks < _BLIND_LOOKS)
+            ):
                 return pause
-        if last is None or not is_on_a_thread:
-            return None
-        threads = {lane for lane in (last.lane, self._progress.lane) if isinstance(lane, int)}
-        return pause if activity.of_threads(self._others(threads, lanes)) == WORKING else None
+        return None
 
     def is_sure_of_stall(self, history: History, own_waits: bool) -> bool:
         """Whether there is no need to look at the agent's other tasks and threads."""
@@ -107,69 +153,87 @@ class Patience:
         if history.time_to_give_up() is not None:
             return False
         if head is None:
-            return own_waits and not (self._has_lanes or self._loops)
-        if not head.is_firm and history.has_turns:
-            return head.origin.asker != "unknown" or not history.has_held
+            return own_waits and not (self._threads or self._loops)
+        if head.origin.asker == "unknown" and not head.is_firm:
+            return history.has_turns and not history.has_held
         return own_waits and head.origin.asker == "agent"
 
-    def has_run_out(self, history: History, lanes: set[Lane]) -> bool:
-        head = history.head
+    def has_run_out(self, scope: Scope, waiting: set[Lane]) -> bool:
+        history, head = scope.history, scope.history.head
         asker, offset = (head.origin.asker, head.origin.offset) if head else ("agent", 0.0)
-        on_threads = bool(self._threads) or asker in ("thread", "unknown")
-        waited, at_level = self._watch(lanes, on_threads)
+        on_threads = bool(self._threads) or asker in ("thread", "maybe_inner", "unknown")
+        is_brief = head is None or (history.may_be_absent(head) and asker != "unknown")
+        level = self._level_now(waiting, scope.lane, on_threads)
+        # Others' threads look like the agent's, and on a busy host some are always at work.
+        is_brief |= level == CROWDED
+        if on_threads and not (is_brief and self._ignores_strangers):
+            level = max(level, self._level_of_strangers(waiting))
+        waited, at_level = self._watch(level)
         # A timeout that the agent set must run out again. Format 2 does not say where it did.
         timer = history.time_to_give_up()
         if asker == "unknown" and any(turn.task for turn in history.new_turns()):
             timer = offset
         if timer is not None and waited < 1.5 * timer + 1:
             return False
-        if head is None:
-            limits, least, offset = _TO_SUSPEND, _THREADS_TO_SUSPEND, 0.0
+        if is_brief:
+            limits, least, offset = _TO_GO_ON, _THREADS_TO_GO_ON, 0.0
         else:
             limits, least = _TO_RETRACE, _THREADS_TO_RETRACE
+        if waited >= limits[WORKING] + offset:
+            self._ignores_strangers |= is_brief
+            self._level = self._level_now(waiting, scope.lane, on_threads)
+            return True
         limit = limits[self._level] and limits[self._level] + offset
-        return at_level >= max(limit, least * on_threads) or waited >= limits[WORKING] + offset
+        return at_level >= max(limit, least * on_threads)
 
     def has_others(self) -> bool:
         """Whether the agent leaves a task or a thread at work."""
         own = self._progress.lane
-        return self._level_now({own} if own else set(), bool(self._threads)) != JOINED
+        waiting, on_threads = {own} if own else set[Lane](), bool(self._threads)
+        strangers = self._level_of_strangers(waiting) if on_threads else JOINED
+        return max(self._level_now(waiting, None, on_threads), strangers) != JOINED
 
-    def is_stuck(self, cancel: Callable[[Iterable[Task]], None]) -> bool:
+    def is_stuck(self) -> bool:
         """Whether an agent that was told to wait will not return. Its tasks are cancelled first."""
-        waited, at_level = self._watch(set(), on_threads=True)
+        level = max(self._level_now(set(), None, True), self._level_of_strangers(set()))
+        waited, at_level = self._watch(level)
         if at_level < _TO_UNWIND[self._level] and waited < _TO_UNWIND[WORKING]:
             return False
         if self._has_cancelled or not self._loops:
             return True
-        cancel([task for loop in self._loops for task in activity.tasks_of(loop, self._belongs)])
+        for loop in self._loops:
+            activity.cancel(activity.tasks_of(loop, self._belongs))
         self.restart()
         self._has_cancelled = True
         return False
 
-    def _watch(self, lanes: set[Lane], on_threads: bool) -> tuple[float, float]:
+    def _watch(self, level: int) -> tuple[float, float]:
         """The seconds since something happened, and since the agent's activity last changed."""
-        now, level = self._clock.now(), self._level_now(lanes, on_threads)
+        now = self._clock.now()
         if self._since is None:
             self._since = now
         if level != self._level:
             self._level, self._level_since = level, now
         return now - self._since, now - self._level_since
 
-    def _level_now(self, lanes: set[Lane], on_threads: bool) -> int:
-        """Leaves out those lanes, which wait for the pacer."""
-        progress, awaits_thread = self._progress, JOINED if on_threads else WORKING
-        self._loops = {loop for loop in self._loops if not loop.is_closed()}
-        levels = [
-            activity.of_tasks(loop, self._belongs, lanes, awaits_thread) for loop in self._loops
-        ]
-        threads = {progress.lane} if isinstance(progress.lane, int) else set[int]()
-        if on_threads:
-            threads |= self._threads | activity.possible_threads(progress.earlier_threads)
-        return max([*levels, activity.of_threads(self._others(threads, lanes))])
+    def _level_now(self, waiting: set[Lane], own: Lane | None, on_threads: bool) -> int:
+        """Leaves out the lanes that wait for the pacer."""
+        self._loops = {loop: each for loop, each in self._loops.items() if not loop.is_closed()}
+        known = self._live_threads()
+        threads = {self._progress.lane, own, *activity.with_their_pools(known)} - waiting
+        levels = [*activity.of_threads(threads).values(), activity.of_pools(known, waiting)]
+        for loop, belongs in self._loops.items():
+            levels.append(activity.of_tasks(loop, belongs, waiting, on_threads))
+        return min(max(levels), WORKING)
 
-    def _others(self, threads: set[int], lanes: Iterable[Lane]) -> set[int]:
-        return threads.difference(lanes, [threading.get_ident()])
+    def _level_of_strangers(self, waiting: set[Lane]) -> int:
+        """Those are threads that may be the agent's, though they have asked for nothing."""
+        threads = activity.possible_threads(self._progress.earlier_threads) - waiting
+        return min(max(activity.of_threads(threads).values(), default=JOINED), WORKING)
+
+    def _live_threads(self) -> set[int]:
+        """A new thread may get the id of one that has ended."""
+        return {ident for ident, thread in self._threads.items() if activity.is_alive(thread)}
 
     def _belongs(self, context: Context) -> bool:
         return id(context.get(running_run)) == self._progress.run_key

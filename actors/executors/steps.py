@@ -22,9 +22,9 @@ from ...projections.state.nodes import Wait
 from ..coordinator import run_requests as requests
 from .errors import Suspended
 from .history import Change, Lane, Turn
-from .pacer import Scope
 from .step_outcomes import StepOptions, failure_from
 from .tries import Operation, Tries, Try
+from .turns import Scope
 
 _KINDS = {"step": "a step", "answer": "a wait", "sleep": "a sleep", "call": "a call"}
 _WHY_CHARS = 2000
@@ -73,14 +73,14 @@ class Steps:
         turn = self._ask(scope, name, "step", lane)
         try:
             if turn.move != "take":
-                yield from pacer.wait(turn)
+                yield from pacer.wait(turn, scope)
             turn.has_resumed = True
             if turn.entry is None:
                 recorded, cause = yield from self.tries.run(scope, turn, function, args, options)
             else:
                 recorded = self._content.recorded(turn.entry)
         except asyncio.CancelledError:
-            pacer.give_up(scope, turn)
+            yield from pacer.give_up(scope, turn)
             raise
         except Suspended:
             if outer is not None:
@@ -113,7 +113,7 @@ class Steps:
             )
         turn = self._ask(top, name, kind, lane)
         try:
-            yield from pacer.wait(turn)
+            yield from pacer.wait(turn, top)
             if turn.entry is None:
                 opening = msgspec.structs.replace(request, origin=pacer.origin(top, turn))
                 recorded = yield from pacer.outcome(turn, opening, requests.Watch(name))
@@ -125,7 +125,7 @@ class Steps:
                     return value
                 recorded = yield from pacer.outcome(turn, set_aside, requests.Watch(name))
         except asyncio.CancelledError:
-            pacer.give_up(top, turn)
+            yield from pacer.give_up(top, turn)
             raise
         finally:
             pacer.finish(top, turn)

@@ -15,8 +15,9 @@ from ..runtime.replies import Reply
 from .content import Content
 from .errors import skip_in
 from .history import Lane, Turn
-from .pacer import Pacer, Scope
+from .pacer import Pacer
 from .step_outcomes import StepOptions, next_delay, outcome_of
+from .turns import Scope
 
 # A longer delay between tries ends the attempt, as a sleep does.
 _DELAY_IN_PLACE = 2.0
@@ -49,8 +50,8 @@ class Call(NamedTuple):
     args: tuple[object, ...]
     timeout: float | None
     step: Try
-    # Says that the task which awaits it is gone, while its thread goes on.
-    abandon: Callable[[], None]
+    # Says that the task which awaits it is gone, while its thread goes on. Await what it gives.
+    abandon: Callable[[], Generator[Reply, Any, None]]
 
 
 class Misuse(BaseException):
@@ -80,9 +81,9 @@ class Tries:
         self.standing: set[str] = set()
 
     def enclosing(self) -> Try | None:
-        """The try whose function the caller is in."""
+        """The try whose function the caller is in. One with inner steps keeps what outlives it."""
         step = _current_try.get()
-        while step is not None and not (step.is_running or step.is_out_of_time):
+        while step is not None and not (step.is_running or step.is_out_of_time or step.scope):
             step = step.outer
         return step if step is not None and step.tries is self else None
 
@@ -175,10 +176,10 @@ class Tries:
         if self.pacer.progress.is_stopped:
             self.pacer.stop()  # A host's own executor may only have set `run.cancelled`.
 
-    def _abandon(self, scope: Scope, turn: Turn, step: Try) -> None:
+    def _abandon(self, scope: Scope, turn: Turn, step: Try) -> Generator[Reply, Any, None]:
         step.is_abandoned = True
         _current_try.set(step.outer)
-        self.pacer.give_up(scope, turn)
+        return self.pacer.give_up(scope, turn, goes_on=True)
 
     def _suspend(self, turn: Turn, outer: Try | None) -> Generator[Reply, Any, None]:
         """The step goes on only in a later attempt, so this raises."""

@@ -110,7 +110,7 @@ def became_due(state: GraphState, event: ev.BecameDue, position: int) -> None:
 
 def gave_up(state: GraphState, event: ev.GaveUp, position: int) -> None:
     done = state.journal(event.work_id)
-    done.given_up[event.name] = done.next_order(), event.offset
+    done.given_up[event.name] = done.next_order(), event
     _close_steps_within(done, event.name)
     streams.retract(state, event.work_id, event.name)
 

@@ -10,6 +10,7 @@ import msgspec
 
 from ...eventlog.events import (
     AttemptRearmed,
+    GaveUp,
     IntentClaimed,
     Origin,
     PathChanged,
@@ -202,8 +203,8 @@ class Journal(msgspec.Struct, gc=False):
     standing: set[str] = set()
     # The other failed steps, once a retry has come. Each runs again, unless more followed from it.
     retriable: dict[str, Entry] = {}
-    # Name → its order, and the seconds into its attempt. It may have an entry or be open as well.
-    given_up: dict[str, tuple[int, float]] = {}
+    # Name → its order and its event. It may have an entry or be open as well.
+    given_up: dict[str, tuple[int, GaveUp]] = {}
     # Name → its order, and the first call of `run.patched` that is true.
     patches: dict[str, tuple[int, int]] = {}
     # That of its latest typed question.

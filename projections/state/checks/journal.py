@@ -56,7 +56,7 @@ def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
     if name in journal.given_up or name in journal.standing:
         return False
     if isinstance(event, ev.GaveUp):
-        return 0 <= event.offset < math.inf
+        return _is_within(journal, event.origin) and 0 <= event.seen <= journal.last_order
     if entry is None:
         return False
     if isinstance(event, ev.FailureStands):
@@ -191,8 +191,7 @@ def _check_new_name(
     journal = state.journals.get(event.work_id, _NO_JOURNAL)
     if event.name in journal.entries or event.name in journal.open_waits:
         raise duplicate_step(event.work_id, event.name)
-    origin = event.origin
-    if origin and not (0 <= origin.offset < math.inf and 0 <= origin.seen <= journal.last_order):
+    if event.origin is not None and not _is_within(journal, event.origin):
         raise inconsistent(f"{event.name!r} of {event.work_id!r} comes from outside its history")
     if trigger == "report" and event.name in journal.given_up:
         raise inconsistent(f"{event.name!r} of {event.work_id!r} begins after it was given up")
@@ -202,3 +201,7 @@ def _check_new_name(
             f"work {event.work_id!r} has {MAX_JOURNAL_NAMES:,} steps and waits, the limit. "
             "Move some into children with run.call.",
         )
+
+
+def _is_within(journal: Journal, origin: ev.Origin) -> bool:
+    return 0 <= origin.offset < math.inf and 0 <= origin.seen <= journal.last_order
