@@ -14,7 +14,7 @@ from support.audit import cli, cli_json
 
 from graphfold.actors import Work
 from graphfold.eventlog import EventLog
-from graphfold.eventlog.events import Event, tag_of
+from graphfold.eventlog import events as ev
 from graphfold.projections import replay, verify
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format2"
@@ -30,10 +30,10 @@ def log(log_path):
 
 
 def test_it_holds_every_event(log):
-    """An event that it lacks is of a later format, which needs a fixture of its own."""
+    """Of formats 1 and 2. A later format needs a fixture of its own."""
     stored = [event for frame in log.frames() for event in frame.events]
-    assert set(map(tag_of, stored)) == {kind.__struct_config__.tag for kind in get_args(Event)}
-    assert {each.kind for each in stored if tag_of(each) == "wait_opened"} == {
+    assert set(map(type, stored)) == {*get_args(ev._Format1), *get_args(ev._Format2)}
+    assert {each.kind for each in stored if ev.tag_of(each) == "wait_opened"} == {
         "answer",
         "sleep",
         "call",
@@ -82,7 +82,8 @@ def test_a_system_opens_it_without_changing_it(log, open_system):
 
 def test_it_resumes(log, open_system):
     def asking(run):
-        return [run.step("draft", lambda: "written again"), run.wait("review")]
+        draft = run.step("draft", lambda: "written again")
+        return [draft, run.wait("review", ask=draft)]
 
     system = open_system({"asking": asking})
     graph = system.graph("asking")
