@@ -2,5 +2,5 @@
 
 world.py takes the steps. host.py, store.py, executor.py, agents.py and people.py stand in for the
 actors and for all that is around them. facts.py and model.py read the log a second time, and
-oracle.py, steps.py, redos.py and settled.py judge what happens by that reading.
+oracle.py, steps.py, history.py, redos.py and settled.py judge what happens by that reading.
 """

@@ -3,11 +3,13 @@
 A script is a generator. It yields None to give others a turn, or a reply that it waits for.
 """
 
+import threading
 from typing import NamedTuple
 
 from graphfold.actors.coordinator import run_requests as rq
-from graphfold.actors.executors.errors import Fatal, Skip, StepFailed, Suspended
-from graphfold.actors.executors.steps import Call
+from graphfold.actors.executors.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
+from graphfold.actors.executors.step_outcomes import check_options
+from graphfold.actors.executors.tries import Call
 from graphfold.actors.store.requests import Retry, Work, encode_work_list
 from graphfold.eventlog.errors import GraphError
 
@@ -20,9 +22,11 @@ _MAX_DEPTH = 2
 class Part(NamedTuple):
     kind: str
     name: str
-    catches: bool
-    confirm: bool
-    seconds: float | None
+    catches: bool = True
+    confirm: bool = False
+    seconds: float | None = None
+    retry: Retry | None = None
+    ask: bytes = b'"well?"'
 
 
 class StepError(Exception):
@@ -34,30 +38,55 @@ def choose_script(world, graph, work):
     kinds = [("step", name) for name in ("s1", "s2", "s3") if chance("step")]
     kinds += [("answer", name) for name in QUESTIONS if chance("question")]
     kinds += [(kind, kind) for kind in ("sleep", "spend") if chance(kind)]
+    kinds += [("report", facet) for facet in ("noted", "emitted", "partial") if chance("report")]
     if len(graph.work) < MAX_WORK and work.work_id.count("/") < 2 * _MAX_DEPTH:
         kinds += [("call", name) for name in ("c1", "c2") if chance("call")]
     rng.shuffle(kinds)
-    return [
-        Part(*named, rng.random() < 0.6, chance("confirm_step"), rng.choice((None, 0.0, 0.7, 4.0)))
-        for named in kinds
-    ]
+    return [_choose_part(world, *named) for named in kinds]
+
+
+def edited(world, script):
+    """The script as a deploy leaves it."""
+    rng, parts = world.rng, list(script)
+    index = rng.randrange(len(parts))
+    match rng.choice(("reorder", "add", "add", "remove", "catch", "ask")):
+        case "reorder":
+            rng.shuffle(parts)
+        case "add" if all(part.name != "s4" for part in parts):
+            parts.insert(index, _choose_part(world, "step", "s4"))
+        case "remove":
+            del parts[index:]
+        case "catch":
+            parts = [part._replace(catches=not part.catches) for part in parts]
+        case _:
+            parts = [part._replace(ask=b'"and now?"') for part in parts]
+    return parts
+
+
+def _choose_part(world, kind, name):
+    rng, retry = world.rng, None
+    if kind == "step" and name != "s4" and world.chance("step_retry"):
+        # A short delay is spent within the attempt, and a long one ends it.
+        retry = Retry(rng.choice((2, 3)), delay=rng.choice((0.0, 0.7, 4.0)), factor=2.0)
+    seconds = rng.choice((None, 0.0, 0.7, 4.0))
+    return Part(kind, name, rng.random() < 0.6, world.chance("confirm_step"), seconds, retry)
 
 
 class Agent:
-    def __init__(self, world, run, activation, steps, script):
+    def __init__(self, world, run, steps):
         self._world, self._run = world, run
-        self._activation, self._steps, self._script = activation, steps, script
+        self._activation, self._steps = run.activation, steps
         self._graph = world.oracle.graphs[run.graph_id]
-        self._checks = world.oracle.steps
+        self._checks, self._history = world.oracle.steps, world.oracle.history
 
     def play(self):
         """Returns what it raised, or None."""
-        rng, parts = self._world.rng, list(self._script)
-        if parts and self._world.fault("code_edited"):
-            rng.shuffle(parts)
-        parts.insert(rng.randint(0, len(parts)), Part("emit", "", False, False, None))
+        rng, parts = self._world.rng, list(self._run.script)
+        parts.insert(rng.randint(0, len(parts)), Part("emit", ""))
         try:
             for part in parts:
+                if part.kind in ("step", "answer", "sleep", "call"):
+                    self._run.asked[part.name] = part
                 yield from getattr(self, f"_{part.kind}")(part)
         except (GraphError, Suspended) as error:
             return error
@@ -71,14 +100,17 @@ class Agent:
                     return
                 self._activation.emit(some_value(rng, key), key)
                 yield
-        if rng.random() < 0.15:
-            if rng.random() < 0.3:
-                self._activation.note(f"noted by {run}")
-            else:
-                self._activation.emit(f"emitted by {run}", partial=rng.random() < 0.5)
+
+    def _report(self, part):
+        """Outside steps, so the same in every attempt."""
+        if part.name == "noted":
+            self._activation.note(part.name)
+        else:
+            self._activation.emit(part.name, partial=part.name == "partial")
+        yield
 
     def _spend(self, _part):
-        self._steps.spend(self._checks.new_bill())
+        self._activation.spend(usd=1.0)
         yield
 
     def _step(self, part):
@@ -89,42 +121,63 @@ class Agent:
 
         def function():
             self._checks.on_step_called(run, part, over_since)
+            self._history.on_step_called(run, part)
             if world.chance("spend"):
-                bill.update(self._checks.new_bill())
-                self._steps.spend(bill)
+                bill.update(this_try := self._checks.new_bill())
+                self._activation.spend(**this_try)
             if world.rng.random() < 0.2:
                 yield from self._emit(part)
+            if world.chance("report"):
+                self._activation.emit(f"a word of {run}", partial=True)
             yield
+            error = None
             if world.fault("step_fails"):
-                raise Fatal("for good") if world.rng.random() < 0.1 else StepError(repr(run))
+                errors = Fatal("for good"), RetryAfter(world.rng.choice((0.0, 3.0)))
+                error = world.rng.choice((*errors, *[StepError(repr(run))] * 8))
+            self._history.on_try_ended(run, part, error)
+            if error is not None:
+                raise error
             return some_value(world.rng, part.name)
 
         replay = "confirm" if part.confirm else "safe"
+        options = check_options(part.name, None, replay, part.retry, None)
         try:
-            operation = self._steps.step(Call(part.name, function, ()), None, replay, None)
+            operation = self._steps.step(part.name, function, (), options, threading.get_ident())
             value = yield from _drive(operation)
         except StepFailed:
             self._checks.on_step_returned(run, part.name, "failed", None, bill)
+            self._history.on_failure(run, part)
             if not part.catches:
                 raise
         else:
             self._checks.on_step_returned(run, part.name, "done", value, bill)
 
     def _answer(self, part):
-        yield from self._wait(rq.OpenWait(part.name, "answer", b'"well?"', part.seconds))
+        yield from self._wait(part, rq.OpenWait(part.name, "answer", part.ask, part.seconds), str)
 
     def _sleep(self, part):
-        yield from self._wait(rq.OpenWait(part.name, "sleep", None, part.seconds or 0.0))
+        yield from self._wait(part, rq.OpenWait(part.name, "sleep", None, part.seconds or 0.0))
 
     def _call(self, part):
-        recorded = yield from self._wait(rq.OpenCall(part.name, *encode_work_list(self._plan())))
-        if recorded.outcome == "failed" and not part.catches:
-            raise GraphError("child_failed", part.name)
+        yield from self._wait(part, rq.OpenCall(part.name, *encode_work_list(self._plan())))
 
-    def _wait(self, request):
-        recorded = yield from _drive(self._steps.wait(request, None))
-        self._checks.on_wait_returned(self._run, request.name, recorded)
-        return recorded
+    def _wait(self, part, request, type=None):
+        run = self._run
+        try:
+            value = yield from _drive(self._steps.wait(request, type, threading.get_ident()))
+        except TimeoutError:
+            self._checks.on_wait_returned(run, part, "timed_out", None)
+        except GraphError as error:
+            if error.reason != "child_failed":
+                raise
+            self._checks.on_wait_returned(run, part, "failed", None)
+            self._history.on_failure(run, part)
+            if not part.catches:
+                raise
+        else:
+            self._checks.on_wait_returned(run, part, "done", value)
+            if part.kind == "answer":
+                self._history.on_answer_taken(run, part)
 
     def _plan(self):
         """It differs from one attempt to the next, as a model's would."""

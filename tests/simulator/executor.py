@@ -9,13 +9,18 @@ import msgspec
 
 from graphfold.actors.coordinator import messages as m
 from graphfold.actors.coordinator import run_requests as rq
-from graphfold.actors.executors.activation import Activation, Attempt
+from graphfold.actors.executors.activation import Activation
+from graphfold.actors.executors.attempt import Attempt
 from graphfold.actors.executors.content import CopiedContent, LoggedContent, identity_of
+from graphfold.actors.executors.patience import Clock
 from graphfold.eventlog.errors import GraphError
 from graphfold.eventlog.events import TERMINALS
 from graphfold.projections.content.reports import UNDISPATCHED_EVENT_ID, Report, encode_report
 
-from .agents import Agent, choose_script, some_value
+from .agents import Agent, choose_script, edited, some_value
+
+# A timer rings late, so that one which polls does not use up a seed's steps.
+_LEAST_DELAY = 0.5
 
 
 class Run:
@@ -37,9 +42,15 @@ class Run:
         # Its terminal, or None if it was cut short or has to wait.
         self.outcome = None
         self.activation = self.progress = self.resume = None
+        self.script = ()
+        # Name → part, for the steps and waits that its agent has reached.
+        self.asked = {}
+        # Its attempt's timers, as times and callbacks.
+        self.timers = []
         self._world = world
-        # Requests, each with its receipt, that no reply has shown to be durable.
-        self._unacknowledged = []
+        # Requests, each with its receipt, and how many of them a reply has shown to be durable.
+        self._requests = []
+        self._acknowledged = 0
 
     def __repr__(self):
         return f"<run {self.graph_id} {self.work_id} {self.run_id} attempt {self.attempt}>"
@@ -47,6 +58,24 @@ class Run:
     @property
     def must_return(self):
         return self.is_cancelled and self.heeds_stop
+
+    @property
+    def is_blocked(self):
+        """Timers ring only then. A real attempt would see that its agent's thread is at work."""
+        return self.reply is not None and not self.reply.done()
+
+    def call_later(self, seconds, callback):
+        self.timers.append((self._world.now + (seconds and max(seconds, _LEAST_DELAY)), callback))
+
+    def ring(self):
+        timers, self.timers, now = self.timers, [], self._world.now
+        for due, callback in timers:
+            callback() if due <= now else self.timers.append((due, callback))
+
+    def next_due(self):
+        if self.is_blocked:
+            return min((due for due, _ in self.timers), default=math.inf)
+        return self.next_step_at
 
     def age(self, now):
         """The seconds since its agent was called."""
@@ -56,9 +85,9 @@ class Run:
         if self.has_ended:
             return
         is_terminal = isinstance(request, Report) and request.facet in TERMINALS
-        if is_terminal or isinstance(request, rq.Suspended):
+        if is_terminal or isinstance(request, rq.Suspended | rq.ChangedPath):
             request = msgspec.structs.replace(request, took=self.age(self.ended_at))
-        if is_terminal or isinstance(request, rq.Suspended | rq.Interrupted):
+        if is_terminal or isinstance(request, rq.End):
             self.has_ended, self.outcome = True, request if is_terminal else None
         self._post(request, on_durable and (lambda _reply: on_durable()))
 
@@ -67,22 +96,22 @@ class Run:
 
         def receipt(value):
             if not reply.done():
-                del self._unacknowledged[:count]
+                self._acknowledged = max(self._acknowledged, count)
                 is_refusal = isinstance(value, GraphError)
                 (reply.set_exception if is_refusal else reply.set_result)(value)
 
-        count = len(self._unacknowledged) + 1
+        count = len(self._requests) + 1
         self._post(request, receipt)
         return reply
 
     def adopt(self, ticket):
         """It cannot know which of its requests the earlier host committed."""
         self.ticket = ticket
-        for request, receipt in self._unacknowledged:
+        for request, receipt in self._requests[self._acknowledged :]:
             self._world.host.mailbox.append(m.Reported(ticket, request, receipt))
 
     def _post(self, request, receipt):
-        self._unacknowledged.append((request, receipt))
+        self._requests.append((request, receipt))
         if self.ticket is not None:
             self._world.host.mailbox.append(m.Reported(self.ticket, request, receipt))
 
@@ -99,19 +128,14 @@ class Executor:
     def possible_steps(self):
         world = self._world
         return [
-            partial(self._step, run)
+            run.ring if run.is_blocked else partial(self._step, run)
             for run in self.running
-            if run.next_step_at <= world.now
-            and run.waiter not in world.host.waiters
-            and (run.reply is None or run.reply.done())
+            if run.next_due() <= world.now and run.waiter not in world.host.waiters
         ]
 
     def next_due(self):
-        now = self._world.now
-        return min(
-            (run.next_step_at for run in self.running if now < run.next_step_at < math.inf),
-            default=None,
-        )
+        dues = [run.next_due() for run in self.running]
+        return min((due for due in dues if self._world.now < due < math.inf), default=None)
 
     def lose_host(self):
         for run in (*self.running, *self._kept.values()):
@@ -132,11 +156,15 @@ class Executor:
         content = LoggedContent(task, world.log.payload)
         if world.scenario.executor == "surviving":
             content = CopiedContent.of(content)
-        # Without a timeout it reads no clock. The run reports its call and its length itself.
-        attempt = Attempt(msgspec.structs.replace(identity_of(task), timeout=None), content, run)
-        run.activation, run.progress = Activation(attempt), attempt.steps.progress
-        script = Agent(world, run, run.activation, attempt.steps, self._script(run)).play()
-        run.resume = partial(contextvars.Context().run, next, script)
+        # The run reports its call and its length itself, as it may change hosts.
+        identity = msgspec.structs.replace(identity_of(task), timeout=None)
+        attempt = Attempt(identity, content, run, clock=Clock(lambda: world.now, run.call_later))
+        attempt.enter(run)
+        run.activation, run.progress = Activation(attempt), attempt.progress
+        run.script = self._script(run)
+        run.resume = partial(
+            contextvars.Context().run, next, Agent(world, run, attempt.steps).play()
+        )
         run.heeds_stop = not world.chance("ignores_stop")
         if world.fault("slow_dispatch"):
             run.next_step_at = world.now + world.rng.choice((0.5, 2.0, 7.0))
@@ -171,7 +199,13 @@ class Executor:
         key, graph = (run.graph_id, run.work_id), self._world.oracle.graphs[run.graph_id]
         if key not in self.scripts:
             self.scripts[key] = choose_script(self._world, graph, graph.work[run.work_id])
-        return self.scripts[key]
+        script = self.scripts[key]
+        if script and self._world.fault("code_edited"):
+            script = edited(self._world, script)
+            self._world.oracle.history.on_edit(run)
+            if self._world.rng.random() < 0.4:  # Else it is rolled back after this attempt.
+                self.scripts[key] = script
+        return script
 
     def _call_agent(self, run):
         world, timeout = self._world, run.spec.timeout
@@ -209,7 +243,7 @@ class Executor:
             return partial(activation.complete, some_value(rng, run.work_id))
         return partial(
             activation.fail,
-            f"error of {run}",
+            rng.choice((str, ValueError))(f"error of {run}"),
             fatal=rng.random() < 0.15,
             retry_after=rng.choice((None, None, None, 0.0, 3.0)),
         )

@@ -194,6 +194,8 @@ class Host:
             self._on(self.jobs, partial(world.executor.inspect, effect.task))
         elif isinstance(effect, m.Prepare):
             self.jobs.append(partial(self._prepare, effect))
+        elif isinstance(effect, m.Warn):
+            world.note("warning")
         elif isinstance(effect, m.CallSupervisor):
             world.people.call_supervisor(effect)
         else:

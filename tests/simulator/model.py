@@ -4,6 +4,7 @@ It keeps only what the events say, and works out the rest from scratch whenever 
 things it is told, as `Doubts`. redos.py judges those by where they lead.
 """
 
+import copy
 import functools
 from collections import Counter
 
@@ -194,6 +195,8 @@ class GraphModel:
             return self._held_by_inputs(work) or "waiting"
         if terminal:
             return terminal.facet
+        if intent.path_has_changed:
+            return "path_changed"
         kinds = {work.named[name].kind for name in intent.awaited}
         states = (("answer", "asking"), ("call", "calling"), ("sleep", "sleeping"))
         return next((state for kind, state in states if kind in kinds), "runnable")
@@ -283,11 +286,12 @@ class GraphModel:
                 call.is_retried = False
                 is_redone = self.doubts.decides_call(work.work_id, name)
                 if not is_redone and self.end_of_call(call)[0] != "failed":
-                    call.outcome = None
+                    call.outcome, call.order = None, call.opened.order
             if call.outcome is None:
                 call.outcome, call.value = self.end_of_call(call)
                 if call.outcome is not None:
                     call.ended_at = max(call.position, self._prior)
+                    call.opened = call.opened or copy.copy(call)
                     work.end(name, call)
                     if work.intent and name in work.intent.awaited:
                         work.intent.awaited = ()
@@ -298,6 +302,7 @@ class GraphModel:
                 now = self.end_of_call(call) if call.was_in_doubt else call.new_end
                 is_changed = now[0] is not None and now != (call.outcome, call.value)
                 call.has_changed |= is_changed
+                call.stands &= not is_changed
                 call.was_in_doubt = False
                 is_pending = work.intent and self.doubts.holds(work.work_id)
                 call.new_end = now if is_pending else None

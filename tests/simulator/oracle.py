@@ -9,6 +9,7 @@ from graphfold.projections.state.apply import apply_event
 from graphfold.projections.state.graph import GraphState
 
 from . import redos
+from .history import HistoryChecks
 from .model import GraphModel
 from .steps import StepChecks
 from .violations import require
@@ -37,6 +38,7 @@ class Oracle:
             for graph_id, fold in self.folds.items()
         }
         self.steps = StepChecks(world, self.graphs)
+        self.history = HistoryChecks(world, self.graphs)
         self._world = world
         self._life = _Life()
         self._intent_ids = set()
@@ -121,6 +123,7 @@ class Oracle:
         if (check := _EVENT_CHECKS.get(type(event))) is not None:
             check(self, graph, event)
         self.steps.check(graph, event)
+        self.history.check(graph, event)
         if isinstance(event, ev.ScheduleUpdated):
             graph.before_update()
         elif isinstance(event, ev.Redone):
@@ -170,6 +173,7 @@ class Oracle:
         if runs:
             self._check_rerun(run, runs[max(runs)], intent, task.node.spec)
         runs[run.attempt] = run
+        self.history.on_run(run)
         # Raises unless the prompt that the run gets is the one that its claim fixed.
         prompt_of(task.node, task.claim, task.inputs, self._world.log.payload)
 
@@ -246,8 +250,7 @@ class Oracle:
             return
         rearm = intent.rearms.get(earlier.attempt)
         require(rearm is not None, "no_rerun_of_finished_work", run, "follows", earlier)
-        is_known_to_have_failed = earlier.outcome and earlier.outcome.facet == "failed"
-        if spec.replay == "confirm" and not is_known_to_have_failed:
+        if spec.replay == "confirm" and not _is_known_to_have_failed(earlier):
             require(intent.confirmed_attempt >= earlier.attempt, "confirm_before_rerun", run)
         if self._world.scenario.executor == "surviving" and earlier.outcome is not None:
             was_told = (earlier.run_id, earlier.attempt) in self._told_to_stop
@@ -281,7 +284,8 @@ class Oracle:
         work = graph.work[event.work_id]
         intent, state = work.intent, graph.state(work)
         require(intent is not None, "claim_before_run", event)
-        require(state == "runnable", _RULE_OF_STATE.get(state, "only_wanted_work"), state, event)
+        may_begin = state in ("runnable", "path_changed")
+        require(may_begin, _RULE_OF_STATE.get(state, "only_wanted_work"), state, event)
         require(not graph.paused, "nothing_begins_in_a_pause", event)
         require(event.attempt == intent.attempt + 1, "one_run_per_attempt", event)
         rearm = intent.rearms.get(intent.attempt)
@@ -294,9 +298,12 @@ class Oracle:
         require(intent.is_open and intent.attempt == event.attempt, "current_attempt_only", event)
         if event.cause == "timeout":
             self._check_timeout(work, event)
-        if event.cause == "failed" and not work.open_steps:
+        if event.cause in ("failed", "outcome_unknown"):
             run = self._runs[intent.claimed.run_id][event.attempt]
-            require(_may_retry(work, run), "retry_budget", event)
+            is_unknown = _is_unknown(work, run)
+            require(is_unknown == (event.cause != "failed"), "confirm_before_rerun", event)
+            is_for_people = is_unknown or work.open_steps or work.unknown_failures
+            require(is_for_people or _may_retry(work, run), "retry_budget", event)
 
     def _check_runtime_event(self, graph, event):
         work = graph.work[event.work_id]
@@ -318,6 +325,8 @@ class Oracle:
                 require(is_its_own, "result_is_real", event)
             elif is_its_own:
                 require(not _may_retry(work, run), "retry_budget", "no retry after", event)
+                is_for_people = _is_unknown(work, run) or work.open_steps or work.unknown_failures
+                require(not is_for_people, "unknown_outcome_goes_to_people", event)
             else:
                 require(was_told, "result_is_real", event)
                 if b'"TimeoutError"' in self._world.log.payload(self._position, event.payload):
@@ -348,7 +357,19 @@ class Oracle:
 
 def _may_retry(work, run):
     attempts = work.spec.retry.attempts if work.spec.retry else 1
-    return not run.outcome.fatal and work.intent.count("failed", "timeout") + 1 < attempts
+    return not run.outcome.fatal and work.intent.failures + 1 < attempts
+
+
+def _is_known_to_have_failed(run):
+    """Any other error may have come after the effect."""
+    end = run.outcome
+    if end is None or end.facet != "failed":
+        return False
+    return end.fatal or end.retry_after is not None or run.activation is None
+
+
+def _is_unknown(work, run):
+    return work.spec.replay == "confirm" and not _is_known_to_have_failed(run)
 
 
 # Which promise is broken by starting work in each state.

@@ -17,6 +17,7 @@ from graphfold.projections.content.failures import Failure
 from graphfold.projections.content.reports import TERMINAL_EVENT_ID, encode_report
 
 from .agents import QUESTIONS
+from .history import WRONG_ANSWER
 from .scenario import AGENTS, MAX_WORK
 from .store import Read
 
@@ -82,6 +83,8 @@ class People:
 
     def answer(self, graph, work, name):
         payload = self._rng.choice((b'"yes"', b'"no"'))
+        if self._world.fault("wrong_answer"):
+            payload = WRONG_ANSWER
         event = ev.Answered(work.work_id, name, digest(payload))
         checks = self._world.oracle.steps
         self._write(
@@ -98,11 +101,12 @@ class People:
     def redo(self, graph):
         rng = self._rng
         ended = [work for work in graph.work.values() if graph.outcome(work.work_id)]
+        ended += [work for work in graph.work.values() if graph.state(work) == "path_changed"] * 3
         among = ended if rng.random() < 0.9 else list(graph.work.values())
         if among:
             work, options = rng.choice(among), {"downstream": rng.random() < 0.85}
-            if work.named and rng.random() < 0.5:
-                options["from_step"] = rng.choice(list(work.named))
+            if (names := [*work.named, *work.begun, *work.retriable]) and rng.random() < 0.5:
+                options["from_step"] = rng.choice(names)
             if rng.random() < 0.3:
                 options["instruction"] = b'"once more"'
             if rng.random() < 0.1:
@@ -127,7 +131,7 @@ class People:
                 options += [(kind, work) for kind in ("approve", "approve", "approve", "reject")]
             elif state == "failed":
                 options += [("retry", work)] * 2
-            elif state in ("needs_confirm", "running"):
+            elif state in ("needs_confirm", "running", "path_changed"):
                 options += [("confirm", work), ("resolve", work)]
         if graph.work and (not options or self._rng.random() < 0.1):
             kind = self._rng.choice(("approve", "reject", "retry", "confirm", "resolve"))

@@ -55,7 +55,12 @@ def check_redo(graph, event):
     is_group = work.items is not None
     has_ended = graph.outcome(event.work_id) if is_group else graph.standing(work) in _ENDED
     is_called_again = work.spec.parent is not None and graph.is_dropped(work)
-    require(has_ended or work.terminal or is_called_again, "only_ended_work_is_redone", event)
+    is_stuck = graph.standing(work) == "path_changed"
+    require(
+        has_ended or work.terminal or is_called_again or is_stuck,
+        "only_ended_work_is_redone",
+        event,
+    )
     require(not graph.closed, "finish_is_final", event)
     for each in (work, *map(graph.work.get, (work.items or {}).values())):
         require(not (each.intent and each.intent.is_open), "redo_cuts_no_attempt", event)
@@ -85,7 +90,7 @@ def check_reopening(graph, event, kept_until):
 
 def check_retry(graph, event):
     for call in graph.work[event.work_id].calls:
-        for child in map(graph.latest, call.children):
+        for child in map(graph.latest, () if call.stands else call.children):
             require(graph.standing(child) != "failed", "retry_reaches_children", child.work_id)
 
 

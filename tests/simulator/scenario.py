@@ -26,12 +26,15 @@ _CHANCES = {
     # Of an agent's script.
     "step": 0.45,
     "confirm_step": 0.5,
+    "step_retry": 0.5,
+    "report": 0.35,
     "question": 0.25,
     "sleep": 0.25,
     "spend": 0.6,
     "call": 0.2,
     # Of a run.
     "code_edited": 0.3,
+    "wrong_answer": 0.3,
     "step_fails": 0.3,
     "skips": 0.3,
     "fails": 0.35,

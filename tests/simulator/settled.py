@@ -6,7 +6,7 @@ from graphfold.projections.readiness import readiness_of
 from graphfold.projections.replay import replay
 from graphfold.projections.state.explain import summarize
 
-from . import redos
+from . import history, redos
 from .violations import require
 
 # The model's states as the readiness view puts them: a state, and why the work waits.
@@ -27,6 +27,7 @@ _SHOWN_AS = {
     "calling": [("pending", "children_running")],
     "needs_approval": [("pending", "approval_required")],
     "needs_confirm": [("pending", "replay_confirm_required")],
+    "path_changed": [("pending", "path_changed"), ("pending", "operator_provision_unavailable")],
     "runnable": [
         ("pending", None),
         ("pending", "activation_limit"),
@@ -73,6 +74,7 @@ def check_replay(world, graph_id):
         if state == "runnable":
             _check_reason(graph, work, row.deferred and row.deferred.reason)
         redos.check_work(graph, work)
+        history.check_stream(work, world.oracle.folds[graph_id])
         if state == "needs_approval":
             require(work.approval_is_asked, "approval_is_asked", graph_id, row)
     is_same = {record.record_id for record in replayed.records} == set(graph.records)
@@ -86,10 +88,12 @@ def check_idle(world, graph, was_helped=False):
         require(not was_helped, "settles", graph.graph_id, "is still paused")
         return
     unsettled = ["running", "stopping"] + ["needs_approval", "needs_confirm"] * was_helped
-    unsettled += ["sleeping"] + ["asking"] * was_helped
+    unsettled += ["sleeping"] + ["asking", "path_changed"] * was_helped
     limit = world.scenario.max_new_activations
     for work in graph.work.values():
         state = graph.state(work)
+        if state == "path_changed" and work.spec.agent not in world.host.agents:
+            continue
         require(state not in unsettled, "settles", graph.graph_id, work.work_id, state)
         if state == "runnable" and (was_helped or not graph.over_budget_since):
             is_limited = graph.limited and work.intent is None and (limit == 0 or not was_helped)

@@ -2,12 +2,17 @@
 
 import itertools
 
-import msgspec
-
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.payloads import digest_of, encode_value
 
 from .violations import require
+
+# Which promise is broken by calling a step whose name is taken.
+_RULE_OF_OUTCOME = {
+    "done": "finished_step_runs_once",
+    "failed": "failure_is_replayed",
+    None: "step_delay",
+}
 
 
 class StepChecks:
@@ -28,7 +33,7 @@ class StepChecks:
     def on_step_called(self, run, part, over_budget_since):
         """`over_budget_since` is as it was when the agent reached the step."""
         self._world.note("step called", run, part.name)
-        graph, work = self._current(run)
+        graph, work = current(self._graphs, run)
         if work is None:
             return
         if (key := (run.run_id, run.attempt, part.name)) in self._resolved_early:
@@ -36,8 +41,7 @@ class StepChecks:
             return
         known = work.named.get(part.name)
         if known is not None:
-            rule = "finished_step_runs_once" if known.outcome == "done" else "failure_is_replayed"
-            require(False, rule, run, part.name)
+            require(False, _RULE_OF_OUTCOME[known.outcome], run, part.name)
         if part.confirm and work.intent.confirmed_attempt != run.attempt:
             begun_at = work.open_steps.get(part.name)
             is_new = begun_at is not None and begun_at not in self._used_begins
@@ -47,28 +51,29 @@ class StepChecks:
         require(not is_over, "nothing_starts_over_budget", run, part.name)
 
     def on_step_returned(self, run, name, outcome, value, bill):
-        graph, work = self._current(run)
+        graph, work = current(self._graphs, run)
         if work is None:
             return
         self._world.note(f"step returned: {outcome}")
-        known = work.named.get(name)
+        known = work.named.get(name) or work.retriable.get(name)
         require(known and known.outcome == outcome, "step_is_durable", run, name, known)
         if outcome == "done":
             require(known.value == _digest(value), "step_is_durable", run, name, "gave", value)
         require(all(graph.usage[each] for each in bill), "spending_is_durable", run, name)
 
-    def on_wait_returned(self, run, name, recorded):
-        _, work = self._current(run)
+    def on_wait_returned(self, run, part, outcome, value):
+        graph, work = current(self._graphs, run)
         if work is None:
             return
-        self._world.note(f"{recorded.kind} returned: {recorded.outcome}")
-        known, value = work.named.get(name), digest_of(recorded.payload)
-        if recorded.kind == "call":
-            if self._graphs[run.graph_id].doubts.holds(run.work_id):
-                return
-            value = _child_values(recorded) if recorded.outcome == "done" else None
-        is_same = known and (known.outcome, known.value) == (recorded.outcome, value)
-        require(is_same, f"{recorded.kind}_gives_its_own_end", run, name, recorded, known)
+        self._world.note(f"{part.kind} returned: {outcome}")
+        if part.kind == "call" and graph.doubts.holds(run.work_id):
+            return
+        known = work.named.get(part.name)
+        value = (
+            _child_values(value) if part.kind == "call" and outcome == "done" else _digest(value)
+        )
+        is_same = known and (known.outcome, known.value) == (outcome, value)
+        require(is_same, f"{part.kind}_gives_its_own_end", run, part.name, outcome, value, known)
 
     def on_answer_accepted(self, graph, event):
         require((graph.graph_id, event) in self._answers, "acknowledged_is_durable", event)
@@ -77,14 +82,14 @@ class StepChecks:
         """Before the model takes the event."""
         work = graph.work.get(getattr(event, "work_id", None))
         match event:
-            case ev.StepBegun():
+            case ev.StepBegun() if event.confirm:
                 require(event.name not in work.open_steps, "confirm_step_runs_once", event)
                 require(not graph.over_budget_since, "nothing_starts_over_budget", event)
                 _check_name(work, event)
             case ev.StepEnded():
                 _check_name(work, event)
                 _check_amounts(graph, event.spent)
-            case ev.StepResolved() if work.open_steps[event.name] not in self._used_begins:
+            case ev.StepResolved() if work.open_steps[event.name] not in {None, *self._used_begins}:
                 intent = work.intent
                 self._resolved_early.add((intent.claimed.run_id, intent.attempt, event.name))
             case ev.Spent():
@@ -109,16 +114,14 @@ class StepChecks:
             case ev.IntentClaimed():
                 require((work.spec.not_before or 0) <= graph.time, "nothing_is_due_early", event)
 
-    def _current(self, run):
-        """A run whose attempt the log has ended is held to nothing."""
-        graph = self._graphs[run.graph_id]
-        intent = graph.work[run.work_id].intent
-        is_open = intent and intent.is_open
-        is_current = is_open and (intent.claimed.run_id, intent.attempt) == (
-            run.run_id,
-            run.attempt,
-        )
-        return graph, graph.work[run.work_id] if is_current else None
+
+def current(graphs, run):
+    """Its graph, and its work. A run whose attempt the log has ended is held to nothing."""
+    graph = graphs[run.graph_id]
+    intent = graph.work[run.work_id].intent
+    is_open = intent and intent.is_open
+    is_current = is_open and (intent.claimed.run_id, intent.attempt) == (run.run_id, run.attempt)
+    return graph, graph.work[run.work_id] if is_current else None
 
 
 def _check_name(work, event):
@@ -135,10 +138,10 @@ def _digest(value):
     return digest_of(encode_value(value, "a value"))
 
 
-def _child_values(recorded):
+def _child_values(outputs):
     def of(output):
         if isinstance(output, dict):
             return [(key, _digest(each)) for key, each in output.items()]
         return _digest(output)
 
-    return {name: of(output) for name, output in msgspec.json.decode(recorded.payload).items()}
+    return {name: of(output) for name, output in outputs.items()}

@@ -48,10 +48,10 @@ def test_a_run_survives_a_crash_around_every_commit(executor):
         work = graph.work["w"]
         assert graph.state(work) == "completed"
         assert work.ended == [each.name for each in SCRIPT if each.kind != "spend"]
-        assert world.tally["step_ended"] == 3
+        assert world.tally["step_ended_3"] == 3
         # The one crash may cut one step short, and a person then decides on the refund.
         assert world.tally["step called"] <= 3 + (executor == "local")
-        assert world.tally["step_begun"] == 1 + world.tally["replay_confirmed"]
+        assert world.tally["step_begun_3"] == 1 + world.tally["replay_confirmed"]
         confirmations += world.tally["replay_confirmed"]
         if not world.lives:
             break

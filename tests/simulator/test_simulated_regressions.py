@@ -277,7 +277,7 @@ def restart_in_a_confirm_step():
     graph = world.oracle.graphs["g"]
     world.executor.scripts["g", "w"] = [part("step", name, confirm=True) for name in ("s1", "s2")]
     world.people.update(graph, [Work("w", "fast")])
-    world.run_until(lambda: world.tally["step_begun"])
+    world.run_until(lambda: world.tally["step_begun_3"])
     world.restart()
     return world, graph
 

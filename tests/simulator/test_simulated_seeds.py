@@ -40,8 +40,18 @@ ENDS = (
     "sleep returned: done",
     "early answer",
     "skips",
+    "another try",
+    "unknown outcome of a step",
+    *(f"path changed: {change}" for change in ("new_step", "returned", "other_question")),
+    *(f"changed path: {decision}" for decision in ("replay_confirmed", "redone")),
 )
-NOT_SIMULATED = (ev.ContentAdded, ev.ContentErased, ev.GraphPruned)
+NOT_SIMULATED = (ev.ContentAdded, ev.ContentErased, ev.GraphPruned, ev.GaveUp, ev.Patched)
+NO_LONGER_WRITTEN = (ev.StepBegun, ev.StepEnded, ev.WaitOpened)
+# Agents with a history, whose code changes under it.
+CHANGING = {
+    **dict.fromkeys(("step", "question", "report", "retry", "step_retry"), 0.7),
+    **dict.fromkeys(("code_edited", "step_fails", "confirm_step", "wrong_answer"), 0.4),
+}
 
 
 def simulate(*arguments, hash_seed="0"):
@@ -67,11 +77,13 @@ def test_every_rule_holds_under_every_event_fault_and_status():
             {"step": 1.0, "confirm_step": 1.0, "crash_at_commit": 0.1},
             {"actions": ["decide"], "executor": "local"},
         ),
+        (CHANGING, {"actions": ["add", "decide", "redo", "send", "send"], "faults": []}),
     ):
         chances = defaultdict(float, chances)
         failures += run_seeds(range(8), tally=tally, steps=120, chances=chances, **fixed)
     assert not failures, "\n".join(map(str, failures))
-    tags = [kind.__struct_config__.tag for kind in get_args(ev.Event) if kind not in NOT_SIMULATED]
+    kinds = [kind for kind in get_args(ev.Event) if kind not in NOT_SIMULATED + NO_LONGER_WRITTEN]
+    tags = [kind.__struct_config__.tag for kind in kinds]
     assert [name for name in (*tags, *FAULTS, *ENDS) if not tally[name]] == []
 
 

@@ -19,6 +19,8 @@ from .store import Crash
 from .violations import Violation
 
 _MAX_CALM_STEPS = 20_000
+# Confirm work whose child has failed raises again after each confirmation.
+_HOPELESS_FAILURES = 4
 
 
 class World:
@@ -202,7 +204,9 @@ class World:
                 self.people.wake(graph)
             for work in graph.work.values():
                 state = graph.state(work)
-                if state in ("needs_approval", "needs_confirm"):
+                if state == "needs_confirm" and work.intent.failures >= _HOPELESS_FAILURES:
+                    self.people.decide_on(graph, "resolve", work)
+                elif state in ("needs_approval", "needs_confirm", "path_changed"):
                     kind = "approve" if state == "needs_approval" else "confirm"
                     self.people.decide_on(graph, kind, work)
                 elif state == "asking":
