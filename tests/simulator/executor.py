@@ -202,7 +202,7 @@ class Executor:
         script = self.scripts[key]
         if script and self._world.fault("code_edited"):
             script = edited(self._world, script)
-            self._world.oracle.history.on_edit(run)
+            self._world.oracle.history.on_edit(*key)
             if self._world.rng.random() < 0.4:  # Else it is rolled back after this attempt.
                 self.scripts[key] = script
         return script

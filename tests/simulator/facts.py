@@ -28,7 +28,7 @@ class Intent:
     failures: int = 0
     path_has_changed: bool = False
     rearms: dict[int, ev.AttemptRearmed] = field(default_factory=dict)
-    # The attempts that ended to wait or on a changed path, and those that ended with a question for a person.
+    # The attempts that ended to wait or on a changed path, and those left for a person to judge.
     suspended: set[int] = field(default_factory=set)
     left_to_people: set[int] = field(default_factory=set)
     # The waits that it is suspended for.

@@ -48,8 +48,8 @@ class HistoryChecks:
         self._must_reach = {}
         self._work = defaultdict(_Work)
 
-    def on_edit(self, run):
-        self._work[run.graph_id, run.work_id].was_edited = True
+    def on_edit(self, graph_id, work_id):
+        self._work[graph_id, work_id].was_edited = True
 
     def on_run(self, run):
         key = run.run_id, run.attempt
@@ -136,6 +136,8 @@ class HistoryChecks:
         part, (error, ended_at) = attempt.run.asked[event.name], attempt.tries[event.name]
         tries = 1 + (work.begun[event.name].tries if event.name in work.begun else 0)
         require((event.failed, event.tries) == (error is not None, tries), "tries_are_real", event)
+        if work.is_wanted and not work.intent.is_cancelled:
+            require(set(event.keys) <= work.emits.keys(), "no_report_is_lost", event)
         is_plain = error is not None and not isinstance(error, Fatal | RetryAfter)
         is_unknown = part.confirm and is_plain
         require(event.outcome_unknown == is_unknown, "confirm_step_runs_once", event)

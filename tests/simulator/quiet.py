@@ -19,5 +19,5 @@ def quiet_world(seed, world_class=World, **fixed):
     return world_class(seed, replays_every_commit=True, **plain | fixed)
 
 
-def part(kind, name, confirm=False, seconds=None, retry=None):
-    return Part(kind, name, confirm=confirm, seconds=seconds, retry=retry)
+def part(kind, name, confirm=False, seconds=None):
+    return Part(kind, name, confirm=confirm, seconds=seconds)

@@ -42,8 +42,6 @@ ENDS = (
     "skips",
     "another try",
     "unknown outcome of a step",
-    *(f"path changed: {change}" for change in ("new_step", "returned", "other_question")),
-    *(f"changed path: {decision}" for decision in ("replay_confirmed", "redone")),
 )
 NOT_SIMULATED = (ev.ContentAdded, ev.ContentErased, ev.GraphPruned, ev.GaveUp, ev.Patched)
 NO_LONGER_WRITTEN = (ev.StepBegun, ev.StepEnded, ev.WaitOpened)
