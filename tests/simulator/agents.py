@@ -221,3 +221,6 @@ def _drive(operation):
             resume = operation.send
         except (GraphError, StepError) as error:
             resume, value = operation.throw, error
+        except GeneratorExit:
+            operation.close()
+            raise

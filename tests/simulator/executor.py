@@ -41,7 +41,7 @@ class Run:
         self.waiter = self.reply = None
         # Its terminal, or None if it was cut short or has to wait.
         self.outcome = None
-        self.activation = self.progress = self.resume = None
+        self.activation = self.progress = self.resume = self.unwind = None
         self.script = ()
         # Name → part, for the steps and waits that its agent has reached.
         self.asked = {}
@@ -141,8 +141,13 @@ class Executor:
         for run in (*self.running, *self._kept.values()):
             run.ticket, run.is_adopted = None, True
         if self._world.scenario.executor != "surviving":
-            self.running.clear()
-            self._kept.clear()
+            self.discard_runs()
+
+    def discard_runs(self):
+        """Left to the garbage collector, a step would unwind in the context of some other run."""
+        while self.running:
+            self.running.pop().unwind()
+        self._kept.clear()
 
     def launch(self, task):
         world = self._world
@@ -162,9 +167,8 @@ class Executor:
         attempt.enter(run)
         run.activation, run.progress = Activation(attempt), attempt.progress
         run.script = self._script(run)
-        run.resume = partial(
-            contextvars.Context().run, next, Agent(world, run, attempt.steps).play()
-        )
+        context, play = contextvars.Context(), Agent(world, run, attempt.steps).play()
+        run.resume, run.unwind = partial(context.run, next, play), partial(context.run, play.close)
         run.heeds_stop = not world.chance("ignores_stop")
         if world.fault("slow_dispatch"):
             run.next_step_at = world.now + world.rng.choice((0.5, 2.0, 7.0))
@@ -172,6 +176,7 @@ class Executor:
     def lose(self, run):
         """Its worker dies."""
         self._end(run, partial(run.send, rq.Interrupted()))
+        run.unwind()
 
     def stop_session(self, session_id):
         for run in self.running:

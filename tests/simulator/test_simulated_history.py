@@ -64,3 +64,17 @@ def test_no_report_is_lost_or_repeated_whenever_a_pause_comes(executor):
         assert graph.usage == {"usd": 1.0}
         interruptions += world.tally["attempt_rearmed"]
     assert interruptions
+
+
+def test_a_redo_keeps_what_was_streamed_before_a_question_that_was_answered_early():
+    world = quiet_world(0)
+    graph = world.oracle.graphs["g"]
+    world.executor.scripts["g", "w"] = [part("report", "partial"), *SCRIPT[1:]]
+    world.people.update(graph, [Work("w", "fast", approval=True)])
+    world.run_until_rest()
+    world.people.answer(graph, graph.work["w"], "q1")
+    world.settle()
+    world.people.redo_work(graph, "w", from_step="s2")
+    world.settle()
+    assert world.tally["step called"] == 2
+    assert [each.is_retracted for each in graph.work["w"].partials.values()] == [False]

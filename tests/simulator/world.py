@@ -51,11 +51,14 @@ class World:
             self.trace.note(str(self.scenario))
         for graph in self.oracle.graphs.values():
             self.people.add(graph)
-        for _ in range(self.scenario.steps):
-            with self._restarting():
-                self._step_under_faults()
-        self._check_replay()
-        self.settle()
+        try:
+            for _ in range(self.scenario.steps):
+                with self._restarting():
+                    self._step_under_faults()
+            self._check_replay()
+            self.settle()
+        finally:
+            self.executor.discard_runs()
         return self
 
     def settle(self):
