@@ -36,7 +36,7 @@ class Run:
         self.called_at = self.ended_at = None
         self.next_step_at = 0.0
         self.heeds_stop = True
-        self.is_cancelled = self.is_adopted = self.has_ended = False
+        self.is_cancelled = self.is_adopted = self.is_lost = self.has_ended = False
         # What it waits for: another graph, or a reply.
         self.waiter = self.reply = None
         # Its terminal, or None if it was cut short or has to wait.
@@ -175,6 +175,7 @@ class Executor:
 
     def lose(self, run):
         """Its worker dies."""
+        run.is_lost = True
         self._end(run, partial(run.send, rq.Interrupted()))
         run.unwind()
 

@@ -335,7 +335,8 @@ class Oracle:
     def _check_timeout(self, work, event):
         """The time that an attempt or its result spends in our own queues does not count."""
         run = self._runs[work.intent.claimed.run_id][event.attempt]
-        if not run.is_adopted:
+        # The notice of a lost worker does not say how long it had run.
+        if not (run.is_adopted or run.is_lost):
             took = run.age(run.ended_at or self._world.now)
             require(took >= run.spec.timeout - _ROUNDING, "timeout_is_real", run, "took", took)
 
