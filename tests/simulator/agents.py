@@ -153,7 +153,10 @@ class Agent:
             self._checks.on_step_returned(run, part.name, "done", value, bill)
 
     def _answer(self, part):
-        yield from self._wait(part, rq.OpenWait(part.name, "answer", part.ask, part.seconds), str)
+        request = rq.OpenWait(
+            part.name, "answer", part.ask, part.seconds, None, b'{"type":"string"}'
+        )
+        yield from self._wait(part, request, str)
 
     def _sleep(self, part):
         yield from self._wait(part, rq.OpenWait(part.name, "sleep", None, part.seconds or 0.0))

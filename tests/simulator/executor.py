@@ -62,7 +62,9 @@ class Run:
     @property
     def is_blocked(self):
         """Timers ring only then. A real attempt would see that its agent's thread is at work."""
-        return self.reply is not None and not self.reply.done()
+        if isinstance(self.reply, Future):
+            return not self.reply.done()
+        return self.reply is not None and not self.reply.is_open
 
     def call_later(self, seconds, callback):
         self.timers.append((self._world.now + (seconds and max(seconds, _LEAST_DELAY)), callback))
