@@ -70,7 +70,7 @@ class Candidate(_Message, frozen=True):
 
 
 class Preparation(_Message, frozen=True):
-    """`session_id` is None for the derived one."""
+    """`session_id` is None for the derived one. With `erased`, its attempt fails at once."""
 
     ticket: int
     available: bool = True
@@ -80,6 +80,7 @@ class Preparation(_Message, frozen=True):
     run_id: str = ""
     prompt: str = ""
     stored_prompt: bytes | None = None
+    erased: Failure | None = None
 
 
 # From the store.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ...eventlog.errors import Erased
 from ...eventlog.limits import check_id, invalid
 from ...eventlog.payloads import encode_value
 from ...projections.content.failures import ReadPayload, failure_of
@@ -22,7 +23,7 @@ def prepare(
     renderer: Renderer | None = None,
 ) -> Preparation:
     """With a `provision` or a `renderer` this runs host code, so not on an actor's thread."""
-    node = candidate.node
+    node, erased = candidate.node, None
     try:
         session_id = None
         if provision is not None and candidate.needs_operator:
@@ -30,17 +31,22 @@ def prepare(
             if session_id is None:
                 return Preparation(candidate.ticket, available=False)
             session_id = check_id(session_id, "the session id from provision_operator")
-        if renderer is None:
-            prompt, stored = default_prompt(node, candidate.inputs, read, candidate.heads), None
-        else:
-            prompt = renderer(
-                instruction_of(node, read), handoffs_of(candidate.inputs, read, candidate.heads)
-            )
-            stored = encode_prompt(prompt)
+        try:
+            if renderer is None:
+                prompt, stored = default_prompt(node, candidate.inputs, read, candidate.heads), None
+            else:
+                prompt = renderer(
+                    instruction_of(node, read), handoffs_of(candidate.inputs, read, candidate.heads)
+                )
+                stored = encode_prompt(prompt)
+        except Erased as error:  # No later wake-up could cure that.
+            prompt, stored, erased = "", encode_prompt(""), failure_of(error)
         turn_id, run_id = fresh_ids(new_id)
     except BaseException as error:
         return Preparation(candidate.ticket, error=failure_of(error))
-    return Preparation(candidate.ticket, True, None, session_id, turn_id, run_id, prompt, stored)
+    return Preparation(
+        candidate.ticket, True, None, session_id, turn_id, run_id, prompt, stored, erased
+    )
 
 
 def encode_prompt(prompt: object) -> bytes | None:

@@ -7,7 +7,9 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import AttemptBegun, DispatchFailed, Event, ProvisionDeferred
 from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, ReadPayload, encode_failure
+from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
 from ...projections.state.checks.claims import UnusableId, claim_event, provision_event
+from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Ref
 from ..store.commands import Append, Start
@@ -96,6 +98,7 @@ def _entries(
 ) -> list[tuple[Event, bytes | None]]:
     state, node = active.drive.state, active.node
     entries: list[tuple[Event, bytes | None]] = []
+    ending: list[tuple[Event, bytes | None]] = []
     if preparation is not None:
         operator = state.operators.get(node.operator_owner)
         if operator is None:
@@ -112,11 +115,12 @@ def _entries(
             preparation.stored_prompt,
         )
         entries.append((claimed, preparation.stored_prompt))
+        if preparation.erased is not None:
+            report = encode_report(UNDISPATCHED_EVENT_ID, "failed", preparation.erased)
+            ending.append((runtime_event(state.graph_id, claimed, 1, report), report.payload))
     attempt = active.claim.attempt + 1 if active.claim else 1
-    entries.append(
-        (AttemptBegun(node.work_id, attempt, node.spec.agent, context.settings.version), None)
-    )
-    return entries
+    begun = AttemptBegun(node.work_id, attempt, node.spec.agent, context.settings.version)
+    return [*entries, (begun, None), *ending]
 
 
 def _on_reply(context: Context, active: ActiveAttempt, plan: _Plan, result: object) -> None:
