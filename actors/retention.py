@@ -3,6 +3,7 @@
 The store is asked only for those commits, so it loads no graph, and the caller may be any process.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..eventlog.errors import Pruned
+from ..eventlog.errors import GraphError, Pruned
 from ..eventlog.events import GraphPaused
 from ..eventlog.identity import identity_key
 from ..eventlog.limits import check_number, check_optional_id, check_reason, invalid
@@ -72,6 +73,8 @@ def prune(
         pruned += done
         leftovers += _remove(done, commit, 0)
     leftovers = _remove(leftovers, commit, PATIENCE_SECONDS)
+    with contextlib.suppress(GraphError):  # The next writer compacts, then.
+        commit(Prune(is_last=True))
     return PruneReport(sorted(pruned, key=identity_key), leftovers)
 
 

@@ -36,12 +36,16 @@ class PrunePlan(msgspec.Struct, frozen=True, gc=False):
 
 
 class Prune(msgspec.Struct, frozen=True, tag="prune"):
-    """One commit: tombstones for `plans` or, with none, the removal of rows of `leftovers`."""
+    """One commit: tombstones for `plans` or, with none, the removal of rows of `leftovers`.
+
+    A client with no host compacts once for the whole prune, when `is_last` comes.
+    """
 
     plans: tuple[PrunePlan, ...] = ()
     leftovers: tuple[str, ...] = ()
     by: str | None = None
     reason: str = ""
+    is_last: bool = False
 
 
 class PruneOutcome(msgspec.Struct, frozen=True):
