@@ -23,6 +23,7 @@ SETBACKS: dict[ev.RearmCause, str] = {
     "interrupted": "was interrupted",
     "undispatched": "was never dispatched",
     "outcome_unknown": "raised an error, and its outcome is unknown",
+    "copied": "was held, since this log is a copy and the original may have gone further",
 }
 _DECISIONS: dict[type, str] = {
     ev.Approved: "Approved",
@@ -174,6 +175,11 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             return entry(f"Attempt {event.attempt} ended to wait", f"for {some_names(event.names)}")
         case ev.Reopened():
             return entry("Reopened", "what it read has changed, so it runs again")
+        case ev.Copied():
+            which = some_names(event.work_ids) or "unfinished work"
+            return entry("The log is a copy", f"{which} may have gone further in the original")
+        case ev.StepHeld():
+            return entry(f"Step {event.name} was held", "the original log may have run it")
         case ev.StepBegun():
             return entry(f"Step {event.name} began", meaning())
         case ev.StepEnded():

@@ -193,7 +193,7 @@ def prompt_of(
 ) -> str:
     """The exact prompt that a claim fixed: a host's is stored, and ours is rendered again.
 
-    For a claim before a redo, `node` is `state.node_at(claim)`.
+    `node` is the work as it was at that claim.
     """
     claimed = claim.event
     if claimed.prompt_version == HOST_PROMPT:
