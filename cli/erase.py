@@ -9,13 +9,14 @@ import msgspec
 from typer import Argument, Option
 
 from ..actors import retention
-from ..eventlog import GraphError
+from ..actors.remote.hostless import compact_log
+from ..eventlog import EventLog
 from ..eventlog.limits import invalid
-from ..eventlog.transfer import compacting
-from ..projections.audit.reindex import index_segments
+from ..eventlog.storage.owed import oldest_owed_removal
 from . import terminal
 from .exits import reporting_errors
 from .options import AsJson, GraphId, Log
+from .verify import OWED
 from .writing import By, Reason, author_of, changing, connected
 
 AnyWork = Annotated[str | None, Argument(metavar="[WORK]", help="Default: the whole graph.")]
@@ -30,7 +31,6 @@ DryRun = Annotated[bool, Option("--dry-run", help="List the graphs, and change n
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _IDS_SHOWN = 20
-_UNTIL_COMPACTED = "The bytes stay in the log's file until `graphfold compact`."
 
 
 def forget(
@@ -44,12 +44,14 @@ def forget(
     """Erase the content of one work item, or of a whole graph."""
     with changing(path, graph, by, reason, as_json) as change:
         erased = change.graph.forget(work, **change.author)
+        is_owed = _is_owed(path)
         if as_json:
-            terminal.json_line({"ok": True, "graph_id": graph, "work_id": work, "erased": erased})
+            facts = {"graph_id": graph, "work_id": work, "erased": erased}
+            terminal.json_line({"ok": True, **facts, "compaction_owed": is_owed})
             return
         what = f"graph {graph}" if work is None else f"work {work} in graph {graph}"
         terminal.line(f"Erased {terminal.plural(erased, 'payload')} of {what}.")
-        terminal.line((_UNTIL_COMPACTED, "dim"))
+        _print_owed(is_owed)
 
 
 def prune(
@@ -72,29 +74,34 @@ def prune(
                 report = retention.prune(
                     log, backend.prune, idle_before, archive, author_of(by), reason, on_progress
                 )
+        is_owed = _is_owed(path)
         if as_json:
-            terminal.json_line({"ok": True, "dry_run": dry_run, **msgspec.structs.asdict(report)})
+            facts = {"dry_run": dry_run, **msgspec.structs.asdict(report)}
+            terminal.json_line({"ok": True, **facts, "compaction_owed": is_owed})
         else:
-            _print_pruned(report, None if dry_run else archive, dry_run)
+            _print_pruned(report, None if dry_run else archive, dry_run, is_owed)
 
 
 def compact(path: Log, as_json: AsJson = False) -> None:
-    """Rewrite the log's file without what was erased or pruned. No host may be running."""
+    """Rewrite the log's file without what was erased or pruned, also beside a live host."""
     with reporting_errors(as_json):
-        try:
-            with terminal.progress_bar("Compacting") as on_progress:
-                done = compacting.compact(path, index_segments, on_progress)
-        except GraphError as error:
-            if error.reason != "log_locked":
-                raise
-            message = f"a host has the log at {path} open. Stop it, and then compact."
-            raise GraphError("log_locked", message) from None
+        with terminal.progress_bar("Compacting") as on_progress:
+            done = compact_log(path, on_progress)
         if as_json:
             terminal.json_line({"ok": True, **msgspec.structs.asdict(done)})
             return
         terminal.line(f"Compacted {path} from {done.bytes_before:,} to {done.bytes_after:,} bytes")
         terminal.line(f"position  {done.position}")
         terminal.line(f"head      {done.head}")
+
+
+def _is_owed(path: Path) -> bool:
+    with EventLog.open(path, readonly=True) as log:
+        return oldest_owed_removal(log) is not None
+
+
+def _print_owed(is_owed: bool) -> None:
+    terminal.line((OWED if is_owed else "The bytes have left the log's file.", "dim"))
 
 
 def _seconds(duration: str) -> float:
@@ -104,7 +111,9 @@ def _seconds(duration: str) -> float:
     return float(found[1]) * _UNIT_SECONDS[found[2]]
 
 
-def _print_pruned(report: retention.PruneReport, archive: Path | None, dry_run: bool) -> None:
+def _print_pruned(
+    report: retention.PruneReport, archive: Path | None, dry_run: bool, is_owed: bool
+) -> None:
     count = terminal.plural(len(report.pruned), "graph")
     terminal.line(f"Would prune {count}." if dry_run else f"Pruned {count}.")
     for graph_id in report.pruned[:_IDS_SHOWN]:
@@ -113,10 +122,10 @@ def _print_pruned(report: retention.PruneReport, archive: Path | None, dry_run: 
         terminal.left_out(f"{len(report.pruned) - _IDS_SHOWN:,} more, which --json lists")
     if archive is not None:
         terminal.line(f"The archive is {archive}. `graphfold verify --archive` proves it.")
-    if report.leftovers:
+    if report.leftovers and is_owed:
         terminal.line(
             f"A running verify, export or backup kept the rows of "
-            f"{terminal.plural(len(report.leftovers), 'graph')}. The next prune deletes them."
+            f"{terminal.plural(len(report.leftovers), 'graph')}. They go with the bytes."
         )
     if report.pruned and not dry_run:
-        terminal.line((_UNTIL_COMPACTED, "dim"))
+        _print_owed(is_owed)

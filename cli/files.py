@@ -11,8 +11,10 @@ from typing import Annotated, BinaryIO
 from typer import Argument, Option
 
 from ..eventlog import EventLog, GraphError
+from ..eventlog.storage.tables import despite_compactions
 from ..eventlog.transfer.archiving import is_archive
-from ..eventlog.transfer.copying import OnProgress, Tip, back_up
+from ..eventlog.transfer.backup import back_up
+from ..eventlog.transfer.copying import OnProgress, Tip
 from ..eventlog.transfer.export import export_lines, graph_lines
 from ..eventlog.transfer.importing import import_log
 from ..eventlog.transfer.parsing import read_lines
@@ -39,13 +41,21 @@ def export(
     path: Log, output: ExportFile = None, graph: OnlyGraph = None, as_json: AlwaysJson = False
 ) -> None:
     """Write the whole log, or one graph, as JSON Lines, with its content and its head."""
-    with (
-        reading(path, graph) as log,
-        _create(output, log) if output else nullcontext(sys.stdout.buffer) as file,
-        terminal.progress_bar("Exporting", wanted=not file.isatty()) as on_progress,
-    ):
-        lines = export_lines(log, on_progress) if graph is None else graph_lines(log, [graph])
-        file.writelines(lines)
+
+    def write() -> None:
+        with (
+            _create(output, log) if output else nullcontext(sys.stdout.buffer) as file,
+            terminal.progress_bar("Exporting", wanted=not file.isatty()) as on_progress,
+        ):
+            lines = export_lines(log, on_progress) if graph is None else graph_lines(log, [graph])
+            file.writelines(lines)
+
+    with reading(path, graph) as log:
+        # What went down a pipe cannot be taken back.
+        if output and (output.is_file() or not output.exists()):
+            despite_compactions(write)
+        else:
+            write()
 
 
 def import_(

@@ -32,6 +32,10 @@ Jobs = Annotated[
     int, Option(min=0, max=256, metavar="N", help="Judge graphs in N processes; 0 for all cores.")
 ]
 
+OWED = (
+    "Erased or pruned bytes are still in the log's file. A host removes them within the hour, "
+    "and `graphfold compact` now."
+)
 _UNPROVED_SHOWN = 10
 
 
@@ -53,7 +57,7 @@ def verify(
             ]
             terminal.json_line({"ok": True, **msgspec.structs.asdict(found), "unproved": listed})
             return
-        _print_summary(found)
+        _print_summary(found, log.copied_at)
         for _, frame in zip(range(_UNPROVED_SHOWN), unproved, strict=False):
             terminal.line(f"  {frame.graph_id}  pruned {removal_of(frame).describe()}")
         if len(prunes) > _UNPROVED_SHOWN:
@@ -61,7 +65,7 @@ def verify(
         _print_head(found)
 
 
-def _print_summary(found: Verified) -> None:
+def _print_summary(found: Verified, copied_at: int) -> None:
     plural = terminal.plural
     counts = {
         "event": found.position - found.pruned_events,
@@ -73,12 +77,16 @@ def _print_summary(found: Verified) -> None:
     terminal.line(("ok", "bold green"), f"        {summary}")
     terminal.line(f"position  {found.position}")
     terminal.line(f"head      {found.head}")
+    if copied_at:
+        terminal.line(f"copy      of another log, as that stood at position {copied_at}")
     if found.erased_payloads:
         terminal.line(f"erased    {plural(found.erased_payloads, 'payload')}, as the log records")
     if found.pruned_graphs:
         pruned = f"{plural(found.pruned_events, 'event')} of {plural(found.pruned_graphs, 'graph')}"
         proved = "" if found.unproved_graphs else ", all proved from archives"
         terminal.line(f"pruned    {pruned}{proved}")
+    if found.compaction_owed:
+        terminal.line(("Compaction owed.", "bold yellow"), f" {OWED}")
     if found.leftover_graphs:
         terminal.line(
             f"Rows of {plural(found.leftover_graphs, 'pruned graph')} are yet to be deleted. "

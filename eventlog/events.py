@@ -16,7 +16,9 @@ Terminal = Literal["completed", "failed", "cancelled", "skipped"]
 Facet = Literal["emitted", "partial", "noted", "completed", "failed", "cancelled", "skipped"]
 InputRole = Literal["result", "join", "member", "failure", "item", "record", "group"]
 WaitKind = Literal["answer", "sleep", "call"]
-RearmCause = Literal["failed", "timeout", "lost", "interrupted", "undispatched", "outcome_unknown"]
+RearmCause = Literal[
+    "failed", "timeout", "lost", "interrupted", "undispatched", "outcome_unknown", "copied"
+]
 Asker = Literal["agent", "task", "thread", "maybe_inner", "unknown"]
 PathChange = Literal["new_step", "returned", "not_given_up", "other_question"]
 WakeOutcome = Literal["waiting_permission", "delivered", "superseded", "retryable_failed"]
@@ -363,6 +365,10 @@ class StepBegun3(StepBegun, frozen=True, tag="step_begun_3"):
     confirm: bool = True  # pyright: ignore
 
 
+class StepHeld(StepBegun3, frozen=True, tag="step_held"):
+    """A confirm step does not start, since the log is a copy and the original may have run it."""
+
+
 class StepEnded(Stored, frozen=True, tag="step_ended"):
     """The payload is the step's result, or its error."""
 
@@ -566,6 +572,16 @@ class ContentErased(Stored, frozen=True, tag="content_erased"):
     reason: str = ""
 
 
+class Copied(Stored, frozen=True, tag="copied"):
+    """The log is a copy, and this work may have gone further in the original.
+
+    With no `work_ids` it is a graph's first event in the copy, and means all that has not ended
+    well. With them, it follows the update by which such work, or the supervisor, added those.
+    """
+
+    work_ids: tuple[str, ...] = ()
+
+
 class Span(Stored, frozen=True):
     """Consecutive positions of a pruned graph, and the hash of the frame before them.
 
@@ -633,7 +649,17 @@ _Format2 = (
     | GraphPruned
 )
 Choice = GaveUp | FailureStands | Patched | AnswerSetAside
-_Format3 = StepBegun3 | StepEnded3 | WaitOpened3 | SchemaAdded | Choice | PathChanged | Retracted
+_Format3 = (
+    StepBegun3
+    | StepEnded3
+    | WaitOpened3
+    | SchemaAdded
+    | Choice
+    | PathChanged
+    | Retracted
+    | Copied
+    | StepHeld
+)
 Event = _Format1 | _Format2 | _Format3
 
 _FORMAT_OF_TYPE: dict[type, int] = {
@@ -653,7 +679,7 @@ def _format_of(event: Event) -> int:
         if event.facet == "partial" and event.key is not None:
             return 3
         return 2 if event.facet == "skipped" else 1
-    if type(event) is AttemptRearmed and event.cause == "outcome_unknown":
+    if type(event) is AttemptRearmed and event.cause in ("outcome_unknown", "copied"):
         return 3
     return _FORMAT_OF_TYPE[type(event)]
 

@@ -1,20 +1,29 @@
 """What a client does by itself while no host runs: the store's core, without its actor."""
 
 import time
+from pathlib import Path
 
 from ...eventlog.errors import GraphError
 from ...eventlog.frames import Frame
 from ...eventlog.storage import index
+from ...eventlog.storage.opening import log_directory, require_log
 from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
+from ...eventlog.transfer.compacting import Compacted, compact, has_draft
+from ...eventlog.transfer.copying import OnProgress, no_progress
 from ...projections.state.explain import summarize
 from ...projections.state.graph import GraphState
 from ..coordinator import messages as m
 from ..store.client import writer_of
+from ..store.compactor import ask_the_host, compact_if_owed
 from ..store.core import StoreCore, Write
 from . import protocol as p
 from .link import OpenCall
+from .opening import explained, opening_lock
 from .reading import LocalStates
+
+# For a host to take a request, unless it is busy with an earlier compaction.
+HOST_PATIENCE_SECONDS = 10.0
 
 
 class _Answers:
@@ -38,7 +47,7 @@ class _Answers:
 def commit(log: EventLog, states: LocalStates, calls: list[OpenCall]) -> dict[OpenCall, object]:
     """What a leader would answer to the writes among `calls`. `log` is open for writing."""
     answers, writer = _Answers(), writer_of(log)
-    core = StoreCore(log, writer, answers)
+    core = StoreCore(log, writer, answers, log.copied_at)
     graph_ids: list[str] = []
     for call in calls:
         if isinstance(write := call.request, p.Write):
@@ -54,7 +63,39 @@ def commit(log: EventLog, states: LocalStates, calls: list[OpenCall]) -> dict[Op
                 )
             except GraphError as error:
                 answers.answer(call, error)
+    if not all(isinstance(call.request, Prune) and not call.request.is_last for call in calls):
+        compact_if_owed(writer)
     return answers.by_call
+
+
+def compact_log(path: object, on_progress: OnProgress = no_progress) -> Compacted:
+    """As the log's writer, for which a host that starts meanwhile waits, or through its host."""
+    directory = log_directory(path)
+    require_log(directory)
+    deadline = time.monotonic() + HOST_PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with explained(directory):
+            if done := _compact_alone(directory, on_progress) or ask_the_host(directory):
+                return done
+        if has_draft(directory):
+            deadline = time.monotonic() + HOST_PATIENCE_SECONDS
+    raise GraphError(
+        "log_locked",
+        f"the writer of the log at {directory} does not answer: it is frozen, or of an earlier "
+        "release. Stop it, and then compact.",
+    )
+
+
+def _compact_alone(directory: Path, on_progress: OnProgress) -> Compacted | None:
+    with opening_lock(directory):
+        try:
+            log = EventLog.open(directory)
+        except GraphError as error:
+            if error.reason == "log_locked":
+                return None
+            raise
+        with log:
+            return compact(writer_of(log), on_progress)
 
 
 def needs_a_host(state: GraphState) -> bool:

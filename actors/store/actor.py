@@ -79,7 +79,7 @@ class StoreActor(BaseActor):
         self._clock = clock
         self._notifier = notifier
         self._writer = writer
-        self._core = StoreCore(log, writer, self)
+        self._core = StoreCore(log, writer, self, log.copied_at)
         self._loader = Loader[StoreMessage](
             log, self._core.cache, lambda ended: send(self.actor_ref, ended)
         )

@@ -5,7 +5,7 @@ import itertools
 import msgspec
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import Redone, WorkAdded
+from ...eventlog.events import Copied, Redone, WorkAdded
 from ...eventlog.payloads import digest_of
 from ...projections.state.checks.decisions import can_redo
 from ...projections.state.checks.pending_schedule import refuse_repeats
@@ -42,6 +42,8 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
             payload = _whole_content(child, payload, call.payloads)
             redone = Redone(child.work_id, digest_of(payload), child.retry, child.timeout)
             tx.append(msgspec.structs.replace(redone, reason="its parent called it again"), payload)
+            if tx.may_have_gone_on(state.graph_id, call.event.work_id):
+                tx.append(Copied((child.work_id,)))
         else:
             new.append(child)
             if payload is not None:

@@ -18,6 +18,7 @@ from ..runtime.replies import Replies, Reply
 from ..subscriptions import CommitNotifier
 from .actor import End, Read, StoreActor, WritePrune
 from .commands import Command
+from .compactor import Compactor
 from .core import Write
 
 T = TypeVar("T")
@@ -34,12 +35,13 @@ class StoreClient:
         self.replies = Replies()
         self.notifier = notifier or CommitNotifier(self.replies)
         self.log = EventLog.open(path)
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.log.close)
             writer = writer_of(self.log)
             self.address = StoreActor.start(self.replies, self.log, writer, clock, self.notifier)
-        except BaseException:
-            self.log.close()
-            raise
+            undo.callback(stop, self.address)
+            self._compactor = Compactor(writer, clock)
+            undo.pop_all()
 
     def write(self, graph_id: str, command: Command[T], wakes: bool = False) -> T:
         return self.write_each([graph_id], command, wakes)[0]
@@ -92,7 +94,8 @@ class StoreClient:
         if not self.replies.in_forked_child:
             self.end()
             stop(self.address)
-            self.log.close()
+            with contextlib.closing(self.log):
+                self._compactor.close()
             logger.flush()
 
 

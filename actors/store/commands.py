@@ -239,7 +239,10 @@ class WindUp(Command[None], frozen=True):
 
 
 class BeginStep(Command[bool], frozen=True):
-    """False if the budget is spent. The event is stored only with `confirm`."""
+    """False if the budget is spent, or a copy of a log holds the step.
+
+    The event is stored only with `confirm`.
+    """
 
     event: ev.StepBegun
 

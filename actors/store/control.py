@@ -12,6 +12,7 @@ from ...projections.state.inputs import claimed_inputs, resolve_inputs
 from ...projections.state.nodes import Claim
 from . import commands as c
 from .rows import ClaimRow, ProvisionRow, RunEventRow, Transition, claim_row, provision_row
+from .runs import hold_attempt
 from .transaction import Transaction
 
 
@@ -66,6 +67,7 @@ def begin(tx: Transaction, command: c.BeginIntent) -> Transition:
     if previous == "claimed" and found.terminal is None:
         agent = tx.state.nodes[work_id].spec.agent
         tx.append(AttemptBegun(work_id, found.attempt + 1, agent, command.version))
+        hold_attempt(tx, work_id)
     return Transition(found.state, previous, found.state != previous, found.attempt)
 
 

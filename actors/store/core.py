@@ -53,8 +53,10 @@ class Audience(Protocol):
 
 
 class StoreCore:
-    def __init__(self, history: History, writer: Writer, audience: Audience) -> None:
-        self.facts = WriterFacts(writer.position)
+    def __init__(
+        self, history: History, writer: Writer, audience: Audience, copied_at: int = 0
+    ) -> None:
+        self.facts = WriterFacts(writer.position, copied_at)
         self.cache = GraphCache(history, self._announce)
         self.waiting: list[Write | m.Commit] = []
         self._history = history
@@ -90,7 +92,9 @@ class StoreCore:
                 self._fail(part, own_error)
 
     def _commit(self, batch: list[Write | m.Commit], now: float) -> GraphError | None:
-        transaction = Transaction(self._history, self._writer.position, now, self.facts)
+        transaction = Transaction(
+            self._history, self._writer.position, now, self.facts, self.cache.get
+        )
         receipts: dict[bytes, bytes] = {}
         results: list[tuple[int, object]] = []
         answers: list[tuple[Write, object]] = []

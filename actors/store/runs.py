@@ -10,6 +10,7 @@ from ...projections.state.checks.claims import UnusableId, find_claim, require_s
 from ...projections.state.checks.journal import check_call_depth, duplicate_step, is_open_choice
 from ...projections.state.checks.refusals import revision_conflict
 from ...projections.state.checks.runtime import check_reportable, is_repeat
+from ...projections.state.copies import may_have_gone_on
 from ...projections.state.deadlines import next_deadline
 from ...projections.state.journal import unknown_failures
 from ...projections.state.nodes import Journal
@@ -38,6 +39,15 @@ def start(tx: Transaction, command: c.Start) -> None:
         if command.revision != state.revision and not isinstance(refusal, UnusableId):
             raise revision_conflict(state, command.revision) from None
         raise
+    if state.copied_work:
+        hold_attempt(tx, command.work_id)
+
+
+def hold_attempt(tx: Transaction, work_id: str) -> None:
+    """In a copy, end a confirm attempt as it begins, since the original may have made it."""
+    node, claim = find_claim(tx.state, work_id)
+    if claim.open and node.spec.replay == "confirm" and may_have_gone_on(tx.state, node):
+        tx.append(ev.AttemptRearmed(work_id, claim.attempt, "copied"))
 
 
 def record_once(tx: Transaction, command: c.RecordOnce) -> None:
@@ -64,7 +74,8 @@ def end_attempt(tx: Transaction, command: c.EndAttempt) -> None:
     if (journal := tx.state.journals.get(event.work_id)) is not None:
         whose = event.work_id, event.attempt
         if isinstance(event, ev.AttemptSuspended | ev.PathChanged) and journal.open_steps:
-            event, payload = ev.AttemptRearmed(*whose, "interrupted"), None
+            is_held = tx.may_have_gone_on(tx.state.graph_id, event.work_id)
+            event, payload = ev.AttemptRearmed(*whose, "copied" if is_held else "interrupted"), None
         elif (isinstance(event, ev.RuntimeEvent) and event.facet == "failed") and (
             journal.open_steps or unknown_failures(journal)
         ):
@@ -76,11 +87,14 @@ def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
     state, event = tx.state, command.event
     check_reportable(find_claim(state, event.work_id)[1], event.attempt, "report")
     journal = state.journals.get(event.work_id)
+    is_held = event.confirm and tx.may_have_gone_on(state.graph_id, event.work_id)
     if journal and (event.name in journal.open_steps or event.name in journal.entries):
-        return event.name not in journal.entries  # Delivered twice, and perhaps resolved since.
+        # Delivered twice, and perhaps resolved since.
+        return not (is_held or event.name in journal.entries)
     if event.confirm and not state.over_budget:
-        tx.append(event)
-    return not state.over_budget
+        held = ev.StepHeld(event.work_id, event.attempt, event.name, event.origin)
+        tx.append(held if is_held else event)
+    return not (is_held or state.over_budget)
 
 
 def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 import msgspec
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import Event, IntentClaimed, Retracted
+from ...eventlog.events import Copied, Event, IntentClaimed, Retracted
 from ...eventlog.frames import MAX_FRAME_EVENTS, Frame
 from ...eventlog.storage.writer import Segment
 from ...projections.state.apply import apply_event
 from ...projections.state.checks.claims import holds_of
 from ...projections.state.checks.rules import check
+from ...projections.state.copies import is_affected_by_copy, may_have_gone_on
 from ...projections.state.explain import summarize
 from ...projections.state.graph import GraphState
 from ...projections.state.load import load_graph
@@ -36,6 +37,8 @@ class WriterFacts(msgspec.Struct):
 
     # The log's position when it was opened. What began by then began in another process.
     opened_at: int
+    # Where the log ended when it was made as a copy of another.
+    copied_at: int = 0
     # The agents that new work may name, or None for any.
     agents: Collection[str] | None = None
     # None where the limit is unknown, as when there is no host.
@@ -48,8 +51,16 @@ class Transaction:
     # Of the graph that the current command is for.
     state: GraphState
 
-    def __init__(self, history: History, position: int, now: float, writer: WriterFacts) -> None:
+    def __init__(
+        self,
+        history: History,
+        position: int,
+        now: float,
+        writer: WriterFacts,
+        state_of: Callable[[str], GraphState],
+    ) -> None:
         self.writer = writer
+        self._state_of = state_of
         self._history = history
         self._position = position
         self._now = now
@@ -87,6 +98,13 @@ class Transaction:
     def append(self, event: Event, payload: bytes | None = None) -> None:
         """Check the event and apply it, with all that it calls for."""
         state = self.state
+        # Only now, so that opening and reading a copy leave its head as it is.
+        if (
+            state.position <= self.writer.copied_at
+            and type(event) is not Copied
+            and self._lacks_copied_event(state)
+        ):
+            self.append(Copied())
         time = self._now if self._now > state.time else state.time
         check(state, event, time, self._is_held)
         if self._unsealed is not state or len(self._segments[-1].events) == MAX_FRAME_EVENTS:
@@ -110,6 +128,16 @@ class Transaction:
                 self.append(state.owed[0])
             self._is_appending_owed = False
 
+    def may_have_gone_on(self, graph_id: str, work_id: str) -> bool:
+        """Whether that running work, of any graph, may have gone further in the log's original."""
+        if not self.writer.copied_at:
+            return False
+        state = self._state_of(graph_id)
+        node = state.nodes.get(work_id)
+        return node is not None and (
+            self._lacks_copied_event(state) or may_have_gone_on(state, node)
+        )
+
     def read(self, position: int, digest: bytes | None) -> bytes | None:
         if digest is None:
             return None
@@ -127,6 +155,9 @@ class Transaction:
             self._segments[-1].summary = summarize(self._unsealed)
             self._unsealed = None
         return self._segments
+
+    def _lacks_copied_event(self, state: GraphState) -> bool:
+        return 0 < state.position <= self.writer.copied_at and is_affected_by_copy(state)
 
     def _roll_back(self, position: int) -> None:
         """Reads the graph again. That is slow, but most refusals come before any event."""

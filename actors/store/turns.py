@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from ...eventlog.errors import GraphError
+from ...eventlog.events import Copied
 from ...projections.state.graph import GraphState
 from . import commands as c
 from .requests import UpdateRequest
@@ -44,4 +45,6 @@ def open_turn(tx: Transaction, command: c.OpenTurn) -> None:
 def deliver_turn(tx: Transaction, command: c.DeliverTurn) -> None:
     tx.append(command.delivered)
     for request in command.requests:
-        commit_update(tx, request, tx.writer.agents)
+        plan = commit_update(tx, request, tx.writer.agents)
+        if tx.state.is_supervisor_copied and plan.created and plan.update and plan.update.added:
+            tx.append(Copied(tuple(work.work_id for work in plan.update.added)))

@@ -7,7 +7,15 @@ import msgspec
 
 from ...eventlog import ids
 from ...eventlog.errors import GraphError
-from ...eventlog.events import ContentAdded, Finished, ScheduleUpdated, Shared, Source, WorkAdded
+from ...eventlog.events import (
+    ContentAdded,
+    Copied,
+    Finished,
+    ScheduleUpdated,
+    Shared,
+    Source,
+    WorkAdded,
+)
 from ...eventlog.payloads import digest
 from ...projections.schedule import ScheduleUpdate, update_row
 from ...projections.state.checks.pending_schedule import PendingSchedule, changed_work
@@ -62,6 +70,8 @@ def commit_update(
         for stop in plan.update.stops:
             tx.append(stop)
         tx.append(plan.update.event)
+        if added and (run := request.caller) and tx.may_have_gone_on(run.graph_id, run.work_id):
+            tx.append(Copied(tuple(work.work_id for work in added)))
         wind_up_waiting_runs(tx, plan.update.stops)
         if plan.update.event.finish is not None:
             supersede_open_wakes(tx, "the graph was finished")

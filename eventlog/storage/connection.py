@@ -25,9 +25,12 @@ FORMATS = range(1, 4)
 META, FRAMES, PAYLOADS, INDEX, HOLDS = b"meta", b"frames", b"payloads", b"index", b"holds"
 # These two are made on first use.
 RECEIPTS, PRUNED = b"receipts", b"pruned"
-# What a compaction leaves of a receipt's value. No MessagePack starts with it.
+# What a compaction leaves of a receipt's value that has text. No MessagePack starts with it.
 NO_RESULT = b"\xc1"
 FORMAT_KEY, INDEX_KEY = b"graphfold_format", b"index_version"
+# Two positions. What was removed up to the first has left the file. The second is where the log
+# ended when `backup` or `import` made it.
+CLEAN_KEY, COPIED_KEY = b"clean_until", b"copied_at"
 _FIRST_TABLES = (META, FRAMES, PAYLOADS, INDEX, HOLDS)
 _TABLES = (*_FIRST_TABLES, RECEIPTS, PRUNED)
 

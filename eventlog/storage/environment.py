@@ -25,10 +25,11 @@ from .connection import (
     Connection,
     Table,
     Txn,
+    sync_directory,
     unreadable,
     write_failed,
 )
-from .locks import DATA_FILE, file_id
+from .locks import DATA_FILE, copy_access, file_id, replace_reader_table
 
 # Address space, not disk. It doubles when it fills.
 INITIAL_MAP_BYTES = 1 << 30
@@ -64,7 +65,7 @@ class Environment:
         self._users = self._writers = self._writes = 0
         self._writable = writable
         self._look_again_at = 0.0
-        self._must_pause = False
+        self._must_pause = self._is_rename_unsynced = False
         # Reconnecting and closing take both of these, in this order.
         self._writing, self._reading = threading.Lock(), threading.Lock()
         self._closed = self._is_lost = False
@@ -182,7 +183,7 @@ class Environment:
                 self._reconnect(connection)
             except lmdb.MapFullError:
                 self._grow(connection)
-            except lmdb.Error as error:
+            except (lmdb.Error, OSError) as error:
                 raise write_failed(self.path, error) from None
             else:
                 self._after_commit(connection)
@@ -191,12 +192,38 @@ class Environment:
             self.path, "its lock.mdb keeps being overwritten", "Stop whatever does that."
         )
 
+    def check_in_place(self) -> None:
+        """Raise unless the path still leads to the open file."""
+        if self._connection.lost_data_file():
+            raise self._lost_data_file()
+
+    def replace_data_file(self, replacement: Path) -> None:
+        """For the writer: go on with that closed file, which holds the same history."""
+        data_file = self.path / DATA_FILE
+        # The first, so that nobody in this process opens the new file as another log.
+        with self._open_lock, self._writing, self._reading:
+            if self._closed:
+                raise closed(self.path)
+            self.check_in_place()
+            copy_access(data_file, replacement)
+            replacement.replace(data_file)
+            # If what follows fails, the next use connects again.
+            self._connection.data_id, self._is_rename_unsynced = file_id(data_file), True
+            self._disconnect()
+            # Readers that are still attached keep the old table describing the old file.
+            replace_reader_table(self.path)
+            self._connect()
+            time.sleep(SECONDS_TO_NOTICE)  # So that no reader misses the next commit.
+
     def _commit(self, connection: Connection, writer: Callable[[Txn], T]) -> T:
         self._check_open()
         if self._is_lost:
             raise self._lost_data_file()
         if connection.readers is not None:
             connection.readers.renew()
+        if self._is_rename_unsynced:  # A power cut would bring the old file back.
+            sync_directory(self.path)
+            self._is_rename_unsynced = False
         if self._must_pause:
             time.sleep(_SECONDS_FOR_OLD_READS)
             self._must_pause = False

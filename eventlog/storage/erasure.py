@@ -1,5 +1,7 @@
 """What the two events that remove something do to the tables, in the commit that holds them."""
 
+import re
+
 from ..errors import Pruned, Removal, corrupt
 from ..events import ContentErased, GraphPruned
 from ..frames import Frame
@@ -10,6 +12,8 @@ from .index import graph_key, position_key
 NO_PRUNE_LOGGED = "a graph counts as pruned there, and no prune is logged"
 
 _REMOVALS = frozenset({ContentErased, GraphPruned})
+# Finds the stored frames that may hold one, without decoding the others.
+REMOVAL_TAGS = re.compile("|".join(str(kind.__struct_config__.tag) for kind in _REMOVALS).encode())
 # No JSON text starts like this.
 _MARK = b"\0erased"
 _MARK_BYTES = len(_MARK) + 8
@@ -53,14 +57,22 @@ def removes_something(frame: Frame) -> bool:
     return not _REMOVALS.isdisjoint(map(type, frame.events))
 
 
-def carry_out(environment: Environment, txn: Txn, frame: Frame) -> None:
-    """Erase the payloads that the frame lists, or enter its graph as pruned."""
+def carry_out(environment: Environment, txn: Txn, frame: Frame) -> bool:
+    """Erase the payloads that the frame lists, or enter its graph as pruned.
+
+    False if the file never had what it removes, as in a copy that was made afterwards.
+    """
+    had_it = False
     for position, event in enumerate(frame.events, frame.position):
         if type(event) is ContentErased:
             cursor, mark = txn.cursor(environment.payloads), erasure_mark(position)
             for key in map(position_key, event.positions):
-                if cursor.set_key(key):
+                if cursor.set_key(key) and cursor.value() != mark:
                     cursor.put(key, mark)
+                    had_it = True
         elif type(event) is GraphPruned:
             table = environment.writable_table(txn, PRUNED)
             txn.put(graph_key(frame.graph_id), position_key(position), db=table)
+            starts = (position_key(span.position) for span in event.spans[:1])
+            had_it = any(txn.get(key, db=environment.frames) for key in starts)
+    return had_it

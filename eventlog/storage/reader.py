@@ -13,7 +13,7 @@ from ..frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ..identity import identity_key
 from ..limits import check_choice, check_id, invalid
 from ..payloads import digest
-from .connection import FORMAT_KEY, INDEX_KEY, PRUNED, RECEIPTS, Txn
+from .connection import COPIED_KEY, FORMAT_KEY, INDEX_KEY, PRUNED, RECEIPTS, Txn
 from .environment import Environment, closed
 from .erasure import NO_PRUNE_LOGGED, erased_at, pruned_at, pruned_error, removal_of, tombstone_of
 from .gaps import Gaps
@@ -117,6 +117,18 @@ class EventLog:
         """The lowest format that holds all of the log's events."""
         environment = self.environment
         return int(environment.read(lambda txn: txn.get(FORMAT_KEY, b"0", environment.meta)))
+
+    @property
+    def copied_at(self) -> int:
+        """Where the log ended when `backup` or `import` made it, or 0 for an original."""
+        return self.noted_position(COPIED_KEY)
+
+    def noted_position(self, key: bytes) -> int:
+        environment = self.environment
+        noted = environment.read(lambda txn: txn.get(key, b"0", environment.meta))
+        if not noted.isdigit():
+            raise corrupt(1, f"its {key.decode()} is no position")
+        return int(noted)
 
     def tip(self) -> tuple[int, bytes]:
         """The last position and the head, read together."""

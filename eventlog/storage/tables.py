@@ -1,12 +1,12 @@
 """The tables as they are stored, unchecked, for those who check them."""
 
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
-from typing import Literal
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal, TypeVar
 
 import msgspec
 
-from ..errors import CorruptLog, GraphError
+from ..errors import CorruptLog, GraphError, Pruned
 from .connection import INDEX_KEY, Txn
 from .index import INDEX_VERSION
 from .locks import DATA_FILE, file_id, removal_lock
@@ -16,6 +16,13 @@ Table = Literal["frames", "payloads", "index", "holds"]
 
 _PAGE_ROWS = 256
 _PAGE_BYTES = 1 << 20
+_SCAN_TRIES = 5
+
+T = TypeVar("T")
+
+
+class CompactedMeanwhile(GraphError):
+    """A compaction left out rows of a pruned graph that a read of the whole log counted on."""
 
 
 class Census(msgspec.Struct, frozen=True):
@@ -35,13 +42,21 @@ def scanning(log: EventLog) -> Generator[None]:
     try:
         with removal_lock(log.path, shared=True):
             yield
-    except CorruptLog:
+    except (CorruptLog, Pruned):
         # The lock is on the file that a compaction replaces.
         if file_id(log.path / DATA_FILE) == data_id:
             raise
-        raise GraphError(
+        raise CompactedMeanwhile(
             "log_busy", f"the log at {log.path} was compacted while it was read. Try again."
         ) from None
+
+
+def despite_compactions(scan: Callable[[], T]) -> T:
+    """For a read of the whole log that can start over."""
+    for _ in range(_SCAN_TRIES - 1):
+        with suppress(CompactedMeanwhile):
+            return scan()
+    return scan()
 
 
 def take_census(log: EventLog) -> Census:

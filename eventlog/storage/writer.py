@@ -1,5 +1,6 @@
 """Appending to a log. Whoever opened it for writing calls this, from one thread at a time."""
 
+import threading
 import time
 from collections.abc import Container, Iterable, Sequence
 
@@ -7,9 +8,10 @@ import msgspec
 
 from ..events import Event, format_of
 from ..frames import HASH_BYTES, Frame, pack_frame
-from .connection import FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
+from .connection import CLEAN_KEY, FORMAT_KEY, FORMATS, INDEX_KEY, RECEIPTS, Txn, write_failed
 from .erasure import carry_out, removes_something, tombstone_of
 from .index import INDEX_VERSION, frame_rows, position_key
+from .owed import oldest_owed_removal
 from .pruning import Prune, PruneOutcome, PruneResult, remove_rows, tombstones
 from .reader import EventLog
 
@@ -18,6 +20,8 @@ _REINDEX_ROWS = 50_000
 _RECEIPT_SECONDS = 24 * 3600
 # Beyond as many as it adds, so that no commit is long and none is kept for ever.
 _RECEIPTS_DROPPED_AT_ONCE = 64
+# While nothing is owed, `meta` says so this often. An opening looks through the events since.
+_EVENTS_PER_CLEAN_NOTE = 1_000
 
 
 class Segment(msgspec.Struct, gc=False):
@@ -35,8 +39,14 @@ class Segment(msgspec.Struct, gc=False):
 
 class LogWriter:
     def __init__(self, log: EventLog) -> None:
-        self._log = log
+        self.log = log
         self.position, self.head = log.tip()
+        # A compaction holds this to keep commits out, and collects their receipts while it runs.
+        self.lock = threading.RLock()
+        self.new_receipts: _Rows | None = None
+        # The time of the oldest removal whose bytes may still be in the file.
+        self.owed_since = owed.time if (owed := oldest_owed_removal(log)) else None
+        self._clean_until = log.noted_position(CLEAN_KEY)
         self._format = log.format
 
     def append(
@@ -47,7 +57,16 @@ class LogWriter:
         Receipts are keys and values that commit with them, outside the chain. A key begins with
         the seconds since 1970, in 8 big-endian bytes.
         """
-        environment = self._log.environment
+        with self.lock:
+            return self._append(segments, receipts)
+
+    def note_compacted(self, clean_until: int, owed_since: float | None) -> None:
+        self._clean_until, self.owed_since = clean_until, owed_since
+
+    def _append(
+        self, segments: Sequence[Segment], receipts: Sequence[tuple[bytes, bytes]]
+    ) -> list[Frame]:
+        environment = self.log.environment
         frames: list[Frame] = []
         removals: list[Frame] = []
         frame_table: _Rows = []
@@ -67,7 +86,7 @@ class LogWriter:
             try:
                 stored = pack_frame(frame)
             except (ValueError, TypeError, OverflowError) as error:
-                raise write_failed(self._log.path, error) from error
+                raise write_failed(self.log.path, error) from error
             head = stored[:HASH_BYTES]
             frames.append(frame)
             frame_table.append((position_key(frame.position), stored))
@@ -81,6 +100,9 @@ class LogWriter:
         needed = self._format
         if needed < FORMATS[-1]:
             needed = max(needed, format_needed(frames))
+        clean_until = self._clean_until
+        if self.owed_since is None and self.position - clean_until >= _EVENTS_PER_CLEAN_NOTE:
+            clean_until = self.position
 
         def write(txn: Txn) -> None:
             for table, rows in (
@@ -89,18 +111,24 @@ class LogWriter:
             ):
                 # A refused append is silent, and would mean that someone else has written.
                 if rows and txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
-                    raise write_failed(self._log.path, "another process has appended to it")
+                    raise write_failed(self.log.path, "another process has appended to it")
             self._put_index(txn, index_table, hold_table)
             for frame in removals:
                 carry_out(environment, txn, frame)
             if needed > self._format:
                 txn.put(FORMAT_KEY, b"%d" % needed, db=environment.meta)
+            if clean_until > self._clean_until:
+                txn.put(CLEAN_KEY, b"%d" % clean_until, db=environment.meta)
             if receipts:
                 self._put_receipts(txn, receipts)
 
         if frames or receipts:
             environment.write(write)
-            self._format = needed
+            self._format, self._clean_until = needed, clean_until
+            if self.new_receipts is not None:
+                self.new_receipts += receipts
+            if removals and self.owed_since is None:
+                self.owed_since = removals[0].time
         if frames:
             self.position, self.head = frames[-1].last_position, head
         return frames
@@ -108,11 +136,11 @@ class LogWriter:
     def prune(self, command: Prune, now: float, busy: Container[str] = ()) -> PruneResult:
         """One commit of a prune. Graphs in `busy` are left alone."""
         if not command.plans:
-            return PruneResult([], remove_rows(self._log, command.leftovers))
+            return PruneResult([], remove_rows(self.log, command.leftovers))
         segments = [
             Segment(plan.graph_id, position, plan.position, max(now, plan.time), [event], [], [])
             for position, (plan, event) in enumerate(
-                tombstones(self._log, command, busy), self.position + 1
+                tombstones(self.log, command, busy), self.position + 1
             )
         ]
         pruned = tuple(segment.graph_id for segment in segments)
@@ -120,7 +148,7 @@ class LogWriter:
 
     def rebuild_index(self, segments: Iterable[Segment]) -> None:
         """Replace the indexes. Their version goes in last, so a cut-off rebuild starts over."""
-        environment = self._log.environment
+        environment = self.log.environment
         index_table: _Rows = []
         hold_table: _Rows = []
 
@@ -143,7 +171,7 @@ class LogWriter:
         environment.write(finish)
 
     def _put_receipts(self, txn: Txn, receipts: Sequence[tuple[bytes, bytes]]) -> None:
-        cursor = txn.cursor(self._log.environment.writable_table(txn, RECEIPTS))
+        cursor = txn.cursor(self.log.environment.writable_table(txn, RECEIPTS))
         oldest = position_key(max(0, int(time.time()) - _RECEIPT_SECONDS))
         for _ in range(len(receipts) + _RECEIPTS_DROPPED_AT_ONCE):
             if not cursor.first() or cursor.key() >= oldest:
@@ -152,7 +180,7 @@ class LogWriter:
         cursor.putmulti(receipts)
 
     def _put_index(self, txn: Txn, index_table: _Rows, hold_table: _Rows) -> None:
-        environment = self._log.environment
+        environment = self.log.environment
         txn.cursor(environment.index).putmulti(index_table)
         if hold_table:
             txn.cursor(environment.holds).putmulti(hold_table)

@@ -1,31 +1,22 @@
 """Reading whole frames out of one log, and building a new log from them."""
 
-import os
-import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterator
 
 import msgspec
 
-from ..errors import Erased, GraphError, corrupt
+from ..errors import Erased, corrupt
 from ..events import payload_digest
 from ..frames import GENESIS, Frame, unpack_frame
-from ..storage.connection import FORMAT_KEY, FORMATS, Txn, make_directory, sync_directory
+from ..storage.connection import FORMAT_KEY, FORMATS, Txn
 from ..storage.erasure import carry_out, erasure_mark, removes_something
 from ..storage.gaps import Gaps, Links
 from ..storage.index import position_key
-from ..storage.locks import DATA_FILE
-from ..storage.opening import log_directory
-from ..storage.pruning import remove_rows
 from ..storage.reader import EventLog
-from ..storage.tables import scanning
-from ..storage.writer import LogWriter, Segment, format_needed
+from ..storage.writer import format_needed
 
 # Told how much is done, and of what total.
 OnProgress = Callable[[int, int], None]
-# The indexes follow from the folds, which lie a layer above.
-IndexSegments = Callable[[EventLog], Iterable[Segment]]
+Rows = list[tuple[bytes, bytes]]
 
 _COMMIT_BYTES = 8 << 20
 
@@ -40,15 +31,15 @@ def no_progress(done: int, total: int) -> None:
 
 
 class Chain:
-    """The log's frames up to its end as it is now, and their content. A broken chain raises.
+    """The log's frames up to `end`, or its end as it is now, and their content. Damage raises.
 
     Use it inside `scanning`.
     """
 
-    def __init__(self, log: EventLog, on_progress: OnProgress) -> None:
+    def __init__(self, log: EventLog, on_progress: OnProgress, end: int | None = None) -> None:
         self._log = log
         self._on_progress = on_progress
-        self._end = log.position
+        self._end = log.position if end is None else end
         self._gaps = Gaps(frame for frame in log.tombstones() if frame.position <= self._end)
         self._links = Links(self._gaps)
 
@@ -56,6 +47,10 @@ class Chain:
     def tip(self) -> Tip:
         """Of the frames so far."""
         return Tip(self._links.position, (self._links.head or GENESIS).hex())
+
+    def extend(self) -> None:
+        """Let `frames` go on to the log's end as it is now."""
+        self._end = self._log.position
 
     def frames(self) -> Iterator[tuple[Frame, bytes]]:
         links, gaps = self._links, self._gaps
@@ -74,7 +69,7 @@ class Chain:
         content = content_at(self._log, position, expected)
         if isinstance(content, Erased) and content.removal.position > self._end:
             # Erased just now. A copy must hold the erasure too, and the whole of its commit.
-            self._end = self._log.position
+            self.extend()
         return content
 
 
@@ -90,8 +85,10 @@ class Loader:
 
     def __init__(self, log: EventLog) -> None:
         self.log = log
-        self._frames: list[tuple[bytes, bytes]] = []
-        self._payloads: list[tuple[bytes, bytes]] = []
+        # Whether a later frame removed something that had already been added.
+        self.has_removed = False
+        self._frames: Rows = []
+        self._payloads: Rows = []
         self._removals: list[Frame] = []
         self._size = 0
         self.format = FORMATS[0]
@@ -116,77 +113,29 @@ class Loader:
                 if txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
                     raise ValueError("rows must be added in the order of their positions")
             for frame in self._removals:
-                carry_out(environment, txn, frame)
+                self.has_removed |= carry_out(environment, txn, frame)
+            self.write_more(txn)
             txn.put(FORMAT_KEY, b"%d" % self.format, db=environment.meta)
 
         environment.write(write)
         self._frames, self._payloads, self._removals, self._size = [], [], [], 0
 
-    def _add(self, rows: list[tuple[bytes, bytes]], position: int, data: bytes) -> None:
+    def write_more(self, txn: Txn) -> None:
+        """What a subclass adds to each commit."""
+
+    def _add(self, rows: Rows, position: int, data: bytes) -> None:
         rows.append((position_key(position), data))
         self._size += len(data)
         if self._size > _COMMIT_BYTES:
             self.flush()
 
 
-def index_copy(log: EventLog, index_segments: IndexSegments) -> None:
-    LogWriter(log).rebuild_index(index_segments(log))
-    # Graphs that were pruned while they were copied.
-    leftovers = [graph_id for graph_id, _ in log.summaries(pruned=True)]
-    while leftovers:
-        leftovers = list(remove_rows(log, leftovers).leftovers)
-
-
-@contextmanager
-def new_log(destination: Path, index_segments: IndexSegments) -> Generator[Loader]:
-    """The log is built aside, and appears at `destination` only once it is whole."""
-    destination = Path(os.path.abspath(log_directory(destination)))
-    if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
-        raise _taken(destination)
-    # On the destination's file system, so that the last step is a rename.
-    nearest = next(path for path in (destination, *destination.parents) if path.exists())
-    with tempfile.TemporaryDirectory(prefix="graphfold-partial-", dir=nearest) as aside:
-        with EventLog.open(aside) as log:
-            loader = Loader(log)
-            yield loader
-            loader.flush()
-            index_copy(log, index_segments)
-        make_directory(destination)
-        if (destination / DATA_FILE).exists():
-            raise _taken(destination)
-        Path(aside, DATA_FILE).rename(destination / DATA_FILE)
-    sync_directory(destination)
-
-
-def back_up(
-    log: EventLog,
-    destination: Path,
-    index_segments: IndexSegments,
-    on_progress: OnProgress = no_progress,
-) -> Tip:
-    """Copy the log as it is now.
-
-    LMDB's own copy holds one read transaction throughout, which makes a live log swell.
-    """
-    with new_log(destination, index_segments) as loader:
-        return copy_history(log, loader, on_progress)
-
-
-def copy_history(log: EventLog, loader: Loader, on_progress: OnProgress) -> Tip:
-    with scanning(log):
-        chain = Chain(log, on_progress)
-        for frame, stored in chain.frames():
-            for position, event in enumerate(frame.events, frame.position):
-                content = chain.content(position, payload_digest(event))
-                if isinstance(content, Erased):
-                    content = erasure_mark(content.removal.position)
-                if content is not None:
-                    loader.add_payload(position, content)
-            loader.add_frame(frame, stored)
-    return chain.tip
-
-
-def _taken(destination: Path) -> GraphError:
-    return GraphError(
-        "destination_exists", f"{destination} already exists. Give a new or empty directory."
-    )
+def copy_frames(chain: Chain, loader: Loader) -> None:
+    for frame, stored in chain.frames():
+        for position, event in enumerate(frame.events, frame.position):
+            content = chain.content(position, payload_digest(event))
+            if isinstance(content, Erased):
+                content = erasure_mark(content.removal.position)
+            if content is not None:
+                loader.add_payload(position, content)
+        loader.add_frame(frame, stored)

@@ -8,7 +8,8 @@ from pathlib import Path
 from ..errors import CorruptLog
 from ..events import Event
 from ..storage.reader import EventLog
-from .copying import IndexSegments, Tip, new_log
+from .backup import IndexSegments, new_log
+from .copying import Tip
 from .parsing import BadExport, ExportReader
 
 __all__ = ["BadExport", "import_log"]

@@ -109,11 +109,11 @@ class ArchiveProof:
             try:
                 for graph in self._graphs(file, again, on_progress):
                     seen += 1
-                    matched += self._prove(graph, path)
+                    matched += self._prove(graph, path) or self._went_on(graph)
             except BadExport as error:
                 raise _invalid(path, f"line {error.line}: {error.problem}") from None
         if seen and not matched:
-            raise _invalid(path, "it holds no graph that was pruned from this log")
+            raise _invalid(path, "it holds no graph that was pruned from this log, or is in it")
 
     def _graphs(
         self, file: BinaryIO, again: BinaryIO, on_progress: OnProgress
@@ -174,6 +174,16 @@ class ArchiveProof:
         self.proved.add(pruned_at)
         self.noted_head_at = graph.noted_head_at or self.noted_head_at
         return True
+
+    def _went_on(self, graph: _ArchivedGraph) -> bool:
+        """Whether it is of this log, but was not pruned as it was archived. That proves nothing."""
+        log, first = self._log, graph.fingerprint.spans[0].position
+        if not (pruned_at := log.pruned_at(graph.graph_id)):
+            return log.hash_before(graph.position + 1) == graph.heads[-1]
+        frame = log.frame_at(pruned_at)
+        tombstone = tombstone_of(frame)
+        is_later = frame.prior > graph.position or pruned_at > self._end
+        return tombstone is not None and is_later and tombstone.spans[0].position == first
 
     def _check_next(self, position: int, head: bytes, pruned_at: int) -> None:
         gap = self._gaps.at(position)

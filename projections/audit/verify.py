@@ -9,8 +9,9 @@ import msgspec
 
 from ...eventlog.errors import CorruptLog, GraphError
 from ...eventlog.limits import invalid
+from ...eventlog.storage.owed import oldest_owed_removal
 from ...eventlog.storage.reader import EventLog
-from ...eventlog.storage.tables import scanning, take_census
+from ...eventlog.storage.tables import despite_compactions, scanning, take_census
 from ...eventlog.transfer.copying import OnProgress, no_progress
 from .archives import ArchiveProof
 from .scan import Findings, Scan, Share
@@ -25,7 +26,8 @@ class Verified(msgspec.Struct, frozen=True):
 
     The log had the head that was asked about at `noted_head_at`. That head vouches for all that the
     log holds from `noted_head_proves_from` to there. Unproved graphs were pruned, and are in none
-    of the archives. `leftover_graphs` are pruned, and still have rows to be deleted.
+    of the archives. `leftover_graphs` are pruned, and still have rows to be deleted. With
+    `compaction_owed`, erased or pruned bytes may still be in the file.
     """
 
     position: int
@@ -41,6 +43,7 @@ class Verified(msgspec.Struct, frozen=True):
     unproved_graphs: int = 0
     unproved_events: int = 0
     leftover_graphs: int = 0
+    compaction_owed: bool = False
 
 
 def verify(
@@ -70,21 +73,26 @@ def verify_in_shares(
     if head is not None and not re.fullmatch("[0-9a-fA-F]{64}", str(head)):
         raise invalid("the head", head, "the 64 hex digits that verify printed")
     noted_head = None if head is None else bytes.fromhex(head)
-    with scanning(log):
-        census = take_census(log)
-        own, *others = (Share(census, True, number, count) for number in range(count))
-        scan = Scan(log, own, noted_head, on_progress)
-        with scan_elsewhere(others) as findings:
-            scan.run()
-            for each in findings:
-                scan.add(each)
-        scan.check_for_stray_index_rows()
-        if scan.damage is not None:
-            raise scan.damage
-        proof = ArchiveProof(log, scan.gaps, scan.position, noted_head)
-        for path in archives:
-            proof.add(path, on_progress)
-    return _conclude(scan, proof, head)
+
+    def prove() -> tuple[Verified, set[int]]:
+        with scanning(log):
+            census = take_census(log)
+            own, *others = (Share(census, True, number, count) for number in range(count))
+            scan = Scan(log, own, noted_head, on_progress)
+            with scan_elsewhere(others) as findings:
+                scan.run()
+                for each in findings:
+                    scan.add(each)
+            scan.check_for_stray_index_rows()
+            if scan.damage is not None:
+                raise scan.damage
+            proof = ArchiveProof(log, scan.gaps, scan.position, noted_head)
+            for path in archives:
+                proof.add(path, on_progress)
+            is_owed = oldest_owed_removal(log) is not None
+        return _conclude(scan, proof, head, is_owed)
+
+    return despite_compactions(prove)
 
 
 def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> CorruptLog | None:
@@ -94,7 +102,9 @@ def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> CorruptL
     return scan.damage
 
 
-def _conclude(scan: Scan, proof: ArchiveProof, head: str | None) -> tuple[Verified, set[int]]:
+def _conclude(
+    scan: Scan, proof: ArchiveProof, head: str | None, is_owed: bool
+) -> tuple[Verified, set[int]]:
     noted_at = proof.noted_head_at or scan.noted_head_at
     proves_from, pruned_events, unproved_events = 1, 0, 0
     unproved: set[int] = set()
@@ -133,5 +143,6 @@ def _conclude(scan: Scan, proof: ArchiveProof, head: str | None) -> tuple[Verifi
         len(unproved),
         unproved_events,
         len(scan.leftovers),
+        is_owed,
     )
     return found, unproved

@@ -8,6 +8,7 @@ from ...eventlog.frames import Frame
 from . import apply_history as history
 from . import apply_runs as runs
 from . import apply_schedule as schedule
+from . import copies
 from .dependencies import refresh
 from .graph import GraphState
 
@@ -98,6 +99,7 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.Retracted: runs.retracted,
     ev.StepBegun: history.step_begun,
     ev.StepBegun3: history.step_begun,
+    ev.StepHeld: history.step_begun,
     ev.StepEnded: history.step_ended,
     ev.StepEnded3: history.step_ended,
     ev.StepResolved: history.step_resolved,
@@ -121,6 +123,7 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.GraphPaused: _graph_paused,
     ev.GraphWoken: _graph_woken,
     ev.ContentErased: _content_erased,
+    ev.Copied: copies.copied,
     ev.WakeClaimed: _wake_event,
     ev.WakeAttemptBegun: _wake_event,
     ev.WakeAttemptCompleted: _wake_event,

@@ -5,7 +5,7 @@ from decimal import Context, Decimal
 import msgspec
 
 from ...eventlog import events as ev
-from . import items, journal, streams
+from . import copies, items, journal, streams
 from .dependencies import open_gate, refresh
 from .graph import GraphState
 from .inputs import claimed_inputs
@@ -154,8 +154,12 @@ def claim_cancelled(state: GraphState, event: ev.ClaimCancelled, position: int) 
 
 
 def replay_confirmed(state: GraphState, event: ev.ReplayConfirmed, position: int) -> None:
-    node, claim = state.claimed(event.work_id)
-    done = state.journals.get(node.work_id)
+    node = state.nodes[event.work_id]
+    claim, done = node.claim, state.journals.get(node.work_id)
+    if state.copied_work and not (claim and claim.stage == "path_changed"):
+        copies.on_confirmed(state, node)
+    if claim is None or not claim.allows("confirm"):  # In a copy, before anything was held.
+        return
     if claim.stage == "path_changed" and done and done.path_change:
         done.accepted_until, change = done.last_order, done.path_change[0]
         if change.change == "not_given_up":

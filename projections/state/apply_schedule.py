@@ -3,7 +3,7 @@
 import msgspec
 
 from ...eventlog import events as ev
-from . import items, journal, streams
+from . import copies, items, journal, streams
 from .dependencies import close_gate, link, open_gate, refresh, replace, stop_outcome
 from .graph import GraphState, StoredUpdate, prefixes_of, source_key
 from .links import parts_of, record_owners
@@ -100,6 +100,8 @@ def retried(state: GraphState, event: ev.Retried, position: int) -> None:
 
 def redone(state: GraphState, event: ev.Redone, position: int) -> None:
     node = state.nodes[event.work_id]
+    if state.copied_work:
+        copies.on_redone(state, node)
     if node.item is None:
         state.first_specs.setdefault(node.work_id, node.spec)
     spec = msgspec.structs.replace(node.spec, retry=event.retry, timeout=event.timeout)
@@ -114,9 +116,6 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
     nodes = [*(item for item in parts if item.work_id not in state.replaced_by), node]
     children: list[str] = []
     for each in nodes:
-        if spec_position != each.spec_position:
-            for claim in (*state.past_claims.get(each.work_id, ()), *filter(None, [each.claim])):
-                state.past_nodes.setdefault(claim.event.intent_id, msgspec.structs.replace(each))
         each.spec, each.spec_position, each.status = spec, spec_position, "requested"
         state.withdrawn.pop(each.work_id, None)
         state.stops.pop(each.work_id, None)

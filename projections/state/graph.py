@@ -115,8 +115,6 @@ class GraphState(msgspec.Struct, eq=False):
     past_claims: dict[str, list[Claim]] = {}
     # Work id → how often it has run anew, and how many of its claims came before the last time.
     redos: dict[str, tuple[int, int]] = {}
-    # Intent id → the work as it was for that claim, if a redo has changed it since.
-    past_nodes: dict[str, Node] = {}
     # Intent id → the ids of its events that are not records.
     event_ids: dict[str, set[str]] = {}
     # Intent id → why its claim was cancelled.
@@ -134,6 +132,11 @@ class GraphState(msgspec.Struct, eq=False):
     usage_of_work: dict[str, dict[str, Decimal]] = {}
     budget: dict[str, Decimal] = {}
     over_budget: bool = False
+
+    # In a copy of a log. Work id → whether it may have gone further in the original, and the same
+    # for the supervisor. Use `copies.may_have_gone_on`.
+    copied_work: dict[str, bool] = {}
+    is_supervisor_copied: bool = False
 
     wakes: Wakes = msgspec.field(default_factory=Wakes)
 
@@ -154,10 +157,6 @@ class GraphState(msgspec.Struct, eq=False):
 
     def generation(self, work_id: str) -> int:
         return len(self.past_claims.get(work_id, ()))
-
-    def node_at(self, claim: Claim) -> Node:
-        """The work with the instruction and args that this claim had."""
-        return self.past_nodes.get(claim.event.intent_id) or self.nodes[claim.event.work_id]
 
     def claimed(self, work_id: str) -> tuple[Node, Claim]:
         """For the fold, where work with no claim means an impossible history."""

@@ -17,7 +17,7 @@ from graphfold.eventlog import EventLog
 from graphfold.eventlog.storage import pruning
 from graphfold.eventlog.storage.connection import NO_RESULT
 from graphfold.eventlog.storage.writer import LogWriter
-from graphfold.eventlog.transfer.copying import back_up
+from graphfold.eventlog.transfer.backup import back_up
 from graphfold.eventlog.transfer.export import export_lines
 from graphfold.projections import replay, verify
 from graphfold.projections.audit.reindex import index_segments
@@ -248,15 +248,12 @@ def read_twice(path):
         say(len(list(frames)) > 0, log.graph_ids(), log.head)
 
 
-def test_compact_refuses_beside_a_host_and_readers_move_on_with_it(pruned, open_system):
-    system = open_system(AGENTS)
-    assert cli_json("compact", pruned, code=2)["reason"] == "log_locked"
-    system.close()
+def test_readers_move_on_with_a_compaction(pruned, open_system):
     (pruned / "data.mdb").chmod(0o640)
     with Child(read_twice, pruned) as reader, EventLog.open(pruned, readonly=True) as own:
         reader.hear()
         sizes = cli_json("compact", pruned)
-        assert sizes["bytes_after"] < sizes["bytes_before"]
+        assert sizes["bytes_after"] == (pruned / "data.mdb").stat().st_size
         run_graph(open_system(AGENTS), "new")
         assert reader.finish() == [[True, ["kept", "new"], head_of(pruned)]]
         assert own.graph_ids() == ["kept", "new"]

@@ -6,7 +6,7 @@ import pytest
 from faults.processes import Child, await_parent, say
 from support import refused
 from support.audit import cli, cli_json, verified
-from support.erasure import AGENTS, EVER, run_graph, write_interleaved
+from support.erasure import AGENTS, EVER, files_with, run_graph, write_interleaved
 
 from graphfold.actors import System, Work
 
@@ -29,7 +29,9 @@ def test_they_work_from_a_shell_beside_a_shared_host(log_path, tmp_path):
         assert cli_json("prune", log_path, "--idle-for", "1h")["pruned"] == []
         pruned = cli_json("prune", log_path, "--idle-for", "0s", "--archive", tmp_path / "archive")
         assert (pruned["pruned"], pruned["leftovers"]) == (["first", "second"], [])
-        assert cli_json("compact", log_path, code=2)["reason"] == "log_locked"
+        assert pruned["compaction_owed"]
+        assert cli_json("compact", log_path)["head"] == verified(log_path).head
+        assert not files_with(log_path, "the topic of")
         assert live.finish() == [["notes on the topic of third"]]
     assert cli_json("verify", log_path, "--archive", tmp_path / "archive")["unproved"] == []
 

@@ -8,6 +8,7 @@ from ....eventlog.events import (
     AttemptBegun,
     AttemptRearmed,
     ClaimCancelled,
+    Copied,
     DispatchFailed,
     IntentClaimed,
     OperatorProvisioned,
@@ -16,6 +17,7 @@ from ....eventlog.events import (
 from ....eventlog.payloads import digest, digest_of
 from ....eventlog.storage.index import hold_key
 from ...content.handoff import HOST_PROMPT, PROMPT_VERSION
+from ..copies import may_have_gone_on
 from ..explain import describe
 from ..graph import GraphState, find_work
 from ..inputs import ResolvedInput, entries_of, input_edges, resolve_inputs
@@ -170,6 +172,13 @@ def check_rearm(state: GraphState, event: AttemptRearmed) -> None:
         raise stale_attempt(event.work_id, event.attempt)
     if event.cause == "outcome_unknown" and node.spec.replay != "confirm":
         raise inconsistent(f"work {event.work_id!r} is safe to repeat, whatever its outcome")
+    if event.cause == "copied" and not may_have_gone_on(state, node):
+        raise inconsistent(f"work {event.work_id!r} is held, and no copy of the log calls for it")
+
+
+def check_copied(state: GraphState, event: Copied) -> None:
+    for work_id in event.work_ids:
+        find_work(state, work_id)
 
 
 def check_cancel(state: GraphState, event: ClaimCancelled) -> None:

@@ -3,6 +3,7 @@
 from ....eventlog import events as ev
 from ....eventlog.errors import GraphError
 from ..apply_runs import open_steps
+from ..copies import may_have_gone_on
 from ..graph import GraphState, find_work
 from ..lifecycle import Trigger
 from ..links import parts_of
@@ -22,7 +23,10 @@ def check_approval(state: GraphState, event: ev.Approved | ev.Rejected) -> None:
 
 
 def check_confirmation(state: GraphState, event: ev.ReplayConfirmed) -> None:
-    _require_interrupted(state, event.work_id, "confirm")
+    """In a copy it need not have been held: a parent and `each` work never are."""
+    node = find_work(state, event.work_id)
+    if not (node.work_id in state.incomplete and may_have_gone_on(state, node)):
+        _require_interrupted(state, event.work_id, "confirm")
 
 
 def check_resolution(state: GraphState, event: ev.Resolved) -> None:

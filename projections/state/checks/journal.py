@@ -6,6 +6,7 @@ from ....eventlog import events as ev
 from ....eventlog.errors import GraphError
 from ....eventlog.limits import MAX_CALL_DEPTH, MAX_EARLY_ANSWERS, MAX_JOURNAL_NAMES
 from ..apply_runs import open_steps
+from ..copies import may_have_gone_on
 from ..deadlines import deadline_of
 from ..graph import GraphState, find_work
 from ..lifecycle import Trigger
@@ -23,6 +24,9 @@ def check_step_begun(state: GraphState, event: ev.StepBegun) -> None:
     _check_new_name(state, event, "report" if event.confirm else "note")
     if event.confirm and (state.over_budget or event.name in open_steps(state, event.work_id)):
         raise inconsistent(f"step {event.name!r} of {event.work_id!r} begins twice, or over budget")
+    must_be_held = event.confirm and may_have_gone_on(state, state.nodes[event.work_id])
+    if must_be_held != isinstance(event, ev.StepHeld):
+        raise inconsistent(f"step {event.name!r} ignores whether an original log may have run it")
 
 
 def check_step_ended(state: GraphState, event: ev.StepEnded) -> None:

@@ -1,0 +1,23 @@
+"""Whether the data file may still hold bytes that were erased or pruned.
+
+The frames say what was removed, and `meta` says up to which position that has left the file. So the
+answer survives a kill, and is right for what an earlier release wrote.
+"""
+
+from ..frames import Frame, unpack_frame
+from .connection import CLEAN_KEY
+from .erasure import REMOVAL_TAGS, removes_something
+from .reader import EventLog
+
+
+def oldest_owed_removal(log: EventLog) -> Frame | None:
+    if log.format == 1:  # It has no event that removes anything.
+        return None
+    clean_until = log.noted_position(CLEAN_KEY)
+    for page in log.stored_pages(clean_until):
+        for position, stored in page:
+            if position > clean_until and REMOVAL_TAGS.search(stored):
+                frame = unpack_frame(position, stored)
+                if removes_something(frame):
+                    return frame
+    return None
