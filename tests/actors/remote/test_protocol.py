@@ -11,7 +11,7 @@ from graphfold.actors.store.requests import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "f379a0cfec0fa5d8"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "f29221c1b7e3f4c0"}
 
 
 def shape_of(kind):
