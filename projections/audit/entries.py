@@ -177,7 +177,8 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             return entry("Reopened", "what it read has changed, so it runs again")
         case ev.Copied():
             which = some_names(event.work_ids) or "unfinished work"
-            return entry("The log is a copy", f"{which} may have gone further in the original")
+            remark = f"{which} may have gone further in the original"
+            return entry("The log is a copy", remark, "decisions")
         case ev.StepHeld():
             return entry(f"Step {event.name} was held", "the original log may have run it")
         case ev.StepBegun():
