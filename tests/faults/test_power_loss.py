@@ -19,14 +19,16 @@ import lmdb
 import pytest
 from faults.disk_images import Disk, all_of_it, power_cut, read_trace
 from faults.processes import Child, run_child, say
+from support.erasure import files_with
 
 from graphfold.actors import System, Work
+from graphfold.actors.remote.hostless import compact_log
+from graphfold.actors.store import compactor
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.events import format_of
 from graphfold.eventlog.storage import pruning
 from graphfold.eventlog.transfer.compacting import compact
 from graphfold.projections import verify
-from graphfold.projections.audit.reindex import index_segments
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
@@ -34,7 +36,8 @@ pytestmark = pytest.mark.skipif(
 
 SOAK = int(os.environ.get("GRAPHFOLD_POWER_CUTS", "0"))
 LOG = Path("new", "log")
-SECRET = "the card ends in 4242"
+# Each is forgotten in the first of these stages, and has left the disk by the end of the second.
+SECRETS = {"the card ends in 4242": ("forget", "compact"), "born in 1815": ("meanwhile", "close")}
 AGENTS = {"echo": lambda run: run.instruction * 300}
 PRUNED = ["old-0", "old-1", "old-2"]
 
@@ -72,17 +75,26 @@ def recorded_run(root, without):
             acknowledge("commit")
         idle_before = time.time()
         system.graph("paused").schedule_update([Work("waits", "echo")])
-        run_graph(system, "customer", SECRET)
+        for graph_id, secret in zip(("customer", "other"), SECRETS, strict=True):
+            run_graph(system, graph_id, secret)
         acknowledge("commit")
         system.graph("customer").forget("a")
         acknowledge("forget")
         assert system.prune(idle_before, archive=root / "archive") == PRUNED
         acknowledge("prune")
-    compact(path, index_segments)
-    acknowledge("compact")
-    with System(path, AGENTS) as system:
+
+        def meanwhile(done, total):
+            if not system.graph("other").work("a").erased:
+                system.graph("other").forget()
+                acknowledge("meanwhile")
+
+        compactor.compact = partial(compact, on_progress=meanwhile)
+        compact_log(path)
+        acknowledge("compact")
         run_graph(system, "later", "later")
         acknowledge("commit")
+        compactor.compact = compact
+    acknowledge("close")
 
 
 def check_image(image, stages, head):
@@ -100,20 +112,15 @@ def check_image(image, stages, head):
         assert (found.pruned_graphs, found.leftover_graphs) == (len(PRUNED), 0)
     if archive.exists():
         assert json.loads(archive.read_bytes().splitlines()[-1])["type"] == "end"
-    if "compact" in stages:
-        assert not files_with_secret(image)
+    for secret, (forgotten, compacted) in SECRETS.items():
+        if compacted in stages or (forgotten in stages and not found.compaction_owed):
+            assert not files_with(image, secret)
     with System(path, AGENTS) as system:
         system.graph("after the cut").stop()
         system.prune(0)
         assert verify(system.log).leftover_graphs == 0
-    if stages[-1:] == ["prune"]:
-        compact(path, index_segments)
-        assert not files_with_secret(image)
-
-
-def files_with_secret(image):
-    files = (file for file in image.rglob("*") if file.is_file())
-    return [file for file in files if SECRET.encode() in file.read_bytes()]
+    for secret, (forgotten, _) in SECRETS.items():
+        assert forgotten not in stages or not files_with(image, secret)
 
 
 def check_images(folder, cuts, kills):
@@ -177,7 +184,7 @@ def test_every_image_opens_with_all_that_was_acknowledged(recorder, tmp_path):
     opened = Counter(map(tuple, run_child(check_images, tmp_path, cuts, kills)))
     print(dict(opened))
     by_stage = {stage: count for (kind, stage), count in opened.items() if kind == "cut"}
-    assert by_stage.keys() == {"create", "commit", "format 2", "forget", "prune", "compact"}
+    assert by_stage.keys() == {"create", "commit", "format 2", "prune"}.union(*SECRETS.values())
     assert sum(by_stage.values()) == cuts
 
 

@@ -8,16 +8,18 @@ import itertools
 import os
 import random
 import shutil
+import threading
 import time
 from contextlib import contextmanager
 from unittest import mock
 
 import pytest
+from faults.random_agents import AGENTS, edited
 from support import PATIENCE, wait_for
 from support.audit import cli, table
 from support.data_files import faults_in
-from support.erasure import EVER
-from support.hosting import drive, until_cancelled
+from support.erasure import EVER, files_with
+from support.hosting import drive, events_of
 
 from graphfold.actors import (
     Client,
@@ -25,61 +27,17 @@ from graphfold.actors import (
     Finish,
     Graph,
     RunEvent,
-    Skip,
     Stop,
     System,
     Work,
     connect,
 )
+from graphfold.actors.remote.hostless import compact_log
 from graphfold.eventlog import EventLog
 from graphfold.projections import read_output, verify
 
 SEQUENCES = int(os.environ.get("GRAPHFOLD_SEQUENCES", "5"))
 DAY = 86_400
-
-
-def stepping(run):
-    def paid():
-        run.spend(usd=1)
-        return run.instruction
-
-    for number in range(run.args):
-        run.step(f"step-{number}", paid)
-    return run.instruction
-
-
-def emitting(run):
-    for number in range(run.args):
-        run.emit(run.instruction, key=str(number))
-        run.note(run.instruction)
-
-
-def calling(run):
-    run.call("children", [Work(str(n), "echo", run.instruction) for n in range(run.args)])
-    return run.instruction
-
-
-def asking(run):
-    run.sleep("pause", 0.001)
-    return run.wait("question", ask=run.instruction)
-
-
-def skipping(run):
-    raise Skip("not needed")
-
-
-def failing(run):
-    raise ValueError(run.instruction)
-
-
-def held_once(run):
-    return until_cancelled(run) if run.attempt == 1 else run.instruction
-
-
-AGENTS = {"echo": lambda run: run.instruction} | {
-    agent.__name__: agent
-    for agent in (stepping, emitting, calling, asking, skipping, failing, held_once)
-}
 
 
 class History:
@@ -109,8 +67,8 @@ class History:
         return self._folder / self.new_name()
 
     @contextmanager
-    def host(self, **options):
-        with System(self.path, AGENTS, **options) as system:
+    def host(self, agents=AGENTS, **options):
+        with System(self.path, agents, **options) as system:
             yield system
             self.position = system.log.position
 
@@ -148,6 +106,7 @@ class History:
             found = verify(log, archives=self.archives)
             assert found.position >= self.position
             assert (found.pruned_graphs, found.leftover_graphs) == (len(self.pruned), 0)
+            assert not found.compaction_owed
             for graph_id, output in self.outputs.items():
                 assert read_output(log, graph_id, "w") == output
         self.position = found.position
@@ -201,6 +160,51 @@ def send(history):
         graph.send("w", "question", answer := history.text())
         assert drive(graph).status == "reconciled"
         assert graph.output("w") == answer
+
+
+def stream_and_retry_a_step(history):
+    work = Work("w", "streaming", history.text(), args=history.count(10))
+    with history.graph(work) as graph:
+        assert graph.streamed("w") == [[work.args, work.instruction]]
+        assert graph.output("w") == work.instruction
+
+
+def answer(history, graph):
+    assert [question.name for question in graph.questions()] == ["question"]
+    graph.send("w", "question", text := history.text())
+    assert drive(graph).status == "reconciled"
+    assert graph.output("w") == text
+
+
+def time_a_step_out(history):
+    with history.graph(Work("w", "timing_out", history.text())) as graph:
+        answer(history, graph)
+
+
+def give_up(history):
+    with history.graph(Work("w", "racing", history.text())) as graph:
+        assert len(events_of(graph, "gave_up")) == 2
+        answer(history, graph)
+
+
+def set_an_answer_aside(history):
+    with history.graph(Work("w", "typed", history.text())) as graph:
+        graph.send("w", "question", [history.text()])
+        drive(graph)
+        assert graph.questions()[0].rejected
+        answer(history, graph)
+
+
+def change_the_path(history):
+    with history.graph(work := Work("w", "asking", history.text())) as graph:
+        graph_id = graph.id
+    with history.host(AGENTS | {"asking": edited}) as system:
+        graph = system.graph(graph_id)
+        graph.send("w", "question", history.text())
+        assert drive(graph).deferred["w"].reason == "path_changed"
+        graph.confirm_replay("w")
+        drive(graph)
+        assert graph.output("w") == work.instruction
 
 
 def approve(history):
@@ -277,6 +281,28 @@ def forget(history):
             del history.outputs[graph_id]
 
 
+def forget_a_secret(history):
+    """By a host, which compacts as it closes or when asked, or by a client alone."""
+    secret = history.chance.randbytes(16).hex()
+    with history.graph(Work("w", "echo", secret * history.count(1000))) as graph:
+        graph_id = graph.id
+    how = history.chance.choice(["close", "compact", "client"])
+    with connect(history.path) if how == "client" else history.host() as client:
+        client.graph(graph_id).forget()
+        if how == "compact":
+            compact(history)
+        assert how == "close" or not files_with(history.path, secret)
+    assert not files_with(history.path, secret)
+
+
+def redo_above_forgotten_work(history):
+    above, below = Work("a", "echo", "first"), Work("w", "echo", history.text(), after=["a"])
+    with history.graph(above, below) as graph:
+        graph.forget("w")
+        graph.redo("a", instruction=history.text())
+        assert list(drive(graph).failures) == ["w"]
+
+
 def prune(history):
     """With a host or by a client alone, of all that has ended or of the older part."""
     history.some_ended()
@@ -324,6 +350,16 @@ def compact(history):
     cli("compact", history.path)
 
 
+def compact_beside_a_host(history):
+    with history.host(shared=history.chance.random() < 0.5) as system:
+        compacting = threading.Thread(target=compact_log, args=(history.path,))
+        compacting.start()
+        while compacting.is_alive():
+            graph, text = system.graph(history.new_name()), history.text(500)
+            graph.schedule_update([Work("w", "stepping", text, args=2)])
+            history.expect(graph, text)
+
+
 def restore_a_backup(history):
     cli("backup", history.path, copy := history.new_file())
     history.replace_with(copy)
@@ -335,6 +371,21 @@ def import_an_export(history):
     history.replace_with(copy)
 
 
+def resume_in_a_copy(history):
+    with history.graph(work := Work("w", "paying", history.text())) as graph:
+        graph_id = graph.id
+    history.chance.choice([restore_a_backup, import_an_export])(history)
+    with history.host() as system:
+        graph = system.graph(graph_id)
+        graph.send("w", "question")
+        drive(graph)
+        graph.resolve("w", "by hand", step="a")
+        assert drive(graph).deferred["w"].reason == "replay_confirm_required"
+        graph.confirm_replay("w")
+        drive(graph)
+        assert graph.output("w") == ["by hand", work.instruction]
+
+
 # Each one's weight, and the writing methods of `Graph` and `Client` that it is there for.
 OPERATIONS = {
     run_graphs: (6, "schedule_update reconcile_and_wait"),
@@ -344,6 +395,11 @@ OPERATIONS = {
     replace_stop_and_finish: (1, ""),
     supervise: (1, ""),
     send: (1, "send"),
+    stream_and_retry_a_step: (1, ""),
+    time_a_step_out: (1, ""),
+    give_up: (1, ""),
+    set_an_answer_aside: (1, ""),
+    change_the_path: (1, ""),
     approve: (1, "approve"),
     reject: (1, "reject"),
     retry: (1, "retry"),
@@ -353,16 +409,20 @@ OPERATIONS = {
     pause: (1, "stop"),
     redo: (1, "redo"),
     forget: (2, "forget"),
+    forget_a_secret: (2, ""),
+    redo_above_forgotten_work: (1, ""),
     prune: (8, "prune"),
     write_as_a_client: (1, ""),
     use_the_control_store: (1, ""),
     rebuild_the_index: (1, ""),
     compact: (2, ""),
+    compact_beside_a_host: (1, ""),
     restore_a_backup: (1, ""),
+    resume_in_a_copy: (1, ""),
     import_an_export: (1, ""),
 }
-READS = """close graph graph_ids is_closed list_work output questions readiness subscribe summary
-usage view work"""
+READS = """close graph graph_ids is_closed list_work output questions readiness streamed subscribe
+summary usage view work"""
 
 
 def test_each_method_that_writes_has_an_operation():

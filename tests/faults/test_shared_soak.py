@@ -4,13 +4,13 @@ A feature adds a function to `OPERATIONS`. GRAPHFOLD_SHARED_KILLS sets the numbe
 """
 
 import contextlib
-import faulthandler
 import itertools
 import json
 import os
 import random
 import re
 import select
+import shutil
 import signal
 import threading
 import time
@@ -19,69 +19,23 @@ from collections import Counter
 
 import pytest
 from faults.processes import PATIENCE, Child, await_parent
+from faults.soak_agents import AGENTS, join_the_witness, tell
 from support.audit import cli
 from support.data_files import faults_in, is_short
+from support.erasure import files_with
 from support.hosting import drive
 
 from graphfold.actors import System, Work, connect
+from graphfold.actors.remote.hostless import compact_log
 from graphfold.eventlog import EventLog, GraphError
+from graphfold.eventlog.transfer import backup
 from graphfold.projections import verify
+from graphfold.projections.audit.reindex import index_segments
 
 KILLS = int(os.environ.get("GRAPHFOLD_SHARED_KILLS", "10"))
 ROLES = ("host-a", "host-b", "client")
 THREADS = 3
 BUDGET = 2
-
-# In a child: the pipe that all of them write to, so that the test hears things in their true order.
-_pipe = None
-
-
-def join_the_witness(folder):
-    global _pipe
-    _pipe = os.open(os.path.join(folder, "pipe"), os.O_WRONLY)
-    faulthandler.register(signal.SIGUSR1)
-
-
-def tell(*message):
-    os.write(_pipe, json.dumps([os.getpid(), *message]).encode() + b"\n")
-
-
-def step(run, name, edition=0):
-    """A step that tells when it is called and when it has finished. A redo has a new edition."""
-    key = f"{run.graph_id} {run.work_id} {name} {edition}"
-
-    def effect():
-        tell("called", key)
-        run.spend(usd=1)
-        return [os.urandom(8).hex(), run.instruction]
-
-    receipt, _ = run.step(name, effect)
-    tell("finished", key, receipt)
-
-
-def stepping(run):
-    step(run, "first")
-    for number in range(3):
-        step(run, f"later-{number}", edition=run.args or 0)
-    return run.instruction
-
-
-def asking(run):
-    step(run, "before")
-    answer = run.wait("question", ask=run.instruction)
-    run.sleep("pause", 0.01)
-    step(run, "after")
-    return answer
-
-
-def calling(run):
-    step(run, "plan")
-    outputs = run.call("children", [Work(name, "stepping", run.instruction) for name in "abc"])
-    step(run, "join")
-    return outputs["c"]
-
-
-AGENTS = {agent.__name__: agent for agent in (stepping, asking, calling)}
 
 
 class Caller:
@@ -101,12 +55,16 @@ class Caller:
         tell("acknowledged", by)
         return result
 
-    def add(self, agent):
-        self.write(self.graph.schedule_update, [Work("w", agent, self.text)])
+    def add(self, agent, args=None):
+        self.write(self.graph.schedule_update, [Work("w", agent, self.text, args=args)])
+
+    def answer(self, value):
+        self.write(self.graph.send, "w", "question", value)
 
     def drive(self, status):
         result = self.graph.reconcile_and_wait()
         assert result.status == status, result
+        return result
 
     def finish(self):
         self.drive("reconciled")
@@ -127,7 +85,52 @@ def answer(caller):
     caller.add("asking")
     if caller.chance.random() < 0.7:
         caller.drive("waiting")
-    caller.write(caller.graph.send, "w", "question", caller.text)
+    caller.answer(caller.text)
+    caller.finish()
+
+
+def stream_and_retry_a_step(caller):
+    caller.add("streaming")
+    caller.finish()
+    assert caller.graph.streamed("w") == [caller.text]
+
+
+def time_a_step_out(caller):
+    caller.add("timing_out")
+    caller.answer(caller.text)
+    caller.finish()
+
+
+def give_up(caller):
+    caller.add("racing")
+    caller.drive("waiting")
+    assert [question.name for question in caller.graph.questions()] == ["question"]
+    caller.answer(caller.text)
+    caller.finish()
+
+
+def set_an_answer_aside(caller):
+    caller.add("typed")
+    caller.answer(["no text"])
+    caller.drive("waiting")
+    assert caller.graph.questions()[0].rejected
+    caller.answer(caller.text)
+    caller.finish()
+
+
+def change_the_path(caller):
+    caller.add("changing", deployed := os.path.join(caller.folder, f"{caller.name}.deployed"))
+    caller.drive("waiting")
+    os.mknod(deployed)
+    caller.answer(caller.text)
+    while True:
+        assert caller.drive("waiting").deferred["w"].reason == "path_changed"
+        try:
+            caller.write(caller.graph.confirm_replay, "w")
+            break
+        except GraphError as error:  # A takeover is trying it again just now.
+            if error.reason != "work_not_interrupted":
+                raise
     caller.finish()
 
 
@@ -166,6 +169,26 @@ def forget(caller):
     assert caller.graph.work("w").erased
 
 
+def compact(caller):
+    """Beside whichever host leads, or alone between two of them."""
+    secret = f"the secret of {caller.name}."
+    caller.write(caller.graph.schedule_update, [Work("w", "stepping", secret)])
+    caller.drive("reconciled")
+    caller.write(caller.graph.forget)
+    tell("forgotten", secret)
+    path = caller.client.log.path
+    compact_log(path)
+    assert secret.encode() not in (path / "data.mdb").read_bytes()
+
+
+def back_up(caller):
+    copy = os.path.join(caller.folder, f"{caller.name}.copy")
+    tip = backup.back_up(caller.client.log, copy, index_segments)
+    with EventLog.open(copy, readonly=True) as log:
+        assert (verify(log).head, log.copied_at) == (tip.head, tip.position)
+    shutil.rmtree(copy)
+
+
 def prune(caller):
     """It may take a graph from under another operation. The archive keeps the evidence."""
     idle_before = time.time() - caller.chance.choice([0, 0.2, 1])
@@ -178,11 +201,18 @@ def prune(caller):
 OPERATIONS = {
     run_steps: 2,
     answer: 2,
+    stream_and_retry_a_step: 1,
+    time_a_step_out: 1,
+    give_up: 1,
+    set_an_answer_aside: 1,
+    change_the_path: 1,
     call_children: 2,
     redo: 2,
     exhaust_a_budget: 2,
     pause: 2,
     forget: 2,
+    compact: 0.5,
+    back_up: 0.3,
     prune: 1,
 }
 
@@ -229,6 +259,7 @@ class Witness:
         self.children, self.opened = {}, set()
         self.under_way, self.has_finished = {}, False
         self.receipts, self.acknowledged, self.pruned = {}, set(), set()
+        self.forgotten = []
         self.ended, self.figures = Counter(), Counter()
         self._numbers, self._unread = itertools.count(), b""
         os.mkfifo(folder / "pipe")
@@ -322,6 +353,8 @@ class Witness:
                 assert self.receipts.setdefault(key, receipt) == receipt, f"{key} has changed"
             case ["acknowledged", by]:
                 self.acknowledged.add(by)
+            case ["forgotten", secret]:
+                self.forgotten.append(secret)
             case ["pruned", graph_id]:
                 self.pruned.add(graph_id)
             case _:
@@ -335,11 +368,16 @@ def finish_what_was_left(folder):
         for graph in map(system.graph, system.graph_ids()):
             if not graph.list_work().work or graph.work("w").erased:
                 continue
+            if graph.id.endswith("compact"):
+                drive(graph)
+                continue
             graph.wake()
             graph.set_budget(usd=None)
             drive(graph)
             for question in graph.questions():
                 graph.send(question.work_id, question.name, text_of(graph.id))
+            if any(each.reason == "path_changed" for each in drive(graph).deferred.values()):
+                graph.confirm_replay("w")
             assert drive(graph).status == "reconciled", graph.id
             assert graph.output("w") == text_of(graph.id)
     tell("all finished")
@@ -355,23 +393,15 @@ def last_frames(file):
     return {line["graph_id"]: line for line in lines if line["type"] == "frame"}
 
 
-def was_used(archive, tombstones):
-    """`verify` refuses an archive all of whose graphs went on after it was written."""
-    return any(
-        frame["position"] + frame["events"] - 1 == tombstones[graph_id]["prior"]
-        for graph_id, frame in last_frames(archive).items()
-        if graph_id in tombstones
-    )
-
-
 def check_the_end(witness):
     cli("export", witness.path, "-o", export := witness.folder / "export")
     with EventLog.open(witness.path, readonly=True) as log:
         left = set(log.graph_ids())
         tombstones = {name: each for name, each in last_frames(export).items() if name not in left}
-        archives = [each for each in witness.folder.glob("*.archive") if was_used(each, tombstones)]
+        archives = list(witness.folder.glob("*.archive"))
         found = verify(log, archives=archives)
-    assert found.unproved_graphs == 0
+    assert (found.unproved_graphs, found.compaction_owed) == (0, False)
+    assert not [secret for secret in witness.forgotten if files_with(witness.path, secret)]
     assert witness.pruned and witness.pruned <= tombstones.keys()
     stored = Counter()
     for file in [export, *archives]:

@@ -44,6 +44,7 @@ ENDS = (
     "unknown outcome of a step",
 )
 NOT_SIMULATED = (ev.ContentAdded, ev.ContentErased, ev.GraphPruned, ev.GaveUp, ev.Patched)
+NOT_SIMULATED += (ev.Copied, ev.StepHeld)
 NO_LONGER_WRITTEN = (ev.StepBegun, ev.StepEnded, ev.WaitOpened)
 # Agents with a history, whose code changes under it.
 CHANGING = {
