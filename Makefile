@@ -36,6 +36,7 @@ soak: $(VENV)/has-test
 		tests/actors/store/test_store_machine.py tests/actors/store/test_redo_machine.py
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
+	GRAPHFOLD_COMPACTION_KILLS=all $(BIN)/python -m pytest -s tests/faults/test_killed_compaction.py
 	GRAPHFOLD_LEADER_KILLS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/examples/test_approvals_app_kills.py
 	GRAPHFOLD_TAKEOVERS=1000 $(BIN)/python -m pytest -s --timeout 0 \
