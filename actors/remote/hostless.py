@@ -9,7 +9,7 @@ from ...eventlog.storage import index
 from ...eventlog.storage.opening import log_directory, require_log
 from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
-from ...eventlog.transfer.compacting import Compacted, compact, has_draft
+from ...eventlog.transfer.compacting import Compacted, compact, is_under_way
 from ...eventlog.transfer.copying import OnProgress, no_progress
 from ...projections.state.explain import summarize
 from ...projections.state.graph import GraphState
@@ -77,7 +77,7 @@ def compact_log(path: object, on_progress: OnProgress = no_progress) -> Compacte
         with explained(directory):
             if done := _compact_alone(directory, on_progress) or ask_the_host(directory):
                 return done
-        if has_draft(directory):
+        if is_under_way(directory, HOST_PATIENCE_SECONDS):
             deadline = time.monotonic() + HOST_PATIENCE_SECONDS
     raise GraphError(
         "log_locked",

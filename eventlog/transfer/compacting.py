@@ -6,6 +6,7 @@ and the copy takes the file's place.
 """
 
 import shutil
+import time
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,8 @@ _DRAFT_DIRECTORY = "compacting"
 _ROWS_AT_ONCE = 2_000
 # The copy catches up until a round adds no more events than this, or for this many rounds.
 _FEW_EVENTS, _ROUNDS = 100, 20
+# Else each turn of a host's actors would wait 5 ms for the interpreter.
+_SECONDS_PER_YIELD = 0.0005
 
 
 class Compacted(msgspec.Struct, frozen=True):
@@ -66,8 +69,17 @@ def compact(writer: LogWriter, on_progress: OnProgress = no_progress) -> Compact
 
 
 def has_draft(directory: Path) -> bool:
-    """Whether a compaction is under way, or was killed."""
+    """For a new writer: whether a compaction was killed."""
     return (directory / _DRAFT_DIRECTORY).exists()
+
+
+def is_under_way(directory: Path, within_seconds: float) -> bool:
+    """For another process: whether a compaction has written to its draft that recently."""
+    try:
+        written = (directory / _DRAFT_DIRECTORY / DATA_FILE).stat().st_mtime
+    except OSError:
+        return False
+    return abs(time.time() - written) < within_seconds
 
 
 def _check_room(log: EventLog) -> None:
@@ -123,6 +135,7 @@ class _IndexedLoader(Loader):
         self.owed_since: float | None = None
         self._source = source
         self._start = start
+        self._yield_at = 0.0
         self._index_keys: list[bytes] = []
         self._holds: list[bytes] = []
 
@@ -133,6 +146,9 @@ class _IndexedLoader(Loader):
         self._index_keys += (key for key, _ in rows)
         self._holds += possible_holds(frame)
         super().add_frame(frame, stored)
+        if time.monotonic() >= self._yield_at:
+            time.sleep(0)
+            self._yield_at = time.monotonic() + _SECONDS_PER_YIELD
 
     def write_more(self, txn: Txn) -> None:
         environment = self.log.environment

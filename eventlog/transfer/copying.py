@@ -18,7 +18,8 @@ from ..storage.writer import format_needed
 OnProgress = Callable[[int, int], None]
 Rows = list[tuple[bytes, bytes]]
 
-_COMMIT_BYTES = 8 << 20
+# A larger sync would hold up those of a writer on the same disk.
+_COMMIT_BYTES = 1 << 20
 
 
 class Tip(msgspec.Struct, frozen=True):
@@ -81,7 +82,7 @@ def content_at(log: EventLog, position: int, expected: bytes | None) -> bytes | 
 
 
 class Loader:
-    """Appends frames and payloads that are already encoded, a few megabytes a commit."""
+    """Appends frames and payloads that are already encoded, a megabyte a commit."""
 
     def __init__(self, log: EventLog) -> None:
         self.log = log

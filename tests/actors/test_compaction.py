@@ -280,6 +280,21 @@ def test_a_log_that_took_the_place_of_a_moved_one_is_not_written_over(path, tmp_
     assert (head_of(path), verified(tmp_path / "moved").compaction_owed) == (head, True)
 
 
+def test_a_request_waits_for_a_compaction_that_is_under_way(path, compactions):
+    answers = []
+    second = threading.Thread(target=lambda: answers.append(hostless.compact_log(path)))
+    with System(path, AGENTS) as system:
+
+        def meanwhile():
+            system.graph("secret").forget()
+            second.start()
+
+        compactions.meanwhile = meanwhile
+        hostless.compact_log(path)
+        second.join()
+        assert (answers[0].head, files_with(path, SECRET)) == (system.log.head, [])
+
+
 def test_a_writer_that_takes_no_request_is_named(path, monkeypatch):
     monkeypatch.setattr(hostless, "HOST_PATIENCE_SECONDS", 0.1)
     with EventLog.open(path), refused("log_locked", "does not answer"):

@@ -29,7 +29,7 @@ def compact_while_busy(path, fatal):
     def trace(frame, event, argument):
         code = frame.f_code
         if code.co_filename.endswith("compacting.py") or code.co_name in SWAP:
-            if event == "line" and code.co_name != "has_draft":
+            if event == "line" and code.co_name not in ("has_draft", "is_under_way"):
                 lines[code.co_name, frame.f_lineno] = None
                 if [code.co_name, frame.f_lineno] == fatal:
                     os.kill(os.getpid(), signal.SIGKILL)
