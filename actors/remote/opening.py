@@ -67,10 +67,9 @@ def open_unshared(path: str | os.PathLike[str], clock: Callable[[], float]) -> S
 
 
 def not_shared(directory: Path) -> GraphError:
-    holder = _where(directory) or ", or by `graphfold compact`"
     return GraphError(
         "log_locked",
-        f"the log at {directory} is held by a host that is not shared{holder}. "
+        f"the log at {directory} is held by a host that is not shared{_where(directory)}. "
         "Start that host with shared=True, or try again once it has ended.",
     )
 

@@ -200,7 +200,7 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             return entry(f"Path changed in attempt {event.attempt}", meaning(), "failures")
         case ev.Retracted():
             return entry(f"Retracted {plural(len(event.positions), 'partial emit')}", meaning())
-        case ev.ReplayConfirmed() if state.claimed(event.work_id)[1].stage == "rearmed":
+        case ev.ReplayConfirmed() if _has_accepted_path(state, event.work_id):
             confirmed = describe_decision(event, state.position, state.time)
             return confirmed and msgspec.structs.replace(confirmed, title="New path accepted")
         case ev.Spent():
@@ -232,6 +232,12 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             return entry("Supervisor's wake-up dropped", event.reason, "turns")
         case _:
             return describe_decision(event, state.position, state.time)
+
+
+def _has_accepted_path(state: GraphState, work_id: str) -> bool:
+    """In a copy of a log, work may also be confirmed between attempts, or before any."""
+    claim, journal = state.nodes[work_id].claim, state.journals.get(work_id)
+    return bool(claim and claim.stage == "rearmed" and journal and journal.path_change)
 
 
 def _try_of(event: ev.StepEnded, time: float, journal: Journal) -> str:
