@@ -36,10 +36,11 @@ def import_log(
             raise BadExport(reader.line, problem, "Import an export of the whole log.")
         for frame, stored in reader.frames(add_event):
             loader.add_frame(frame, stored)
-        if reader.header.format > loader.format:
+        loader.flush()
+        # The events that raised the log's format may have been pruned since.
+        if reader.header.format > loader.format and not loader.log.pruned_count():
             problem = f"no event has the header's format {reader.header.format}"
             raise BadExport(reader.header_line, problem)
-        loader.flush()
         line_numbers.append(reader.line)
         if fault := find_fault(loader.log):
             raise BadExport(line_numbers[bisect_left(positions, fault.position)], fault.problem)

@@ -6,7 +6,7 @@ import itertools
 import pytest
 from support import refused
 from support.audit import cli, cli_json, read_segments, verified, write_segments
-from support.erasure import head_of
+from support.erasure import EVER, head_of
 from support.hosting import drive, events_of, reasons
 
 from graphfold.actors import ControlStore, System, Work
@@ -281,3 +281,21 @@ def test_verify_refuses_a_confirm_step_that_was_not_held(shop, tmp_path):
         ]
     with pytest.raises(CorruptLog, match="an original log may have run it"):
         verified(write_segments(tmp_path / "forged", segments))
+
+
+def test_work_can_be_confirmed_before_it_has_a_claim(shop):
+    copy = shop.copy_with(Work("w", "ask"), Work("later", "whole", after=["w"], replay="confirm"))
+    with shop.open(copy) as system:
+        system.graph("g").confirm_replay("later", by="on-call")
+        assert (go(system)[1], shop.paid) == ({}, ["later"])
+    assert "on-call" in cli("why", copy, "-g", "g", "later").stdout
+    cli("report", copy, "-g", "g", "-o", page := copy.with_suffix(".html"))
+    assert "Replay confirmed" in page.read_text()
+
+
+def test_an_export_is_imported_though_all_events_of_its_format_were_pruned(shop):
+    with shop.open(shop.original) as system:
+        drive(system.graph("g"), Work("w", "twice"))
+        go(system)
+        assert (system.prune(EVER), system.log.format) == (["g"], 3)
+    assert head_of(shop.copy(shop.original, "import")) == head_of(shop.original)
