@@ -11,6 +11,7 @@ from ..content.failures import ReadPayload
 from ..content.values import value_of
 from ..content.work import look_up_error, open_questions, question_of, usage_of
 from ..state.apply_runs import open_steps
+from ..state.copies import may_have_gone_on
 from ..state.explain import Deferred, WorkProgress
 from ..state.graph import GraphState
 from ..state.nodes import Journal, Node, Wait
@@ -47,6 +48,10 @@ _DEFERRALS = {
     "budget_exhausted": "the graph's limit on {exhausted} is reached; waits for graph.set_budget",
 }
 _NO_JOURNAL = Journal()
+_COPIED = (
+    "this log is a copy, and the work may have gone further in the original; "
+    "confirm only if nothing more happened there"
+)
 _NOT_STARTED = (
     "waits for a host to drive the graph and start it; "
     "the log does not know a host's limits on concurrency and rate"
@@ -240,6 +245,8 @@ def _why_deferred(
         until="" if due is None else f" until {utc(due)}",
         exhausted=" and ".join(exhausted_limits(state)),
     )
+    if deferred.reason == "replay_confirm_required" and may_have_gone_on(state, node):
+        return f"{words}; {_COPIED}"
     if node.staleness == "doubted" and deferred.reason == "input_not_committed":
         return f"{words}; it runs again only if what it read comes out different"
     return "; ".join([words, *delays])

@@ -262,7 +262,8 @@ def test_the_history_says_why_it_waited(shop, tmp_path):
     copy = shop.copy_with(Work("w", "twice"))
     with shop.open(copy) as system:
         go(system)
-    assert "step_held" in cli("why", copy, "-g", "g", "w").stdout
+    for command in (["why", copy, "-g", "g", "w"], ["inbox", copy]):
+        assert "this log is a copy" in cli(*command).stdout
     (waiting,) = cli_json("inbox", copy)["graphs"][0]["work"]
     assert any("--step first" in command for command in waiting["commands"])
     cli("report", copy, "-g", "g", "-o", tmp_path / "page")
