@@ -1,0 +1,100 @@
+"""Every stored event. This package is the schema of formats 1 to 3.
+
+Events are MessagePack arrays: a tag, then every field in order. A released event never changes: a
+new field needs a new tag, and a new tag a new format. A `payload` field holds the SHA-256 of the
+content stored beside the event, or None if there is none.
+"""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from .decisions import *
+from .history import *
+from .parts import *
+from .retention import *
+from .runs import *
+from .schedule import *
+from .wakes import *
+
+_Format1 = (
+    WorkAdded
+    | WorkStopped
+    | ScheduleUpdated
+    | ItemAdded
+    | OperatorProvisioned
+    | IntentClaimed
+    | AttemptBegun
+    | AttemptRearmed
+    | RuntimeEvent
+    | ClaimCancelled
+    | ProvisionDeferred
+    | DispatchFailed
+    | LimitReached
+    | ApprovalRequested
+    | Approved
+    | Rejected
+    | ReplayConfirmed
+    | Retried
+    | Resolved
+    | GraphPaused
+    | GraphWoken
+    | WakeEvent
+)
+_Format2 = (
+    WorkAdded2
+    | ContentAdded
+    | StepBegun
+    | StepEnded
+    | StepResolved
+    | WaitOpened
+    | AttemptSuspended
+    | Answered
+    | BecameDue
+    | Spent
+    | BudgetSet
+    | Redone
+    | Reopened
+    | ContentErased
+    | GraphPruned
+)
+_Format3 = (
+    StepBegun3
+    | StepEnded3
+    | WaitOpened3
+    | SchemaAdded
+    | Choice
+    | PathChanged
+    | Retracted
+    | Copied
+    | StepHeld
+)
+Event = _Format1 | _Format2 | _Format3
+
+_FORMAT_OF_TYPE: dict[type, int] = {
+    kind: number
+    for number, kinds in enumerate((_Format1, _Format2, _Format3), 1)
+    for kind in get_args(kinds)
+}
+
+
+def format_of(events: Sequence[Event]) -> int:
+    """The lowest log format that can hold the events."""
+    return max(map(_format_of, events), default=1)
+
+
+def _format_of(event: Event) -> int:
+    if type(event) is RuntimeEvent:
+        if event.facet == "partial" and event.key is not None:
+            return 3
+        return 2 if event.facet == "skipped" else 1
+    if type(event) is AttemptRearmed and event.cause in ("outcome_unknown", "copied"):
+        return 3
+    return _FORMAT_OF_TYPE[type(event)]
+
+
+def tag_of(event: Event) -> str:
+    return str(event.__struct_config__.tag)
+
+
+def payload_digest(event: Event) -> bytes | None:
+    return getattr(event, "payload", None)
