@@ -105,7 +105,8 @@ def test_a_checkout_is_compared_with_itself(tmp_path):
     rows = report_of(tmp_path, "--against", sys.executable)["measures"]["against"]["rows"]
 
     ratios = {row["label"]: row["value"] for row in rows if "target" in row}
-    assert [label.partition(",")[0] for label in ratios] == ["fold", "chain", "fan-out"]
+    compared = [label.partition(",")[0] for label in ratios]
+    assert compared == ["fold", "chain", "fan-out", "durable steps", "resuming"]
     assert ratios["fold, here over there"] == pytest.approx(rows[0]["value"] / rows[1]["value"])
 
 
