@@ -1,0 +1,533 @@
+"""The constructs that random agents are made of. A new feature adds its own with `@construct`.
+
+Each has a function that draws its options and children, and one that plays it. That is a coroutine
+for plain agents too, where it never awaits anything. It takes the path so far and returns the path
+after it. All choices are in steps and waits, and nothing here depends on how fast anything is.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import hashlib
+import threading
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from graphfold.actors import Retry, RetryAfter, StepFailed, Work
+from graphfold.eventlog import GraphError
+
+from .oracle import CLOSED, PATCHED
+
+NEVER = 3600
+
+
+class Declined(ConnectionError):
+    """A failure that agents catch."""
+
+
+class Blip(Exception):
+    """A failure that no agent catches, and so forces a retry."""
+
+
+@dataclass
+class Node:
+    """`id` is its place in the program, such as "2.0.1"."""
+
+    kind: str
+    children: list["Node"] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    id: str = ""
+
+    def number(self, id):
+        self.id = id
+        for index, child in enumerate(self.children):
+            child.number(f"{id}.{index}")
+        return self
+
+    def walk(self):
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def __str__(self):
+        indent = "  " * self.id.count(".")
+        own = f"{indent}{self.id} {self.kind} {self.options or ''}"
+        return "\n".join([own, *map(str, self.children)])
+
+
+class Site(NamedTuple):
+    """Where a node is drawn. `forces` has the chance of a wait, and of a retry, after each leaf."""
+
+    rng: Any
+    is_async: bool
+    forces: tuple[float, float]
+    depth: int = 4
+    is_in_step: bool = False
+    is_caught: bool = False
+    # Under a timeout that may run out, where an await outside steps would be a choice.
+    is_timed: bool = False
+
+    def draw(self, **changes):
+        site = self._replace(depth=self.depth - 1, **changes)
+        rows = [row for row in GRAMMAR.values() if row.weight and row.fits(site)]
+        if site.depth <= 0 or site.is_timed or site.rng.random() < 0.35:
+            rows = [row for row in rows if row.is_leaf]
+        row = site.rng.choices(rows, [row.weight for row in rows])[0]
+        node = row.draw(site)
+        return site.with_new_attempt(node) if row.is_leaf else node
+
+    def draw_some(self, most=3, **changes):
+        return [self.draw(**changes) for _ in range(self.rng.randint(2, most))]
+
+    def with_new_attempt(self, leaf):
+        by_wait, by_retry = self.forces
+        if self.rng.random() < by_wait and not self.is_in_step:
+            return Node("sequence", [leaf, Node("wait", options={"by": "person"})])
+        if self.rng.random() < by_retry:
+            return Node("sequence", [leaf, Node("step", options={"fails": 1, "with": "blip"})])
+        return leaf
+
+    def pick(self, **choices):
+        """Leaves out the options that come out false."""
+        return {key: value for key, row in choices.items() if (value := self.rng.choice(row))}
+
+
+class Construct(NamedTuple):
+    weight: float
+    is_leaf: bool
+    fits: Any
+    draw: Any
+    play: Any
+
+
+GRAMMAR: dict[str, Construct] = {}
+
+
+def construct(weight, draw=None, fits=lambda site: True, is_leaf=False):
+    """`draw(site)` gives the node's children and options."""
+
+    def add(play):
+        def draw_node(site):
+            return Node(play.__name__, *draw(site))
+
+        GRAMMAR[play.__name__] = Construct(weight, is_leaf, fits, draw_node, play)
+        return play
+
+    return add
+
+
+def in_async(site):
+    return site.is_async
+
+
+def in_plain(site):
+    return not site.is_async
+
+
+def outside_steps(site):
+    return not site.is_in_step
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A task or a thread that plays nodes. `attempt` has the run, and takes the trace."""
+
+    attempt: Any
+    is_async: bool
+    is_own: bool = True
+    # The id of the step that the engine knows to be around it.
+    within: str = ""
+
+    async def play(self, node, path):
+        await self.attempt.before(self, node)
+        return await GRAMMAR[node.kind].play(self, node, path)
+
+    def play_plainly(self, node, path):
+        return complete(replace(self, is_async=False).play(node, path))
+
+    def task(self, node, path, create=asyncio.create_task):
+        return create(replace(self, is_own=False).play(node, path))
+
+    def job(self, node, path, keeps_context):
+        """A function for another thread."""
+        if keeps_context:
+            context, lane = contextvars.copy_context(), replace(self, is_own=False)
+            return lambda: context.run(lane.play_plainly, node, path)
+        return lambda: replace(self, is_own=False, within="").play_plainly(node, path)
+
+    async def do(self, method, *args, **options):
+        run = self.attempt.run
+        if self.is_async:
+            return await getattr(run.aio, method)(*args, **options)
+        return getattr(run, method)(*args, **options)
+
+    async def pause(self, seconds):
+        if self.is_async:
+            await asyncio.sleep(seconds)
+        else:
+            time.sleep(seconds)
+
+    async def ask(self, node, path, method, *args, **options):
+        """Inner names are short, so those of different steps are often the same."""
+        record, name = self.attempt.record, node.id
+        if self.within:
+            name = name.removeprefix(f"{self.within}.")
+        record("asked", node.id, self.is_own, path)
+        try:
+            value = await self.do(method, name, *args, **options)
+        except StepFailed as error:
+            record("got_failure", node.id, str(error), path)
+            error._node, error._path = node.id, {**path, node.id: str(error)}
+            raise
+        except TimeoutError:
+            value = "unanswered"
+        except asyncio.CancelledError:
+            record("cancelled", node.id)
+            raise
+        record("got", node.id, value, path)
+        return {**path, node.id: value}
+
+    def see(self, path, key, value, closed=()):
+        self.attempt.record("saw", key, value)
+        return {**path, key: value, **{f"{CLOSED}{node.id}": True for node in closed}}
+
+    def handle(self, node, error, path):
+        """The path on from failures that agents catch. Any other error is raised."""
+        leaves = leaves_of(error)
+        if not all(isinstance(each, StepFailed) and not isinstance(each, Blip) for each in leaves):
+            raise error
+        for each in leaves:
+            self.attempt.record("handled", each._node)
+            path = {**path, **each._path}
+        return self.see(path, f"caught {node.id}", sorted(each._node for each in leaves))
+
+
+def complete(coroutine):
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("a plain agent awaited something")
+
+
+def leaves_of(error):
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in leaves_of(each)]
+    return [error]
+
+
+def failures_in(error):
+    return [each._node for each in leaves_of(error) if hasattr(each, "_node")]
+
+
+def digest(path):
+    return hashlib.sha256(repr(sorted(path.items())).encode()).hexdigest()[:8]
+
+
+def joined(paths):
+    return {key: value for path in paths for key, value in path.items()}
+
+
+def _draw_step(site):
+    options = site.pick(
+        takes=[0, 0, 0.001, 0.004, 0.015, 0.05 if site.is_timed else 0],
+        on_a_thread=[False, False, site.is_async],
+        confirm=[False] * 5 + [True],
+        tries=[0] * 5 + [2, 3],
+        fails=[0, 1, 1, 2] if site.is_caught else [0] * 9 + [1],
+    )
+    if "fails" in options:
+        options |= site.pick(**{"with": [None] * 4 + ["timeout", "retry_after"]})
+    if "tries" in options:
+        options |= site.pick(delay=[0, 0.003])
+    return [], options
+
+
+@construct(10, _draw_step, is_leaf=True)
+async def step(lane, node, path):
+    """Each call gives another value, and only the first few fail."""
+    options, attempt = node.options, lane.attempt
+    kind, fails = options.get("with"), options.get("fails", 0)
+    # The limit holds for all tries of an attempt, so these fail in every one.
+    is_limited = kind == "timeout" and attempt.calls(node.id) < fails
+
+    async def function(inside):
+        async with attempt.effect(node, path) as call:
+            if takes := 0.02 if is_limited else options.get("takes"):
+                await inside.pause(takes)
+            if call.number <= fails or is_limited:
+                if kind == "retry_after":
+                    call.outcome = "refused"
+                    raise RetryAfter(call.number / 1000)
+                raise (Blip if kind == "blip" else Declined)(call.value)
+            return call.value
+
+    limit = 0.003 if is_limited else NEVER if kind == "timeout" else None
+    return await _ask_for_step(lane, node, path, function, limit)
+
+
+def _draw_nested(site):
+    options = site.pick(on_a_thread=[False, False, site.is_async], tries=[0, 0, 3])
+    is_async = site.is_async and "on_a_thread" not in options
+    return [site.draw(is_in_step=True, is_async=is_async) for _ in range(2)], options
+
+
+@construct(3, _draw_nested)
+async def nested(lane, node, path):
+    async def function(inside):
+        inside = replace(inside, is_own=True, within=node.id)
+        async with lane.attempt.effect(node, path) as call:
+            return f"{call.value} {digest(await sequence(inside, node, path))}"
+
+    return await _ask_for_step(lane, node, path, function, None)
+
+
+async def _ask_for_step(lane, node, path, function, limit):
+    options = node.options
+
+    def plain():
+        return complete(function(replace(lane, is_async=False)))
+
+    async def awaited():
+        return await function(lane)
+
+    return await lane.ask(
+        node,
+        path,
+        "step",
+        awaited if lane.is_async and "on_a_thread" not in options else plain,
+        replay="confirm" if "confirm" in options else "safe",
+        retry=Retry(options["tries"], options.get("delay", 0)) if "tries" in options else None,
+        timeout=limit,
+    )
+
+
+def _draw_wait(site):
+    return [], site.pick(by=["person", "person", "quick person", "sleep", "timeout", "child"])
+
+
+@construct(3, _draw_wait, outside_steps, is_leaf=True)
+async def wait(lane, node, path):
+    """A person answers once the run waits for nothing else, and a quick one beside its steps."""
+    match node.options["by"]:
+        case "sleep":
+            return await lane.ask(node, path, "sleep", 0.01)
+        case "child":
+            return await lane.ask(node, path, "call", Work("child", "echo", digest(path)))
+        case "timeout":
+            return await lane.ask(node, path, "wait", digest(path), timeout=0.01)
+        case "quick person":
+            lane.attempt.answer_soon(node.id)
+    return await lane.ask(node, path, "wait", lane.attempt.question(node, digest(path)))
+
+
+@construct(4, lambda site: (site.draw_some(), {}))
+async def sequence(lane, node, path):
+    for child in node.children:
+        path = await lane.play(child, path)
+    return path
+
+
+@construct(3, lambda site: ([site.draw()], site.pick(seconds=[0.001, 0.005, 0.03])))
+async def dawdle(lane, node, path):
+    """Something slow outside steps, which takes another time in each attempt."""
+    await lane.pause(node.options["seconds"] * lane.attempt.rng.choice([0, 1, 2]))
+    return await lane.play(node.children[0], path)
+
+
+def _draw_catch(site):
+    then = site.pick(then=["fall back"] * 4 + ["carry on", "undo"])
+    handlers = [] if then["then"] == "carry on" else [site.draw()]
+    return [site.draw(is_caught=True), *handlers], then
+
+
+@construct(6, _draw_catch)
+async def catch(lane, node, path):
+    try:
+        return lane.see(await lane.play(node.children[0], path), f"caught {node.id}", [])
+    except Exception as error:
+        path = lane.handle(node, error, path)
+        for handler in node.children[1:]:
+            path = await lane.play(handler, path)
+        if node.options["then"] == "undo":
+            raise
+        return path
+
+
+def _draw_patch(site):
+    return [site.draw(), site.draw()], {}
+
+
+@construct(1.5, _draw_patch)
+async def patch(lane, node, path):
+    """A deploy adds the second child. The agent's own task uses one name, as a loop would."""
+    name = "deploy" if lane.is_own else f"deploy {node.id}"
+    is_new = lane.attempt.is_deployed and lane.attempt.run.patched(name)
+    path = lane.see(path, f"{PATCHED}{node.id}", is_new)
+    return await lane.play(node.children[is_new], path)
+
+
+def _draw_gather(site):
+    options = site.pick(keeps_errors=[False, False, True], at_once=[0, 0, 0, 1, 2])
+    return site.draw_some(is_caught=site.is_caught or "keeps_errors" in options), options
+
+
+@construct(4, _draw_gather, in_async)
+async def gather(lane, node, path):
+    """After a failure, the other branches carry on beside the agent."""
+    slots = asyncio.Semaphore(node.options.get("at_once", len(node.children)))
+
+    async def branch(child):
+        async with slots:
+            return await replace(lane, is_own=False).play(child, path)
+
+    keeps_errors = "keeps_errors" in node.options
+    ends = await asyncio.gather(*map(branch, node.children), return_exceptions=keeps_errors)
+    for end in ends:
+        for name in failures_in(end):
+            lane.attempt.record("handled", name)
+    return joined(
+        lane.handle(child, end, path) if isinstance(end, BaseException) else end
+        for child, end in zip(node.children, ends, strict=True)
+    )
+
+
+@construct(2, lambda site: (site.draw_some(), {}), in_async)
+async def task_group(lane, node, path):
+    async with asyncio.TaskGroup() as group:
+        tasks = [lane.task(child, path, group.create_task) for child in node.children]
+    return joined(task.result() for task in tasks)
+
+
+@contextlib.contextmanager
+def _tasks(lane, nodes, path):
+    tasks = [lane.task(node, path) for node in nodes]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+@construct(3, lambda site: ([*site.draw_some(), site.draw()], {}), in_async)
+async def as_completed(lane, node, path):
+    """The last child plays once the first of the others has ended."""
+    *branches, meanwhile = node.children
+    with _tasks(lane, branches, path) as tasks:
+        for place, ending in enumerate(asyncio.as_completed(tasks)):
+            end = await ending
+            path = lane.see({**path, **end}, f"{node.id} place {place}", digest(end))
+            if place == 0:
+                path = await lane.play(meanwhile, path)
+    return path
+
+
+def _draw_race(site):
+    return site.draw_some(), site.pick(awaits_losers=[False, True])
+
+
+@construct(5, _draw_race, in_async)
+async def race(lane, node, path):
+    with _tasks(lane, node.children, path) as tasks:
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    if "awaits_losers" in node.options and pending:
+        await asyncio.wait(pending)
+    winners = [index for index, task in enumerate(tasks) if task in done]
+    losers = [child for index, child in enumerate(node.children) if index not in winners]
+    path = joined([tasks[index].result() for index in winners])
+    return lane.see(path, f"winner {node.id}", winners, losers)
+
+
+def _draw_timeout(site):
+    options = site.pick(seconds=[0.003, 0.01, 0.03, NEVER], by=["timeout", "wait_for"])
+    return site.draw_some(is_timed=options["seconds"] != NEVER), options
+
+
+@construct(4, _draw_timeout, in_async)
+async def timeout(lane, node, path):
+    """The agent goes on with as much as it had by then."""
+    seconds, reached = node.options["seconds"], [path]
+
+    async def body(lane):
+        for child in node.children:
+            reached.append(await lane.play(child, reached[-1]))
+
+    try:
+        if node.options["by"] == "wait_for":
+            await asyncio.wait_for(body(replace(lane, is_own=False)), seconds)
+        else:
+            async with asyncio.timeout(seconds):
+                await body(lane)
+    except TimeoutError as error:
+        if isinstance(error, GraphError):
+            raise
+        return lane.see(reached[-1], f"timeout {node.id}", len(reached), [node])
+    return lane.see(reached[-1], f"timeout {node.id}", 0)
+
+
+@construct(2, lambda site: (site.draw_some(2), site.pick(by=["await", "queue"])), in_async)
+async def background(lane, node, path):
+    """A task works beside the one that started it."""
+    first, second = node.children
+    with _tasks(lane, [first], path) as (task,):
+        ends = asyncio.Queue()
+        task.add_done_callback(ends.put_nowait)
+        path = await lane.play(second, path)
+        if node.options["by"] == "queue":
+            await ends.get()
+        return {**path, **await task}
+
+
+@construct(1.5, lambda site: ([site.draw(is_async=False)], {}), in_async)
+async def to_thread(lane, node, path):
+    return await asyncio.to_thread(replace(lane, is_own=False).play_plainly, node.children[0], path)
+
+
+@construct(2, lambda site: ([site.draw(is_async=True)], {}), in_plain)
+async def own_loop(lane, node, path):
+    inside = replace(lane, is_async=True, is_own=False)
+    return asyncio.run(inside.play(node.children[0], path))
+
+
+def _draw_pool(site):
+    options = site.pick(
+        workers=[1, 2, 3, 3], keeps_context=[False, True], in_order_of_ending=[False, True]
+    )
+    return site.draw_some(), options
+
+
+@construct(6, _draw_pool, in_plain)
+async def pool(lane, node, path):
+    options = node.options
+    with concurrent.futures.ThreadPoolExecutor(options["workers"]) as threads:
+        jobs = [lane.job(child, path, "keeps_context" in options) for child in node.children]
+        futures = [threads.submit(job) for job in jobs]
+        if "in_order_of_ending" not in options:
+            return joined([future.result() for future in futures])
+        for place, future in enumerate(concurrent.futures.as_completed(futures)):
+            end = future.result()
+            path = lane.see({**path, **end}, f"{node.id} place {place}", digest(end))
+        return path
+
+
+@construct(2, lambda site: (site.draw_some(2), site.pick(keeps_context=[False, True])), in_plain)
+async def bare_thread(lane, node, path):
+    """A thread works beside the one that started it."""
+    first, second = node.children
+    job, end = lane.job(first, path, "keeps_context" in node.options), concurrent.futures.Future()
+
+    def work():
+        try:
+            end.set_result(job())
+        except BaseException as error:
+            end.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    try:
+        path = await lane.play(second, path)
+    finally:
+        thread.join()
+    return {**path, **end.result()}

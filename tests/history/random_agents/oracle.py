@@ -1,0 +1,136 @@
+"""What a run's trace must show. It knows nothing of the log or of the engine.
+
+A *path* holds the facts that led an agent to a point: each outcome, each race's winner, each
+timeout that ran out. Once something has been done on a path, its facts are *firm*, and no attempt
+may see another value for any of them.
+"""
+
+from typing import Any, NamedTuple
+
+# Facts with these prefixes: that the agent cancelled all within a node, and a `run.patched`.
+CLOSED, PATCHED = "closed ", "patched "
+
+
+class Record(NamedTuple):
+    """One line of a trace. `Oracle` has a method for each kind."""
+
+    attempt: int
+    kind: str
+    name: str = ""
+    value: Any = None
+    path: Any = None
+
+
+def faults_in(trace):
+    oracle = Oracle({record.attempt for record in trace if record.kind == "killed"})
+    for record in trace:
+        if fault := getattr(oracle, record.kind)(record):
+            return [f"{fault}: {record}"]
+    return []
+
+
+class Oracle:
+    def __init__(self, killed):
+        self._killed = killed
+        self._firm = {}
+        self._finished, self._given_up, self._running = set(), set(), set()
+        # Confirm steps that may have had their effect, and those that nothing cut short.
+        self._unconfirmed = set()
+        # Failures that the agent may have gone on from, and those that it has in hand.
+        self._in_doubt, self._in_hand = set(), set()
+        self._cancelled = set()
+
+    def called(self, record):
+        self._in_hand, self._cancelled = set(), set()
+
+    def killed(self, record):
+        self._running.clear()
+
+    def asked(self, record):
+        """Its value says whether the agent's own task, or that of the step around it, asked."""
+        if record.value:
+            self._in_doubt |= self._in_hand
+
+    def began(self, record):
+        """A step's function was called. Its value says whether that is a confirm step."""
+        name = record.name
+        if name in self._finished or name in self._firm:
+            return "a finished step ran again"
+        if name in self._given_up:
+            return "a step that was given up ran again"
+        if name in self._unconfirmed:
+            return "a confirm step ran again, and nobody had confirmed that"
+        if name in self._running:
+            return "two tries overlap"
+        self._running.add(name)
+        if record.value:
+            self._unconfirmed.add(name)
+        # A kill may lose all trace of any other step.
+        if record.value or record.attempt not in self._killed:
+            self._make_firm(record.path, is_recorded=record.value)
+        return None
+
+    def ended(self, record):
+        """Its function returned a value, or else says how it ended."""
+        self._running.discard(record.name)
+        if record.value == "refused":
+            self._unconfirmed.discard(record.name)
+        elif record.value not in ("raised", "cancelled") and record.attempt not in self._killed:
+            self._finished.add(record.name)
+
+    def got(self, record):
+        if record.name in self._given_up:
+            return "what was given up returned a value"
+        fault = self.saw(record)
+        self._make_firm({**record.path, record.name: record.value}, is_recorded=True)
+        return fault
+
+    def got_failure(self, record):
+        self._in_hand.add(record.name)
+        fault = self.saw(record)
+        self._make_firm(record.path, is_recorded=False)
+        return fault
+
+    def saw(self, record):
+        if (first := self._firm.get(record.name, record.value)) != record.value:
+            return f"it first saw {first!r}, and acted on that"
+        return None
+
+    def handled(self, record):
+        self._in_doubt.add(record.name)
+
+    def cancelled(self, record):
+        self._cancelled.add(record.name)
+
+    def raised(self, record):
+        """The agent, or the step of that name, raised the failures that its value names."""
+        inside = {name for name in self._in_hand if name.startswith(record.name)}
+        self._in_doubt |= inside.difference(record.value)
+
+    def shown(self, record):
+        """A person saw that question, with that path."""
+        if record.name in self._given_up:
+            return "a question that was given up is still in the inbox"
+        return None
+
+    def confirmed(self, record):
+        self._unconfirmed.discard(record.name)
+
+    def completed(self, record):
+        changed = [key for key, value in record.path.items() if self._firm.get(key, value) != value]
+        return changed and f"its output has other values for {changed}"
+
+    def failed_for_good(self, record):
+        """Its value names the failures that escaped last, and those behind them."""
+        if not self._in_doubt.intersection(record.value):
+            return "a failure that escaped at once was not run again"
+        return None
+
+    def _make_firm(self, path, is_recorded):
+        for key, value in path.items():
+            # Old code never called `patched`, so only what it recorded shows where it had been.
+            if is_recorded or not key.startswith(PATCHED):
+                self._firm.setdefault(key, value)
+            if key.startswith(CLOSED):
+                within = f"{key.removeprefix(CLOSED)}."
+                self._given_up |= {name for name in self._cancelled if f"{name}.".startswith(within)}
