@@ -380,7 +380,10 @@ async def gather(lane, node, path):
     slots = asyncio.Semaphore(node.options.get("at_once", len(node.children)))
 
     async def branch(child):
+        had_to_wait = slots.locked()
         async with slots:
+            if had_to_wait:
+                lane.attempt.record("crowded")
             return await replace(lane, is_own=False).play(child, path)
 
     keeps_errors = "keeps_errors" in node.options
@@ -495,7 +498,19 @@ def _draw_pool(site):
     options = site.pick(
         workers=[1, 2, 3, 3], keeps_context=[False, True], in_order_of_ending=[False, True]
     )
-    return site.draw_some(), options
+    return _draw_jobs(site, options, 3)
+
+
+def _after_others(lane, job):
+    return lambda: lane.attempt.record("crowded") or job()
+
+
+def _draw_jobs(site, options, most):
+    """A thread that a step starts is known to lie within it only by its context."""
+    if site.is_in_step and "keeps_context" not in options:
+        options.pop("in_order_of_ending", None)
+        return [Node("step") for _ in range(2)], options
+    return site.draw_some(most), options
 
 
 @construct(6, _draw_pool, in_plain)
@@ -503,7 +518,10 @@ async def pool(lane, node, path):
     options = node.options
     with concurrent.futures.ThreadPoolExecutor(options["workers"]) as threads:
         jobs = [lane.job(child, path, "keeps_context" in options) for child in node.children]
-        futures = [threads.submit(job) for job in jobs]
+        futures = [
+            threads.submit(_after_others(lane, job) if index >= options["workers"] else job)
+            for index, job in enumerate(jobs)
+        ]
         if "in_order_of_ending" not in options:
             return joined([future.result() for future in futures])
         for place, future in enumerate(concurrent.futures.as_completed(futures)):
@@ -512,7 +530,7 @@ async def pool(lane, node, path):
         return path
 
 
-@construct(2, lambda site: (site.draw_some(2), site.pick(keeps_context=[False, True])), in_plain)
+@construct(2, lambda site: _draw_jobs(site, site.pick(keeps_context=[False, True]), 2), in_plain)
 async def bare_thread(lane, node, path):
     """A thread works beside the one that started it."""
     first, second = node.children

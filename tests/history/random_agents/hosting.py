@@ -9,17 +9,16 @@ from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+from support import PATIENCE
 from support.own_executor import ThreadExecutor
 
 from graphfold.actors import AsyncSystem, Retry, Suspended, Work
-from graphfold.eventlog import GraphError
 from graphfold.actors.coordinator.run_requests import Interrupted
+from graphfold.eventlog import GraphError
 
 from .grammar import NEVER, Lane, Node, Site, complete, failures_in
 from .oracle import Record, faults_in
 
-# Only a failing batch takes this long.
-PATIENCE = 150
 # The chance of a wait and of a retry after each leaf, and of a kill at each message.
 FORCES = [(1, 0, 0), (0, 1, 0), (0, 0, 1), (0.2, 0.2, 0.2), (0, 0, 0.2), (0.1, 0.1, 0), (0, 0, 0)]
 
@@ -230,7 +229,9 @@ async def find_out(program, names):
 
 def choose_edit(program):
     """One that keeps the agent from a point that led to its last one."""
-    path = [record.path for record in program.trace if record[1:3] == ("asked", program.last.id)][-1]
+    path = [record.path for record in program.trace if record[1:3] == ("asked", program.last.id)][
+        -1
+    ]
     timed = {
         inner.id
         for node in program.root.walk()
@@ -301,9 +302,8 @@ async def run_programs(log_path, programs, own_executor=False, edits=True):
 
     async def watch(phase, program):
         try:
-            async with asyncio.timeout(PATIENCE):
-                await phase(program)
-        except (AssertionError, TimeoutError) as error:
+            await phase(program)
+        except (AssertionError, asyncio.CancelledError) as error:
             faults[program] = [f"{error}" or f"it hangs in {phase.__name__}"]
 
     agents = {"plain": plain, "awaited": awaited, "echo": lambda run: run.instruction}
@@ -311,6 +311,15 @@ async def run_programs(log_path, programs, own_executor=False, edits=True):
     async with AsyncSystem(log_path, max_concurrency=2 * len(programs), **options) as system:
         # The guard waits for any thread that may be the agent's, so edits come once all are idle.
         for phase in (start, finish):
-            await asyncio.gather(*(watch(phase, each) for each in programs if each not in faults))
+            tasks = {
+                loop.create_task(watch(phase, each)) for each in programs if each not in faults
+            }
+            # However slow the machine, some program ends now and then.
+            while tasks:
+                done, tasks = await asyncio.wait(tasks, timeout=PATIENCE)
+                for task in done:
+                    task.result()
+                for task in () if done else tasks:
+                    task.cancel()
     found = {each: faults_in(each.trace) + faults.get(each, []) for each in programs}
     return [f"{'; '.join(each)}\n{program}" for program, each in found.items() if each]

@@ -99,6 +99,10 @@ class Oracle:
     def handled(self, record):
         self._in_doubt.add(record.name)
 
+    def crowded(self, record):
+        """A job had to wait for a slot, so it may have begun only because a failure freed one."""
+        self._in_doubt |= self._in_hand
+
     def cancelled(self, record):
         self._cancelled.add(record.name)
 
@@ -133,4 +137,6 @@ class Oracle:
                 self._firm.setdefault(key, value)
             if key.startswith(CLOSED):
                 within = f"{key.removeprefix(CLOSED)}."
-                self._given_up |= {name for name in self._cancelled if f"{name}.".startswith(within)}
+                self._given_up |= {
+                    name for name in self._cancelled if f"{name}.".startswith(within)
+                }
