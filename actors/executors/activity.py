@@ -49,14 +49,6 @@ class ThreadGate:
         self._lock.acquire()
 
 
-def loop_of(lane: Lane) -> Loop | None:
-    return None if isinstance(lane, int) else lane.get_loop()
-
-
-def thread_of(loop: Loop) -> int | None:
-    return getattr(loop, "_thread_id", None)
-
-
 def is_main_task(task: Task) -> bool:
     """Whether it is that of an `asyncio.run`, and so acts for the thread that called that."""
     callbacks: Any = getattr(task, "_callbacks", None) or ()
@@ -139,10 +131,9 @@ def with_their_pools(threads: set[int]) -> set[int]:
     )
 
 
-def are_in_this_pool(lanes: Iterable[Lane]) -> bool:
-    """Whether all those lanes run on this thread, or on others of its pool."""
+def are_in_this_pool(threads: Iterable[int]) -> bool:
+    """Whether each is this thread, or another of its pool."""
     here = threading.get_ident()
-    threads = {lane if isinstance(lane, int) else thread_of(lane.get_loop()) for lane in lanes}
     pool = _pool_of(here)
     return all(each == here or (pool is not None and _pool_of(each) is pool) for each in threads)
 
@@ -238,7 +229,7 @@ def _of_thread(ident: object, top: FrameType) -> int:
     if top.f_code is ThreadGate.result.__code__:
         return WAKING if top.f_locals["self"].is_open else JOINED
     if module == "selectors":  # An event loop, which is judged by its tasks.
-        return JOINED
+        return WORKING if top.f_locals.get("timeout") == 0 else JOINED
     if module != "threading" or name not in ("wait", "join", "_wait_for_tstate_lock"):
         return WORKING
     found = top.f_locals

@@ -49,6 +49,7 @@ class Turn(msgspec.Struct, eq=False):
     name: str
     lane: Lane
     task: Task | None
+    thread: int
     # The same for all turns that one piece of code asks for in a row: a task, or a thread's job.
     job: object
     # Whether that is the agent itself, or the step around it.
@@ -73,6 +74,12 @@ class Turn(msgspec.Struct, eq=False):
     # Of a cancellation: the outcome that the agent was running on from, if any.
     is_cancellation: bool = False
     cause: "Turn | None" = None
+
+    def cancellation(self, origin: Origin) -> "Turn":
+        asker = self.lane, self.task, self.thread, self.job, self.is_own
+        return Turn(
+            self.name, *asker, self.seen, self.asked_at, origin=origin, is_cancellation=True
+        )
 
     @property
     def failure(self) -> "Turn | None":

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
@@ -27,7 +28,9 @@ class Pacer(Sequencer):
             history, last = scope.history, self._last
             job = lane if lane == scope.lane else self._patience.add_lane(lane, scope.lane)
             task, is_own = None if isinstance(lane, int) else lane, job == scope.lane
-            turn = Turn(name, lane, task, job, is_own, history.seen, scope.asks)
+            turn = Turn(
+                name, lane, task, threading.get_ident(), job, is_own, history.seen, scope.asks
+            )
             if (refusal := self._refusal(scope, turn)) is not None:
                 raise refusal
             if name in self.names:
@@ -82,8 +85,8 @@ class Pacer(Sequencer):
         elif not turn.is_own and running_run.get() is None:
             with self.lock:
                 # With no context, only the steps of its own pool are sure not to have started it.
-                lanes = [each.lane for each in self._turns.running if each.origin is not None]
-                if not activity.are_in_this_pool(lanes):
+                threads = [each.thread for each in self._turns.running if each.origin is not None]
+                if not activity.are_in_this_pool(threads):
                     self._maybe_inner.add(turn.name)
                     asker = "maybe_inner"
         return ev.Origin(scope.within, asker, round(self._patience.offset(), 3), turn.seen)
@@ -145,8 +148,7 @@ class Pacer(Sequencer):
         """Its task was cancelled, and may see that once this is awaited. A thread `goes_on`."""
         with self.lock:
             task, last = turn.task, self._last
-            late = Turn(turn.name, turn.lane, task, turn.job, turn.is_own, turn.seen, turn.asked_at)
-            late.is_cancellation, late.origin = True, self.origin(scope, turn)
+            late = turn.cancellation(self.origin(scope, turn))
             turn.task, turn.has_resumed = None, True
             if not goes_on:
                 self._turns.remove(turn)

@@ -83,6 +83,7 @@ class Patience:
     def restart(self) -> None:
         """Something has happened. The clock is read only if there is then a wait."""
         self._since: float | None = None
+        self._was_quiet = False
         self._level, self._level_since, self._looks, self._has_cancelled = -1, 0.0, 0, False
 
     def next_poll(self) -> float:
@@ -121,31 +122,25 @@ class Patience:
             self._looks_soon_on = False
         return look == self._look
 
-    def until_settled(self, last: Turn | None, turns: Turns) -> float | None:
-        """When to look again, unless the agent has run on as far as it can."""
+    def until_settled(self, last: Turn | None, scope: Scope, turns: Turns) -> float | None:
+        """When to look again, unless the agent has run on from that turn as far as it can."""
         here = activity.this_loop()
-        is_here = here is not None and (last is None or activity.loop_of(last.lane) is here)
+        is_here = here is not None and (last is None or last.thread == threading.get_ident())
         pause = 0.0 if is_here else _THREAD_PAUSE
         if last and not last.has_resumed and not (last.task and last.task.get_loop().is_closed()):
             return pause
         self._looks += 1
-        is_late = self._looks > _SETTLING_LOOKS
-        # Threads first, since the last thing that one does may be to give a loop a callback.
-        if last is not None and not is_here:
-            waiting = turns.lanes() | {threading.get_ident()}
-            near = {last.lane, self._progress.lane, *(each.lane for each in turns.queued.values())}
-            near |= {activity.thread_of(loop) for loop in self._loops if loop is not here}
-            levels = activity.of_threads((self._live_threads() | near) - waiting)
-            for thread, level in levels.items():
-                if level == WAKING or (level == WORKING and thread in near and not is_late):
-                    return pause
-        for loop, belongs in self._loops.items():
-            has_callbacks = activity.has_callbacks(loop, belongs)
-            if not is_late and (
-                has_callbacks or (has_callbacks is None and self._looks < _BLIND_LOOKS)
-            ):
-                return pause
-        return None
+        if self._looks <= _SETTLING_LOOKS and self._has_any_callbacks(here):
+            self._was_quiet = False
+            return pause
+        if last is None or is_here:
+            return None
+        if self._has_busy_thread(last, scope, turns):
+            self._was_quiet = False
+            return pause
+        # What a thread leaves for a loop has no context, and shows only at the next look.
+        was_quiet, self._was_quiet = self._was_quiet, True
+        return None if was_quiet or not self._loops else 0.0
 
     def is_sure_of_stall(self, history: History, own_waits: bool) -> bool:
         """Whether there is no need to look at the agent's other tasks and threads."""
@@ -206,6 +201,28 @@ class Patience:
         self.restart()
         self._has_cancelled = True
         return False
+
+    def _has_any_callbacks(self, here: Loop | None) -> bool:
+        for loop, belongs in self._loops.items():
+            found = activity.has_callbacks(loop, belongs if loop is here else lambda _: True)
+            if found or (found is None and self._looks < _BLIND_LOOKS):
+                return True
+        return False
+
+    def _has_busy_thread(self, last: Turn, scope: Scope, turns: Turns) -> bool:
+        """The one that got the outcome may go on to slow work, so it is not awaited for long."""
+        near = {last.thread, scope.lane}
+        if (own := scope.own_turn) is not None:
+            near.add(own.thread)
+        in_turns = {turn.lane for turn, each in turns.running.items() if each is scope}
+        levels = activity.of_threads(
+            (self._live_threads() | near) - in_turns - turns.waiting_lanes()
+        )
+        return any(
+            self._looks <= _SETTLING_LOOKS * (10 if level == WAKING else thread in near)
+            for thread, level in levels.items()
+            if level >= WORKING
+        )
 
     def _watch(self, level: int) -> tuple[float, float]:
         """The seconds since something happened, and since the agent's activity last changed."""

@@ -210,7 +210,7 @@ class Sequencer:
                 return
             if self.progress.is_stopped:
                 self._refuse_waiting()
-            if (pause := patience.until_settled(self._last, turns)) is not None:
+            if (pause := patience.until_settled(self._last, self._last_scope, turns)) is not None:
                 self._look_again(pause)
                 return
             self._last = None

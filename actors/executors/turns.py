@@ -54,9 +54,6 @@ class Turns:
     def waiting_lanes(self) -> set[Lane]:
         return {turn.lane for turn in (*self.queued, *self.parked)}
 
-    def lanes(self) -> set[Lane]:
-        return self.waiting_lanes().union(turn.lane for turn in self.running)
-
     def remove(self, turn: Turn) -> None:
         if (scope := self.queued.pop(turn, None)) is not None:
             scope.history.withdraw(turn)
