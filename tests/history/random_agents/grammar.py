@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from graphfold.actors import Retry, RetryAfter, StepFailed, Work
+from graphfold.actors import Retry, RetryAfter, StepFailed, Suspended, Work
 from graphfold.eventlog import GraphError
 
 from .oracle import CLOSED, PATCHED
@@ -185,6 +185,9 @@ class Lane:
             value = "unanswered"
         except asyncio.CancelledError:
             record("cancelled", node.id)
+            raise
+        except Suspended:
+            record("suspended", node.id)
             raise
         record("got", node.id, value, path)
         return {**path, node.id: value}

@@ -39,8 +39,10 @@ class Program:
         self.edit = self.graph = self.loop = None
         self.killed_at, self.answered = set(), set()
         self.outcome = "unfinished"
+        self.on_record = lambda program, record: None
 
     def record(self, record):
+        self.on_record(self, record)
         self.trace.append(record)
 
     def note(self, kind, name="", value=None, path=None):
@@ -289,7 +291,7 @@ async def run_programs(log_path, programs, own_executor=False, edits=True):
         program.graph, program.loop, program.answers = system.graph(f"g{program.seed}"), loop, []
         agent = "awaited" if program.is_async else "plain"
         await program.graph.schedule_update([Work("w", agent, retry=Retry(50, delay=0))])
-        if (work := await attend(program)).state == "failed":
+        if (work := await attend(program)).state != "pending":
             await conclude(program, work)
 
     async def finish(program):

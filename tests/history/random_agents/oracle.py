@@ -106,10 +106,17 @@ class Oracle:
     def cancelled(self, record):
         self._cancelled.add(record.name)
 
+    def suspended(self, record):
+        """What a failure had cancelled is given up for good once the run waits."""
+        if self._cancelled:
+            self._in_doubt |= self._in_hand
+
     def raised(self, record):
         """The agent, or the step of that name, raised the failures that its value names."""
         inside = {name for name in self._in_hand if name.startswith(record.name)}
         self._in_doubt |= inside.difference(record.value)
+        if self._in_doubt.intersection(record.value):
+            self._in_doubt.add(record.name.removesuffix("."))
 
     def shown(self, record):
         """A person saw that question, with that path."""
