@@ -18,7 +18,7 @@ from typing import Any, cast
 from .history import Lane, Task
 
 # It waits for other tasks or threads; for a slot that only waiting turns hold; for a lock, a queue
-# or a time limit; or for anything else. Or it is a thread that was woken, and has yet to run.
+# or a time limit; or for anything else. Or it is a thread that was woken, and is yet to get on.
 JOINED, CROWDED, BLOCKED, WORKING, WAKING = range(5)
 
 Loop = asyncio.AbstractEventLoop
@@ -28,7 +28,7 @@ _JOINS = ("asyncio.tasks", "asyncio.taskgroups")
 _LOCKS = ("asyncio.locks", "asyncio.queues", "anyio._backends._asyncio")
 # What `async for` and `async with` await. Each refers first to its generator.
 _GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
-_POOL = "concurrent.futures.thread"
+_POOL, _FUTURES = "concurrent.futures.thread", "concurrent.futures._base"
 _RUNNERS = ("threading", _POOL, "multiprocessing.pool", "anyio._backends._asyncio")
 
 this_loop: Callable[[], Loop | None] = asyncio._get_running_loop  # pyright: ignore[reportPrivateUsage]
@@ -38,12 +38,15 @@ class ThreadGate:
     """As much of a future as a driver uses, at a tenth of the cost."""
 
     def __init__(self) -> None:
-        self._lock, self.is_open = threading.Lock(), False
+        self._lock, self._is_open = threading.Lock(), False
         self._lock.acquire()
 
     def open(self) -> None:
-        self.is_open = True
+        self._is_open = True
         self._lock.release()
+
+    def done(self) -> bool:
+        return self._is_open
 
     def result(self) -> None:
         self._lock.acquire()
@@ -80,6 +83,8 @@ def cancel(tasks: Iterable[Task]) -> None:
 def has_callbacks(loop: Loop, belongs: Belongs) -> bool | None:
     """Whether the loop is about to run some of the agent's code. None if it does not show that."""
     handles: Any = getattr(loop, "_ready", None)
+    if getattr(loop, "_stopping", False):  # Its thread goes on from `asyncio.run`.
+        return True
     if not handles:
         return None if handles is None else False
     return any(belongs(each._context) for each in handles.copy())
@@ -227,11 +232,11 @@ def _of_thread(ident: object, top: FrameType) -> int:
     if module == _POOL and name == "_worker":
         return JOINED if (pool := _pool_of(ident)) is None or pool.empty() else WAKING
     if top.f_code is ThreadGate.result.__code__:
-        return WAKING if top.f_locals["self"].is_open else JOINED
+        return WAKING if top.f_locals["self"].done() else JOINED
     if module == "selectors":  # An event loop, which is judged by its tasks.
         return WORKING if top.f_locals.get("timeout") == 0 else JOINED
     if module != "threading" or name not in ("wait", "join", "_wait_for_tstate_lock"):
-        return WORKING
+        return WAKING if module in ("threading", _FUTURES) else WORKING
     found = top.f_locals
     if name == "wait" and found.get("waiter") not in getattr(found.get("self"), "_waiters", ()):
         return WAKING

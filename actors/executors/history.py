@@ -13,6 +13,7 @@ import msgspec
 
 from ...eventlog.events import Origin, PathChange
 from ...projections.content.journal import Recorded
+from ...projections.state.journal import unknown_failures
 from ...projections.state.nodes import Entry, Journal
 
 Task = asyncio.Task[Any]
@@ -97,6 +98,12 @@ class Past:
         self.unfinished = set(journal.begun)
         # The order of each cancellation.
         self.given_up: dict[str, float] = {}
+        # Steps that failed with a confirm step inside them, whose outcome is unknown.
+        self.around_unknown = {
+            outer
+            for name in unknown_failures(journal)
+            for outer in journal.entries[name].origin.within
+        }
         acts = [entry.order for entry in journal.retriable.values()]
         for name, entry in journal.entries.items():
             origin, order = entry.origin, entry.order
@@ -137,7 +144,7 @@ class Past:
         # What an inner step had seen says nothing of the scope around it.
         if within and order == int(order):
             outer = within[-1]
-            if outer not in journal.entries and outer not in journal.retriable:
+            if outer not in journal.entries:
                 self.unfinished.add(outer)
                 asker = "maybe_inner" if may_be_inner else "task"
                 self._add(order, outer, False, Origin(within[:-1], asker, origin.offset))
@@ -296,6 +303,9 @@ class History:
             # A failure that runs again keeps the slot that it first freed, which shifts the rest.
             return self._take(self._ready[ready])
         due = min(ready, cancelled)
+        if is_crowded and failures and head.name in retriable:  # It will get a slot in its turn.
+            self._next += 1
+            return True
         # A step that may be an inner one is no evidence while its outer step may be due.
         if failed < head.order and (
             head.is_firm or due == math.inf or head.name in self._past.given_up

@@ -211,18 +211,18 @@ class Patience:
 
     def _has_busy_thread(self, last: Turn, scope: Scope, turns: Turns) -> bool:
         """The one that got the outcome may go on to slow work, so it is not awaited for long."""
-        near = {last.thread, scope.lane}
-        if (own := scope.own_turn) is not None:
-            near.add(own.thread)
+        own = scope.own_turn.thread if scope.own_turn is not None else scope.lane
+        near = {last.thread, own, scope.lane}
         in_turns = {turn.lane for turn, each in turns.running.items() if each is scope}
-        levels = activity.of_threads(
-            (self._live_threads() | near) - in_turns - turns.waiting_lanes()
-        )
-        return any(
-            self._looks <= _SETTLING_LOOKS * (10 if level == WAKING else thread in near)
-            for thread, level in levels.items()
-            if level >= WORKING
-        )
+        in_turns |= turns.waiting_lanes()
+        # A job that ends wakes whichever thread waits for it, and that may have asked for nothing.
+        has_job_ended = last.thread != own and last.lane not in in_turns
+        others = activity.possible_threads(()) if has_job_ended else set[int]()
+        levels = activity.of_threads((near | others) - in_turns)
+        nearest = max((levels.get(each, JOINED) for each in near), default=JOINED)
+        if self._looks > _SETTLING_LOOKS:
+            return nearest == WAKING and self._looks <= 10 * _SETTLING_LOOKS
+        return nearest == WORKING or WAKING in levels.values()
 
     def _watch(self, level: int) -> tuple[float, float]:
         """The seconds since something happened, and since the agent's activity last changed."""

@@ -95,10 +95,11 @@ class Steps:
         if recorded.outcome == "done":
             return decode_value(recorded.payload, options.type, f"the result of step {name!r}")
         error = failure_from(name, recorded)
-        error.outcome_unknown = recorded.outcome_unknown
+        is_unknown = recorded.outcome_unknown or name in pacer.past.around_unknown
+        error.outcome_unknown = is_unknown
         if turn.move == "take":
             stands = name in self._journal.standing or name in self.tries.standing
-            pacer.fail(scope, turn, error, stands, recorded.outcome_unknown)
+            pacer.fail(scope, turn, error, stands, is_unknown)
         raise error from cause
 
     def wait(self, request: Opening, type: Any, lane: Lane) -> Operation:

@@ -119,7 +119,10 @@ class Tries:
             took, inner = pacer.since(started), step.scope
             standing = inner and pacer.close(inner, error)
             recorded, cause = outcome_of(name, value, error, options, standing and standing.name)
-            is_last = step.is_abandoned or (inner and inner.choices.has_unknown_outcome)
+            holds_unknown = error is not None and inner and inner.choices.has_unknown_outcome
+            unknown = pacer.past.around_unknown
+            (unknown.add if holds_unknown else unknown.discard)(name)
+            is_last = step.is_abandoned or holds_unknown
             delay = None if is_last else next_delay(recorded, options, tries)
             if stands := options.is_confirm and error is None and cause is not None:
                 self.standing.add(name)
