@@ -67,7 +67,7 @@ class Oracle:
             self._unconfirmed.add(name)
         # A kill may lose all trace of any other step.
         if record.value or record.attempt not in self._killed:
-            self._make_firm(record.path, is_recorded=record.value)
+            self._make_firm(record.path, is_recorded=False)
         return None
 
     def ended(self, record):
