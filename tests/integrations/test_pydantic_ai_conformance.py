@@ -1,5 +1,6 @@
 """pydantic-ai's own suite for durable engines, with every cell `supported`."""
 
+import collections
 import itertools
 
 import pytest
@@ -19,6 +20,7 @@ class Engine:
         self.path = path
         self.ids = map(str, itertools.count())
         self.jobs = {}
+        self.waits = collections.Counter()
 
     def durability(self):
         return GraphfoldDurability()
@@ -29,21 +31,13 @@ class Engine:
         return await self._run_agent(work_id)
 
     async def recover(self, run, *, after=None):
-        if after is None:
-            return await self._run_agent(run.id)
-
-        async def read(attempt):
-            return {name: await attempt.aio.step(name, pytest.fail) for name in run.units[:after]}
-
-        async def write(attempt):
-            for name, value in kept.items():
-                await attempt.aio.step(name, lambda value=value: value)
-
-        kept, _ = await self._attempt(run.id, read)
-        fork = next(self.ids)
-        self.jobs[fork] = self.jobs[run.id]
-        await self._attempt(fork, write)
-        return await self._run_agent(fork)
+        if after is not None:
+            self.waits[run.id] -= 1  # So that it ends, as it must for a redo.
+            await self._run_agent(run.id)
+            async with AsyncSystem(self.path, {}) as system:
+                await system.graph(run.id).redo(run.id, from_step=run.units[after])
+            self.waits[run.id] = 0
+        return await self._run_agent(run.id)
 
     async def _run_agent(self, work_id):
         agent, prompt = self.jobs[work_id]
@@ -58,10 +52,12 @@ class Engine:
 
     async def _attempt(self, work_id, function):
         results = []
+        self.waits[work_id] += 1
 
         async def agent(run):
             results.append(await function(run))
-            await run.aio.wait(f"next-{next(self.ids)}")
+            for number in range(self.waits[work_id]):
+                await run.aio.wait(f"next-{number}")
 
         async with AsyncSystem(self.path, {"agent": agent}) as system:
             graph = system.graph(work_id)
