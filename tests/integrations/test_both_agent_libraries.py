@@ -4,108 +4,18 @@ import asyncio
 import signal
 import threading
 
-import agents
-import openai
-import pydantic_ai
 import pytest
-from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 from support import PATIENCE
+from support.agent_libraries import OpenAiAgents, PydanticAi, answer_all, note
 from support.chat_server import tool_results, turn_of
 from support.hosting import drive, events_of, reasons
 
 from graphfold.actors import Retry, Work, current_run
-from graphfold.integrations.openai_agents import durable
-from graphfold.integrations.pydantic_ai import GraphfoldDurability
-
-
-class PydanticAi:
-    SOURCE = """
-        from pydantic_ai import Agent, Tool
-        from graphfold.integrations.pydantic_ai import GraphfoldDurability
-
-        agent = Agent(
-            "openai-chat:mock",
-            name="support",
-            tools=[look_up, Tool(refund, requires_approval=True)],
-            capabilities=[GraphfoldDurability()],
-        )
-        support = lambda run: agent.run_sync(run.instruction).output
-    """
-
-    def agent(self, *tools, gated=(), helper=None, name="support"):
-        async def delegate(input: str) -> str:
-            return await self.ask(helper, input)
-
-        tools = [*tools, *(pydantic_ai.Tool(tool, requires_approval=True) for tool in gated)]
-        tools += [pydantic_ai.Tool(delegate, durable=False)] if helper else []
-        provider = OpenAIProvider(openai_client=openai.AsyncOpenAI(max_retries=0))
-        model = OpenAIChatModel("mock", provider=provider)
-        return pydantic_ai.Agent(
-            model, name=name, tools=tools, capabilities=[GraphfoldDurability()]
-        )
-
-    async def ask(self, agent, prompt):
-        return (await agent.run(prompt)).output
-
-    async def stream(self, agent, prompt):
-        async with agent.run_stream(prompt) as result:
-            return "".join([text async for text in result.stream_text(delta=True)])
-
-
-class OpenAiAgents:
-    SOURCE = """
-        from agents import Agent, Runner, function_tool, set_default_openai_api
-        from graphfold.integrations.openai_agents import durable
-
-        set_default_openai_api("chat_completions")
-        tools = [function_tool(look_up), function_tool(refund, needs_approval=True)]
-        agent = durable(Agent("support", model="mock", tools=tools))
-        support = lambda run: Runner.run_sync(agent, run.instruction, max_turns=20).final_output
-    """
-
-    def agent(self, *tools, gated=(), helper=None, name="support"):
-        tools = [agents.function_tool(f, needs_approval=f in gated) for f in (*tools, *gated)]
-        tools += [helper.as_tool("delegate", "Helps.")] if helper else []
-        model = agents.OpenAIChatCompletionsModel("mock", openai.AsyncOpenAI(max_retries=0))
-        return durable(agents.Agent(name, model=model, tools=tools))
-
-    async def ask(self, agent, prompt):
-        return (await agents.Runner.run(agent, prompt)).final_output
-
-    async def stream(self, agent, prompt):
-        result = agents.Runner.run_streamed(agent, prompt)
-        data = [getattr(event, "data", event) async for event in result.stream_events()]
-        return "".join(each.delta for each in data if each.type == "response.output_text.delta")
 
 
 @pytest.fixture(params=[PydanticAi(), OpenAiAgents()], ids=lambda each: type(each).__name__)
 def library(request, chat):
     return request.param
-
-
-@pytest.fixture
-def start(open_system):
-    """Drives one item of an agent function until it ends or waits."""
-
-    def start_(function, **options):
-        graph = open_system({"agent": function}).graph("g")
-        drive(graph, Work("w", "agent", **options))
-        return graph
-
-    return start_
-
-
-def answer_all(graph, value):
-    questions = graph.questions()
-    assert questions, graph.work("w")
-    for question in questions:
-        graph.send("w", question.name, value)
-    return drive(graph)
-
-
-def note() -> str:
-    return "noted"
 
 
 TOOLS = """

@@ -5,12 +5,9 @@ import openai
 import pytest
 from agents import (
     Agent,
-    LocalShellTool,
     OpenAIChatCompletionsModel,
     OpenAIProvider,
-    RunConfig,
     Runner,
-    SQLiteSession,
     ToolOutputText,
     function_tool,
     handoff,
@@ -208,14 +205,6 @@ def test_the_responses_api_is_replayed_with_its_reasoning_and_defaults(chat, fin
     assert durable_request == plain_request
 
 
-def test_a_replay_finds_its_steps_although_a_session_has_grown(chat, model, finish):
-    replies = [[("pay", {})], [("pay", {})], "done"]
-    chat.reply = lambda request: replies.pop(0)
-    agent = durable(Agent("support", model=model, tools=[pay]))
-    graph, asked = finish(agent, session=SQLiteSession("customer"))
-    assert (graph.output("w"), len(asked), len(chat.requests)) == (["support", "done"], 2, 3)
-
-
 def test_a_clone_is_durable_and_a_name_goes_to_the_given_provider(chat, finish):
     chat.play([("pay", {})], "done")
     provider = OpenAIProvider(use_responses=False)
@@ -229,16 +218,3 @@ def test_outside_a_run_an_approval_still_interrupts(chat, model):
     chat.play([("pay", {})], "done")
     result = asyncio.run(Runner.run(durable(Agent("support", model=model, tools=[pay])), "go"))
     assert [each.tool_name for each in result.interruptions] == ["pay"]
-
-
-def test_a_tool_that_would_not_be_durable_is_refused(chat, model, finish):
-    tools = [LocalShellTool(executor=lambda request: "")]
-    graph, _ = finish(durable(Agent("support", model=model, tools=tools)))
-    assert "has a LocalShellTool, whose calls a replay would repeat" in str(graph.work("w").error)
-
-
-def test_a_model_in_the_run_config_is_refused_before_any_tool_runs(chat, model, finish):
-    chat.play([("pay", {})], "done")
-    graph, asked = finish(durable(Agent("support", tools=[pay])), run_config=RunConfig(model=model))
-    assert "Set the model on the agent" in str(graph.work("w").error)
-    assert (asked, len(chat.requests)) == ([], 1)

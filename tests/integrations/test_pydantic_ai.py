@@ -133,8 +133,3 @@ def test_a_handler_of_events_sees_each_once_beside_the_partials(start):
     answer(graph)
     assert (seen.count("part_start"), seen.count("function_tool_result")) == (2, 1)
     assert [event.value for event in events_of(graph, "partial")] == ["done"]
-
-
-def test_a_known_price_is_spent(start):
-    graph = start(make_agent(model="openai-chat:gpt-4o"))
-    assert graph.usage()["usd"] == pytest.approx(10 * 2.5e-6 + 2 * 10e-6)

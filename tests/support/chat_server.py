@@ -48,6 +48,9 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.reply(request)
         if isinstance(reply, int):
             self._send(reply, json.dumps({"error": {"message": "mock refusal"}}))
+        elif isinstance(reply, dict) and request.get("stream") and "output" in reply:
+            event = {"type": "response.completed", "response": reply, "sequence_number": 0}
+            self._send(200, f"data: {json.dumps(event)}\n\n", "text/event-stream")
         elif isinstance(reply, dict):
             self._send(200, json.dumps(reply))
         elif reply is not None:
