@@ -186,6 +186,8 @@ def _of_task(task: Task, on_threads: bool, locks: set[object]) -> int:
         return WORKING
     if isinstance(waiter, asyncio.Task) or hasattr(waiter, "_children"):  # That is a `gather`.
         return JOINED
+    if any(isinstance(each, asyncio.Task) for each in _shielded_by(waiter)):
+        return JOINED
     if "_call_check_cancel" in repr(waiter._callbacks):  # It wraps a thread's future.
         return JOINED if on_threads else WORKING
     frames = [frame for _, frame in _awaiting(task)]
@@ -212,6 +214,13 @@ def _holds(task: Task, locks: set[object]) -> bool:
         if isinstance(each, MethodType) and each.__name__ == "__aexit__"
     ]
     return any(each is lock for each in exits[: -1 if is_entering else None] for lock in locks)
+
+
+def _shielded_by(waiter: Any) -> Iterator[object]:
+    """What the callback that `asyncio.shield` puts on its future refers to."""
+    for callback, _ in waiter._callbacks or ():
+        if getattr(callback, "__name__", "") == "_outer_done_callback":
+            yield from (cell.cell_contents for cell in callback.__closure__)
 
 
 def _awaiting(task: Task) -> Iterator[tuple[object, FrameType]]:
