@@ -32,7 +32,7 @@ INSPECT_AGAIN_SECONDS = 1.0
 # A pause asks for no haste, so a run that it interrupted gets this many times the usual grace.
 PAUSE_PATIENCE = 10
 
-_ASKING = (rq.BeginStep, rq.EndStep, rq.OpenWait, rq.OpenCall, rq.Watch)
+_ASKING = (rq.BeginStep, rq.EndStep, rq.OpenWait, rq.OpenCall, rq.Watch, rq.ReadSteps)
 _STOP_REASONS = {
     "stop": "the work was stopped",
     "timeout": "the attempt timed out",
@@ -126,12 +126,16 @@ def withdraw_unwritten(proposals: list[Proposal]) -> None:
 
 def _on_reply(context: Context, active: ActiveAttempt, message: Reported, result: object) -> None:
     request = message.request
-    if isinstance(result, GraphError) or not isinstance(request, rq.EndStep | rq.Watch):
+    if isinstance(result, GraphError):
         _answer(context, message, result)
     elif isinstance(request, rq.EndStep):
         outcomes.on_step_ended(context, active, request.name, message.receipt)
-    else:
+    elif isinstance(request, rq.Watch):
         outcomes.watch(context, active, request.name, message.receipt)
+    elif isinstance(request, rq.ReadSteps):
+        context.answer(message.receipt, outcomes.steps_within(context, active, request.name))
+    else:
+        _answer(context, message, result)
 
 
 def _answer(context: Context, message: Reported, result: object) -> None:
@@ -188,7 +192,7 @@ def _command(
             return c.OpenWait(opened, ask, seconds, schema)
         case rq.OpenCall(name, added, payloads, origin):
             return c.OpenCall(ev.WaitOpened3(*whose, name, "call", origin=origin), added, payloads)
-        case rq.Watch():
+        case rq.Watch() | rq.ReadSteps():
             return c.Barrier()
 
 

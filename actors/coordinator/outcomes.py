@@ -3,7 +3,7 @@
 from functools import partial
 
 from ...eventlog.events import BecameDue
-from ...projections.content.journal import Recorded, read_journal
+from ...projections.content.journal import Recorded, copy_journal, read_journal
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.nodes import Journal
 from ..store.commands import Append
@@ -39,6 +39,15 @@ def tell(context: Context, active: ActiveAttempt, steps: list[tuple[str, object]
         told.append((entry and read_journal(entry, context.read), active.watches.pop(name)))
     for recorded, receipt in sorted(told, key=lambda row: row[0].order if row[0] else 0):
         context.answer(receipt, recorded)
+
+
+def steps_within(
+    context: Context, active: ActiveAttempt, name: str
+) -> tuple[Journal, dict[int, Recorded]]:
+    journal = active.drive.state.journals.get(active.node.work_id) or Journal()
+    entries = *journal.entries.values(), *journal.retriable.values()
+    inner = [entry for entry in entries if name in entry.origin.within]
+    return copy_journal(journal), {each.order: read_journal(each, context.read) for each in inner}
 
 
 def _watch_deadline(context: Context, active: ActiveAttempt, name: str) -> None:

@@ -124,6 +124,12 @@ class Watch(_Request, frozen=True):
     name: str
 
 
+class ReadSteps(_Request, frozen=True):
+    """The reply is the journal as it is now, and the outcomes within that step by their order."""
+
+    name: str
+
+
 End = Interrupted | Suspended | ChangedPath
-Progress = BeginStep | CutShort | EndStep | Choose | Spend | OpenWait | OpenCall | Watch
+Progress = BeginStep | CutShort | EndStep | Choose | Spend | OpenWait | OpenCall | Watch | ReadSteps
 Request = Report | AgentCalled | End | Progress

@@ -90,6 +90,18 @@ def has_callbacks(loop: Loop, belongs: Belongs) -> bool | None:
     return any(belongs(each._context) for each in handles.copy())
 
 
+def has_timers(loop: Loop, belongs: Belongs) -> bool | None:
+    """Whether the agent has set a timer that is still to fire. None if the loop does not show."""
+    if (timers := getattr(loop, "_scheduled", None)) is None:
+        return None
+    return any(not each.cancelled() and belongs(each._context) for each in timers.copy())
+
+
+def is_unretrieved(task: Task) -> bool:
+    """Whether it has ended with an error that nobody has asked it for."""
+    return getattr(task, "_log_traceback", False)
+
+
 def tasks_of(loop: Loop, belongs: Belongs) -> list[Task]:
     return [task for task in asyncio.all_tasks(loop) if belongs(_context_of(task))]
 
@@ -98,10 +110,7 @@ def of_tasks(loop: Loop, belongs: Belongs, waiting: Container[Lane], on_threads:
     """With `on_threads`, a task that awaits a thread is judged by that thread."""
     if has_callbacks(loop, belongs):
         return WORKING
-    timers: Any = getattr(loop, "_scheduled", None)
-    has_timer = timers is None or any(
-        not each.cancelled() and belongs(each._context) for each in timers.copy()
-    )
+    has_timer = has_timers(loop, belongs) is not False
     level, locks = JOINED, set[object]()
     for task in tasks_of(loop, belongs):
         if (

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ...eventlog import events as ev
 from ...projections.content.failures import leaves_of
-from .activity import has_left_its_job
+from .activity import has_left_its_job, is_unretrieved
 from .errors import verdict_of
 from .history import Turn
 
@@ -49,8 +49,12 @@ class Choices:
 
     def on_ask(self, turn: Turn) -> None:
         if self._by_job:
-            for failed in self._by_job.pop(None if turn.is_own else turn.job, ()):
-                self.stand(failed)
+            job = None if turn.is_own else turn.job
+            for failed in self._by_job.pop(job, ()):
+                if job is None and failed in self._open and _may_be_unseen(failed):
+                    self._by_job.setdefault(None, []).append(failed)
+                else:
+                    self.stand(failed)
 
     def take_events(self, work_id: str, attempt: int) -> list[ev.Choice]:
         unlogged, self.unlogged = self.unlogged, []
@@ -104,6 +108,16 @@ class Choices:
     @property
     def has_unknown_outcome(self) -> bool:
         return any(turn.is_unknown for turn in self._open)
+
+
+def _may_be_unseen(turn: Turn) -> bool:
+    """Whether it ended a task or a job whose result the agent may not have looked at.
+
+    If more did follow from it, a retry cannot retrace that, and so finds that it stands.
+    """
+    if turn.is_own or (turn.task is not None and not is_unretrieved(turn.task)):
+        return False
+    return turn.task is not None or _has_left_its_lane(turn)
 
 
 def _has_left_its_lane(turn: Turn) -> bool:

@@ -1,6 +1,6 @@
 """The exceptions that steer a run, and what an error that leaves an agent means for its work."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import Duration, check_reason, check_seconds
@@ -54,6 +54,14 @@ class StepFailed(GraphError):
         self.stored: tuple[str, Failure, bool, float | None, ErrorDetails | None]
         self.stored = name, failure, fatal, retry_after, None
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(
+                f"{type(self).__name__} has no {name!r} here. An error that leaves a step keeps "
+                "only attributes that are plain data, so read others inside the step."
+            )
+
     def __str__(self) -> str:
         return self.failure.message
 
@@ -99,8 +107,10 @@ def verdict_of(error: BaseException | str) -> Verdict:
 def standing_verdict(error: BaseException | str, name: str) -> Verdict:
     """For an error that a failure which stands has caused, and would cause again."""
     failure = verdict_of(error).failure
+    is_unknown = any(isinstance(e, StepFailed) and e.outcome_unknown for e in leaves_of(error))
     message = (
         f"{failure.message} (The failure of {name!r} stands, since the run went on from it. "
+        + ("Its effect may have happened all the same, so find out first. " if is_unknown else "")
         + REDO_HINT
     )
     return Verdict(Failure(failure.type, message.lstrip(), failure.traceback), True, None)

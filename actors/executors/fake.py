@@ -12,7 +12,16 @@ from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.handoff import render_scheduled_work_prompt
 from ...projections.content.journal import Recorded
-from ..coordinator.run_requests import BeginStep, EndStep, OpenCall, OpenWait, Request, Watch
+from ...projections.state.nodes import Journal
+from ..coordinator.run_requests import (
+    BeginStep,
+    EndStep,
+    OpenCall,
+    OpenWait,
+    ReadSteps,
+    Request,
+    Watch,
+)
 from ..runtime.replies import Reply
 from .attempt import Attempt
 from .channel import OnDurable
@@ -60,12 +69,14 @@ class _FakeChannel:
         reply.set_result(self._reply_to(request))
         return reply
 
-    def _reply_to(self, request: Request) -> Recorded | bool | None:
+    def _reply_to(self, request: Request) -> object:
         if isinstance(request, OpenWait | OpenCall):
             end = msgspec.structs.replace(self._end_of(request), order=next(self._orders))
             return self._ends.setdefault(request.name, end)
         if isinstance(request, EndStep):
             return msgspec.structs.replace(request.result, order=next(self._orders))
+        if isinstance(request, ReadSteps):
+            return Journal(), dict[int, Recorded]()
         if isinstance(request, Watch):
             return self._ends.get(request.name)
         return True if isinstance(request, BeginStep) else None

@@ -91,8 +91,10 @@ class Turn(msgspec.Struct, eq=False):
 class Past:
     """A journal's marks, by the steps that they lie within."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, outcomes: dict[float, Recorded] | None = None) -> None:
         self.journal = journal
+        # By order, for a journal that is newer than the attempt's own.
+        self.outcomes = outcomes or {}
         self.marks: dict[tuple[str, ...], list[Mark]] = {(): []}
         # Steps that are known to have begun, and have no outcome.
         self.unfinished = set(journal.begun)
@@ -104,7 +106,7 @@ class Past:
             for name in unknown_failures(journal)
             for outer in journal.entries[name].origin.within
         }
-        acts = [entry.order for entry in journal.retriable.values()]
+        acts: list[int] = []
         for name, entry in journal.entries.items():
             origin, order = entry.origin, entry.order
             if entry.wait is not None:
@@ -116,8 +118,9 @@ class Past:
         for name, begun in (*journal.open_waits.items(), *journal.begun.items()):
             if begun.order:
                 self._add(begun.order, name, False, begun.origin)
-                acts.append(begun.order)
-        # The run did something at this order, so it had taken the answers before it.
+                if name not in journal.begun:
+                    acts.append(begun.order)
+        # The run has acted on the answers before this order. A step that runs again has yet to.
         self.acted_until = max(acts, default=0)
         rows = sorted(journal.given_up.values(), key=itemgetter(0))
         for rank, (_, event) in enumerate(rows, 1):
@@ -130,6 +133,11 @@ class Past:
                     Mark(order, name, True, False, origin),
                 ]
             )
+
+    def has_open_step_within(self, name: str) -> bool:
+        """Whether a confirm step inside that one was cut short, so that a person must decide."""
+        begun = (self.journal.begun.get(each) for each in self.journal.open_steps)
+        return any(each is None or name in each.origin.within for each in begun)
 
     def _add(
         self, order: float, name: str, is_outcome: bool, origin: Origin, is_step: bool = False

@@ -4,6 +4,7 @@ import asyncio
 import math
 import threading
 from collections.abc import Callable, Generator
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -39,7 +40,7 @@ class Pacer(Sequencer):
                     f"{self.whose[0]!r} has already used the name {name!r} in this attempt. "
                     "Put the turn or the call's id in the name.",
                 )
-            self.names.add(name)
+            self.names[name] = scope.within
             scope.asks += 1
             scope.choices.on_ask(turn)
             if is_own:
@@ -47,6 +48,9 @@ class Pacer(Sequencer):
             # A failure that is about to end the agent must not let a sibling begin something.
             is_sibling = last is not None and task is not None and last.job != job
             is_held = (is_sibling and last and last.failure) or lane in self._late_cancels
+            # Among the loop's callbacks may be a cancellation, which must be logged first.
+            if task is not None and not is_held and len(self._turns) > len(scope.within):
+                is_held = self._patience.has_callbacks(task.get_loop())
             move = history.ask(turn, not is_held, self._is_alone(turn))
             if move == "run":
                 self._start(scope, turn)
@@ -137,7 +141,7 @@ class Pacer(Sequencer):
         with self.lock:
             turn.error, turn.is_unknown = error, is_unknown
             scope.choices.add_failure(turn, stands, scope.own_turn in self._turns)
-            if turn.entry is not None and turn.name in self.past.journal.retriable:
+            if turn.entry is not None and turn.name in scope.past.journal.retriable:
                 scope.choices.stand(turn)
             if turn.task is not None and not turn.is_own:
                 self._look_again(0.0)
@@ -172,14 +176,28 @@ class Pacer(Sequencer):
     def finish(self, scope: Scope, turn: Turn) -> None:
         turn.has_resumed = True
         with self.lock:
-            if turn.move == "take" and not (self._endings or self._turns.parked):
+            if turn.move == "take" and not (self._endings or self._turns.parked or self._draining):
                 return
             self._turns.remove(turn)
+            for name in [name for name in self._draining if not self._has_turns_within(name)]:
+                self._draining.pop(name).set_result(None)
             self._advance()
             endings = [] if self._turns else self._endings
             self._endings = [] if endings else self._endings
         for ending in endings:
             ending()
+
+    def drain(self, name: str) -> Generator[Reply, Any, None]:
+        """Wait for the steps that a try has left running, and free their names for the next."""
+        reply: Reply = Future()
+        reply.set_running_or_notify_cancel()
+        with self.lock:
+            if is_busy := self._has_turns_within(name):
+                self._draining[name] = reply
+        if is_busy:
+            yield reply
+        with self.lock:
+            self.names = {each: within for each, within in self.names.items() if name not in within}
 
     def defers(self, request: requests.Request) -> bool:
         """Keep the request until the history is retraced, if it is not yet."""
@@ -242,6 +260,10 @@ class Pacer(Sequencer):
             # Until the agent has returned, it is up to the agent to pass a cancellation on.
             if self.progress.has_ended:
                 activity.cancel(turn.task for turn in self._turns.running if turn.task is not None)
+
+    def _has_turns_within(self, name: str) -> bool:
+        turns = *self._turns.running, *self._turns.parked
+        return any(name in self.names.get(turn.name, ()) for turn in turns)
 
     def _unreached(self) -> str | None:
         """Another task than the agent's own may still have been on its way there."""

@@ -24,6 +24,8 @@ POLL_SECONDS = 0.05
 _TO_RETRACE = {JOINED: 0.0, CROWDED: 0.0, BLOCKED: 5.0, WORKING: 300.0}
 _TO_GO_ON = {JOINED: 0.0, CROWDED: 0.0, BLOCKED: 0.0, WORKING: 2.0}
 _TO_UNWIND = {JOINED: 0.25, CROWDED: 1.0, BLOCKED: 1.0, WORKING: 60.0}
+# How long new steps wait for one that was cancelled.
+_TO_CANCEL = 5.0
 # Threads are seen one at a time, so they must be idle this long.
 _THREADS_TO_RETRACE, _THREADS_TO_GO_ON = 0.5, 0.01
 # How often to look whether the agent has run on from an outcome, and the pause for threads.
@@ -52,6 +54,7 @@ class Patience:
             self._loops[self._own_loop] = self._belongs
         # Whether threads that have asked for nothing have kept it waiting in vain.
         self._ignores_strangers = False
+        self._cancelling_since: float | None = None
         # The number of the look that counts, and where it runs if that is at once.
         self._look = 0
         self._looks_soon_on: object = False
@@ -142,6 +145,15 @@ class Patience:
         was_quiet, self._was_quiet = self._was_quiet, True
         return None if was_quiet or not self._loops else 0.0
 
+    def may_wait_for_cancel(self, is_cancelling: bool) -> bool:
+        """Not for ever, since a function may swallow its cancellation and go on."""
+        if not is_cancelling:
+            self._cancelling_since = None
+            return False
+        if self._cancelling_since is None:
+            self._cancelling_since = self._clock.now()
+        return self._clock.now() - self._cancelling_since < _TO_CANCEL
+
     def is_sure_of_stall(self, history: History, own_waits: bool) -> bool:
         """Whether there is no need to look at the agent's other tasks and threads."""
         head = history.head
@@ -151,7 +163,7 @@ class Patience:
             return own_waits and not (self._threads or self._loops)
         if head.origin.asker == "unknown" and not head.is_firm:
             return history.has_turns and not history.has_held
-        return own_waits and head.origin.asker == "agent"
+        return own_waits and head.origin.asker == "agent" and not self._may_time_out(history)
 
     def has_run_out(self, scope: Scope, waiting: set[Lane]) -> bool:
         history, head = scope.history, scope.history.head
@@ -166,7 +178,9 @@ class Patience:
         waited, at_level = self._watch(level)
         # A timeout that the agent set must run out again. Format 2 does not say where it did.
         timer = history.time_to_give_up()
-        if asker == "unknown" and any(turn.task for turn in history.new_turns()):
+        if (asker == "unknown" and any(turn.task for turn in history.new_turns())) or (
+            timer is None and asker == "agent" and head and self._may_time_out(history)
+        ):
             timer = offset
         if timer is not None and waited < 1.5 * timer + 1:
             return False
@@ -201,6 +215,13 @@ class Patience:
         self.restart()
         self._has_cancelled = True
         return False
+
+    def _may_time_out(self, history: History) -> bool:
+        """A timeout that first ran out between two steps finds a faster attempt at the second."""
+        loops = {turn.task.get_loop() for turn in history.new_turns() if turn.task}
+        return any(
+            activity.has_timers(each, self._loops.get(each, self._belongs)) for each in loops
+        )
 
     def _has_any_callbacks(self, here: Loop | None) -> bool:
         for loop, belongs in self._loops.items():

@@ -4,6 +4,7 @@ Outcomes are handed back one at a time, in the order of the history, and the age
 threads run on in between. That is the same in the first attempt and in every later one.
 """
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest_of
 from ..coordinator import run_requests as requests
+from ..runtime.replies import Reply
 from .channel import Channel
 from .errors import Suspended
 from .history import Change, Lane, Past, Turn
@@ -37,12 +39,15 @@ class Sequencer:
         self.channel = channel
         self.whose = progress.work_id, attempt
         self.event_ids = map(f"{event_prefix}{attempt}.{{}}".format, itertools.count(1))
-        self.names: set[str] = set()
+        # Those that were asked for, each with the steps that it lies within.
+        self.names: dict[str, tuple[str, ...]] = {}
         self.top = Scope(past, (), progress.lane)
         # How the attempt ends, whatever its agent returns. Nothing more is logged once it is set.
         self.ending: requests.Suspended | requests.ChangedPath | None = None
         # Ends an attempt whose agent does not return from its wait.
         self.force_end: Callable[[], None] | None = None
+        # No step is called before this, or a kill could bring back what it stands in for.
+        self.give_up_stored: Reply | None = None
         self.lock = threading.RLock()
         self._patience = patience
         self._turns = Turns()
@@ -56,12 +61,18 @@ class Sequencer:
         self._maybe_inner: set[str] = set()
         self._after_retracing: list[requests.Request] = []
         self._endings: list[Callable[[], object]] = []
+        # Failed tries, by name, that wait for their inner steps to end.
+        self._draining: dict[str, Reply] = {}
 
     def log_choices(self, scope: Scope) -> None:
         """Not on a path that may yet turn out to have changed."""
         if (scope.choices.unlogged or self._after_retracing) and scope.history.head is None:
             for choice in scope.choices.take_events(*self.whose):
-                self.channel.send(requests.Choose(choice))
+                if isinstance(choice, ev.GaveUp):
+                    with contextlib.suppress(GraphError):  # The system has ended.
+                        self.give_up_stored = self.channel.ask(requests.Choose(choice))
+                else:
+                    self.channel.send(requests.Choose(choice))
             if scope is self.top:
                 self._send_deferred()
 
@@ -70,6 +81,12 @@ class Sequencer:
             self._after_retracing.clear()
             event = ev.PathChanged(*self.whose, *change, digest_of(ask))
             self._unwind(requests.ChangedPath(event, ask))
+        return self.suspended()
+
+    def interrupt(self) -> Suspended:
+        """For an attempt that has left a confirm step open, which the store then sees."""
+        with self.lock:
+            self._unwind(requests.Suspended(()))
         return self.suspended()
 
     def suspended(self) -> Suspended:
@@ -81,11 +98,11 @@ class Sequencer:
 
     def _refusal(self, scope: Scope, turn: Turn) -> BaseException | None:
         progress, task = self.progress, turn.task
-        if progress.is_stopped:
-            return progress.stopped_error(repr(turn.name))
-        if scope is self.top and self._is_over:
+        if progress.is_stopped or (scope is self.top and self._is_over):
             if task is not None:  # Nobody may be left to await it, and that is no fault.
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
+            if progress.is_stopped:
+                return progress.stopped_error(repr(turn.name))
             is_ended = self.ending is None
             return progress.ended_error(repr(turn.name)) if is_ended else self.suspended()
         if scope.has_ended:
@@ -138,7 +155,7 @@ class Sequencer:
 
     def _hand_back(self, scope: Scope, turn: Turn) -> None:
         self._last, self._last_scope, turn.handed_at = turn, scope, scope.asks
-        if turn.is_cancellation and turn.name not in self.past.given_up:
+        if turn.is_cancellation and turn.name not in scope.past.given_up:
             if scope.choices.add_give_up(turn, scope.history.seen, scope.asks):
                 self.log_choices(scope)
         elif turn.outcome is not None and scope.choices.unlogged:
@@ -165,6 +182,8 @@ class Sequencer:
         top = self.top
         for scope in list(self._scopes):
             found = scope.history.next_outcome()
+            if found is None and scope.history.has_held and self._awaits_give_up(scope):
+                continue
             if found is None and (released := scope.history.release()):
                 for turn in released:
                     del self._turns.queued[turn]
@@ -187,6 +206,12 @@ class Sequencer:
             self._unwind(requests.Suspended(tuple(turn.name for turn in self._turns.parked)))
             return True
         return False
+
+    def _awaits_give_up(self, scope: Scope) -> bool:
+        """A step that was cancelled may take a moment to end, and only then is it given up."""
+        tasks = (turn.task for turn, each in self._turns.running.items() if each is scope)
+        is_ending = scope.history.head is None and any(t and t.cancelling() for t in tasks)
+        return self._patience.may_wait_for_cancel(is_ending)
 
     @property
     def _may_suspend(self) -> bool:

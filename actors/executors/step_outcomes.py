@@ -24,6 +24,7 @@ from .errors import StepFailed, standing_verdict, verdict_of
 _MAX_ATTRIBUTE_BYTES = 16 * 1024
 # Those of built-in errors are not in `vars`.
 _BUILT_IN_ATTRIBUTES = ("errno", "strerror", "filename", "filename2")
+_UNICODE_ATTRIBUTES = ("encoding", "reason", "start", "end")
 # Python gives these a meaning of their own wherever they are raised.
 _NEVER_BASES = (StopIteration, StopAsyncIteration, BaseExceptionGroup, StepFailed)
 
@@ -133,8 +134,15 @@ def _details_of(error: Exception) -> ErrorDetails | None:
     found = {name: value for name, value in vars(alone).items() if not name.startswith("_")}
     if isinstance(alone, OSError):
         found |= {name: getattr(alone, name) for name in _BUILT_IN_ATTRIBUTES}
+    if isinstance(alone, UnicodeError):
+        found |= {
+            name: getattr(alone, name) for name in _UNICODE_ATTRIBUTES if hasattr(alone, name)
+        }
     if isinstance(alone, GraphError):
         found.pop("reason", None)  # It stays `step_failed`.
+    elif "reason" in found and not _comes_back(reason := found["reason"]):
+        # Or else `step_failed` would show through.
+        found["reason"] = failure_of(reason).message if isinstance(reason, Exception) else None
     args = list(alone.args)
     return ErrorDetails(
         classes,

@@ -48,9 +48,10 @@ class Steps:
             return False
         outer = self.tries.enclosing()
         name = self._full_name(outer, name)
-        if name in self._journal.given_up:
+        journal = self._journal if outer is None else outer.past.journal
+        if name in journal.given_up:
             return False
-        entry = self._journal.entries.get(name)
+        entry = journal.entries.get(name)
         if entry is None or (entry.kind, entry.outcome) != ("step", "done"):
             return name in self.tries.finished
         with self._pacer.lock:
@@ -78,7 +79,9 @@ class Steps:
             if turn.entry is None:
                 recorded, cause = yield from self.tries.run(scope, turn, function, args, options)
             else:
-                recorded = self._content.recorded(turn.entry)
+                recorded = scope.past.outcomes.get(turn.order) or self._content.recorded(turn.entry)
+                if turn.entry.is_resolved and recorded.outcome == "done":
+                    self._check_resolved(name, recorded, options.type)
         except asyncio.CancelledError:
             yield from pacer.give_up(scope, turn)
             raise
@@ -95,10 +98,10 @@ class Steps:
         if recorded.outcome == "done":
             return decode_value(recorded.payload, options.type, f"the result of step {name!r}")
         error = failure_from(name, recorded)
-        is_unknown = recorded.outcome_unknown or name in pacer.past.around_unknown
+        is_unknown = recorded.outcome_unknown or name in scope.past.around_unknown
         error.outcome_unknown = is_unknown
         if turn.move == "take":
-            stands = name in self._journal.standing or name in self.tries.standing
+            stands = name in scope.past.journal.standing or name in self.tries.standing
             pacer.fail(scope, turn, error, stands, is_unknown)
         raise error from cause
 
@@ -145,8 +148,8 @@ class Steps:
         scope = self._scope_in(outer, name)
         with pacer.lock:
             call = scope.patches[name] = scope.patches.get(name, 0) + 1
-            if name in self._journal.patches:
-                return call >= self._journal.patches[name][1]
+            if (known := scope.past.journal.patches.get(name)) is not None:
+                return call >= known[1]
             if name not in self._patched and scope.history.head is None:
                 self._patched[name] = call
                 if pacer.ending is None:
@@ -173,9 +176,23 @@ class Steps:
             was_taken = wait is not None and not is_new and schema != digest_of(request.schema)
             if error.reason != "wrong_type" or was_taken or self.tries.is_fake:
                 raise
-            why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
+            return None, self._setting_aside(name, recorded, error)
+
+    def _check_resolved(self, name: str, recorded: Recorded, type: Any) -> None:
+        """If it does not fit, and nothing has followed from it, a person must say again."""
+        try:
+            decode_value(recorded.payload, type, f"the result of step {name!r}")
+        except GraphError as error:
+            ran = [each for each in self._journal.entries.values() if not each.is_resolved]
+            later = *ran, *self._journal.open_waits.values()
+            if error.reason == "wrong_type" and all(each.order < recorded.order for each in later):
+                self._pacer.channel.send(self._setting_aside(name, recorded, error))
+                raise self._pacer.interrupt() from None
+
+    def _setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> requests.Choose:
+        why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
         event = ev.AnswerSetAside(*self._whose, name, recorded.position, digest_of(why))
-        return None, requests.Choose(event, why)
+        return requests.Choose(event, why)
 
     def _asks(self, wait: Wait, ask: bytes | None) -> bool:
         """Whether people saw that question. The order of keys is no difference."""
@@ -206,11 +223,11 @@ class Steps:
             raise GraphError("run_ended", f"{name!r} came after its step had run out of time.")
         with self._pacer.lock:
             if outer.scope is None:
-                outer.scope = Scope(self._pacer.past, (*outer.within, outer.name), outer.lane)
+                outer.scope = Scope(outer.past, (*outer.within, outer.name), outer.lane)
             return outer.scope
 
     def _ask(self, scope: Scope, name: str, kind: Kind, lane: Lane) -> Turn:
-        journal = self._journal
+        journal = scope.past.journal
         known = journal.entries.get(name) or (
             name not in journal.begun and journal.open_waits.get(name)
         )

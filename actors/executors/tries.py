@@ -14,7 +14,7 @@ from ..coordinator import run_requests as requests
 from ..runtime.replies import Reply
 from .content import Content
 from .errors import skip_in
-from .history import Lane, Turn
+from .history import Lane, Past, Turn
 from .pacer import Pacer
 from .step_outcomes import StepOptions, next_delay, outcome_of
 from .turns import Scope
@@ -35,8 +35,12 @@ class Try:
     # Its thread goes on, though its task was cancelled or its time is up.
     is_abandoned = is_out_of_time = False
 
-    def __init__(self, tries: "Tries", name: str, lane: Lane, outer: "Try | None") -> None:
+    def __init__(
+        self, tries: "Tries", past: Past, name: str, lane: Lane, outer: "Try | None"
+    ) -> None:
         self.tries = tries
+        # What its inner steps retrace.
+        self.past = past
         self.name = name
         self.lane = lane
         self.outer = outer
@@ -96,20 +100,22 @@ class Tries:
         options: StepOptions,
     ) -> Generator[Reply | Call, Any, tuple[Recorded, Exception | None]]:
         """Gives the last outcome once it is the turn's, with the error behind it."""
-        name, pacer, outer = turn.name, self.pacer, self.enclosing()
-        begun = pacer.past.journal.begun.get(name)
-        delay = math.inf if name in pacer.past.journal.open_waits else None
+        name, pacer, outer, past = turn.name, self.pacer, self.enclosing(), scope.past
+        begun = past.journal.begun.get(name)
+        delay = math.inf if name in past.journal.open_waits else None
         count = itertools.count(begun.tries + 1 if begun else 1)
         while True:
             if delay:
                 may_suspend = outer is None and delay > _DELAY_IN_PLACE
                 yield from pacer.outcome(turn, requests.Watch(name), may_suspend=may_suspend)
+            if (stored := pacer.give_up_stored) is not None and not stored.done():
+                yield stored
             origin, tries = pacer.origin(scope, turn), next(count)
             if options.is_confirm or self.content.may_have_budget():
                 begin = requests.BeginStep(name, options.is_confirm, origin)
                 if not (yield pacer.channel.ask(begin)):
                     yield from self._suspend(turn, outer)
-            step, started = Try(self, name, turn.lane, outer), pacer.calling(turn, origin)
+            step, started = Try(self, past, name, turn.lane, outer), pacer.calling(turn, origin)
             abandon = partial(self._abandon, scope, turn, step)
             value, error = yield from self._call(
                 Call(function, args, options.timeout, step, abandon)
@@ -120,7 +126,7 @@ class Tries:
             standing = inner and pacer.close(inner, error)
             recorded, cause = outcome_of(name, value, error, options, standing and standing.name)
             holds_unknown = error is not None and inner and inner.choices.has_unknown_outcome
-            unknown = pacer.past.around_unknown
+            unknown = scope.past.around_unknown
             (unknown.add if holds_unknown else unknown.discard)(name)
             is_last = step.is_abandoned or holds_unknown
             delay = None if is_last else next_delay(recorded, options, tries)
@@ -138,10 +144,11 @@ class Tries:
             yield pacer.store(scope, end)
             if delay is None:
                 return recorded, cause
-            if inner is not None:
-                if not self.is_fake:  # The next try must retrace them, as the log now has them.
+            if inner is not None:  # The next try retraces them, as the log now has them.
+                yield from pacer.drain(name)
+                past = Past(*(yield pacer.channel.ask(requests.ReadSteps(name))))
+                if past.has_open_step_within(name):
                     yield from self._suspend(turn, outer)
-                pacer.names.difference_update(inner.history.asked)
 
     def _call(self, call: Call) -> Generator[Call, Any, tuple[object, Exception | None]]:
         step, progress, before = call.step, self.pacer.progress, _current_try.get()

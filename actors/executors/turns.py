@@ -15,6 +15,7 @@ class Scope:
     """The steps and waits that an agent, or one try of a step, asks for."""
 
     def __init__(self, past: Past, within: tuple[str, ...], lane: Lane | None) -> None:
+        self.past = past
         self.within = within
         self.lane = lane
         self.history = History(past, within)

@@ -11,9 +11,10 @@ from ...projections.state.checks.decisions import can_redo
 from ...projections.state.checks.pending_schedule import refuse_repeats
 from ...projections.state.graph import GraphState
 from ...projections.state.links import CallingRun
+from ...projections.state.nodes import Wait
 from ...projections.state.phases import OPEN
 from .commands import OpenCall
-from .requests import AnyWorkAdded, UpdateRequest, as_format_2, shared_key
+from .requests import AnyWorkAdded, Stop, UpdateRequest, as_format_2, shared_key
 from .transaction import Transaction
 from .updates import commit_update, shape_differences
 
@@ -49,11 +50,23 @@ def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
             if payload is not None:
                 payloads[child.work_id] = payload
     if new:
-        run = CallingRun(
-            state.graph_id, call.event.work_id, state.claimed(call.event.work_id)[1].event.run_id
-        )
+        run = _run_of(state, call.event.work_id)
         commit_update(tx, UpdateRequest(new, payloads, [], None, caller=run), tx.writer.agents)
     return tuple(child.work_id for child in plan)
+
+
+def stop_children(tx: Transaction, call: Wait) -> None:
+    """Of a call that was given up, since they would go on beside what stands in for them."""
+    state, reason = tx.state, f"its parent gave up the call {call.name!r}"
+    children = map(state.latest, call.children)
+    stops = [Stop(each.work_id, reason) for each in children if each.outcome == OPEN]
+    if stops and not state.closed:
+        request = UpdateRequest([], {}, stops, None, caller=_run_of(state, call.work_id))
+        commit_update(tx, request, None)
+
+
+def _run_of(state: GraphState, work_id: str) -> CallingRun:
+    return CallingRun(state.graph_id, work_id, state.claimed(work_id)[1].event.run_id)
 
 
 def _as_child(

@@ -15,7 +15,7 @@ from ...projections.state.deadlines import next_deadline
 from ...projections.state.journal import unknown_failures
 from ...projections.state.nodes import Journal
 from . import commands as c
-from .children import add_children
+from .children import add_children, stop_children
 from .transaction import Transaction
 
 # So that a commit stays short when very many are due at once.
@@ -66,6 +66,8 @@ def record_once(tx: Transaction, command: c.RecordOnce) -> None:
         is_known = is_repeat(state, find_claim(state, event.work_id)[1], event.event_id)
     if not is_known:
         tx.append(event, command.payload)
+        if isinstance(event, ev.GaveUp) and event.name in journal.calls:
+            stop_children(tx, journal.calls[event.name])
 
 
 def end_attempt(tx: Transaction, command: c.EndAttempt) -> None:

@@ -166,7 +166,10 @@ class Patched(RunChoice, frozen=True, tag="patched"):
 
 
 class AnswerSetAside(RunChoice, frozen=True, tag="answer_set_aside"):
-    """The answer at that position does not fit, so the question is open. The payload says why."""
+    """What a person gave at that position does not fit, so the question or the step is open again.
+
+    The payload says why.
+    """
 
     answered_at: int
     payload: bytes | None = None

@@ -53,7 +53,7 @@ class Answers:
                 table.setdefault(event.work_id, {})[self._state.position] = event
         elif isinstance(event, ev.AnswerSetAside):
             for table in (self._held, self._waiting):
-                table[event.work_id].pop(event.answered_at, None)
+                table.get(event.work_id, {}).pop(event.answered_at, None)
         elif isinstance(event, _GOING_ON) or (
             isinstance(event, ev.RuntimeEvent) and event.facet in ("completed", "failed", "skipped")
         ):

@@ -158,7 +158,7 @@ class Steps:
 
     def _set_aside(self, answer: Step, shown: GraphEvent) -> None:
         answer.outcome, answer.rejected = "set_aside", shown.value["why"]
-        again = _stamp(self._start(answer.name, "answer"), shown)
+        again = _stamp(self._start(answer.name, answer.kind), shown)
         again.ask, again.schema, again.deadline = answer.ask, answer.schema, answer.deadline
         again.started = shown.time
 

@@ -58,7 +58,8 @@ def step_resolved(state: GraphState, event: ev.StepResolved, position: int) -> N
     done, outcome = state.journal(event.work_id), "failed" if event.failed else "done"
     known = done.begun.get(event.name) or done.retriable.get(event.name)
     origin = known.origin if known else ev.Origin()
-    entry = Entry("step", outcome, position, event.payload, done.next_order(), origin)
+    order = done.next_order()
+    entry = Entry("step", outcome, position, event.payload, order, origin, is_resolved=True)
     _end_step(done, event.name, entry)
     if not done.open_steps:
         claim.advance("confirm")
@@ -131,7 +132,11 @@ def patched(state: GraphState, event: ev.Patched, position: int) -> None:
 
 def answer_set_aside(state: GraphState, event: ev.AnswerSetAside, position: int) -> None:
     done = state.journals[event.work_id]
-    if (wait := done.entries.pop(event.name).wait) is not None:
+    entry = done.entries.pop(event.name)
+    if entry.is_resolved:
+        done.open_steps[event.name] = None
+        _begin(done, event.name, entry.origin, entry.order)
+    elif (wait := entry.wait) is not None:
         rejected, state.askers[event.work_id] = (position, event.payload), None
         done.open_waits[event.name] = msgspec.structs.replace(wait, rejected=rejected)
 

@@ -170,6 +170,8 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     outcome_unknown: bool = False
     children: dict[str, ChildResult] | ChildFailure | None = None
     wait: Wait | None = None
+    # Of a step whose outcome a person gave.
+    is_resolved: bool = False
 
 
 class Begun(msgspec.Struct, frozen=True, gc=False):

@@ -65,7 +65,8 @@ def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
         return False
     if isinstance(event, ev.FailureStands):
         return entry.outcome == "failed"
-    return (entry.kind, entry.outcome, entry.position) == ("answer", "done", event.answered_at)
+    is_given = entry.kind == "answer" or entry.is_resolved
+    return is_given and (entry.outcome, entry.position) == ("done", event.answered_at)
 
 
 def check_path_change(state: GraphState, event: ev.PathChanged) -> None:
