@@ -81,6 +81,13 @@ class Site(NamedTuple):
     def draw_some(self, most=3, **changes):
         return [self.draw(**changes) for _ in range(self.rng.randint(2, most))]
 
+    def draw_branches(self, most=3, **changes):
+        """Any of them may be slow to start."""
+        return [
+            Node("dawdle", [node], {"seconds": 0.03}) if self.rng.random() < 0.25 else node
+            for node in self.draw_some(most, **changes)
+        ]
+
     def with_new_attempt(self, leaf):
         by_wait, by_retry = self.forces
         if self.rng.random() < by_wait and not self.is_in_step:
@@ -178,8 +185,9 @@ class Lane:
         try:
             value = await self.do(method, name, *args, **options)
         except StepFailed as error:
+            assert error.failure.type != "GraphError", error
             record("got_failure", node.id, str(error), path)
-            error._node, error._path = node.id, {**path, node.id: str(error)}
+            error._node, error._lane, error._path = node.id, self, {**path, node.id: str(error)}
             raise
         except TimeoutError:
             value = "unanswered"
@@ -187,7 +195,7 @@ class Lane:
             record("cancelled", node.id)
             raise
         except Suspended:
-            record("suspended", node.id)
+            record("suspended", node.id, method != "step")
             raise
         record("got", node.id, value, path)
         return {**path, node.id: value}
@@ -235,14 +243,15 @@ def joined(paths):
 
 def _draw_step(site):
     options = site.pick(
-        takes=[0, 0, 0.001, 0.004, 0.015, 0.05 if site.is_timed else 0],
+        takes=[0, 0, 0, 0.001, 0.004, 0.015, 0.1],
         on_a_thread=[False, False, site.is_async],
-        confirm=[False] * 5 + [True],
+        confirm=[False] * (2 if site.is_in_step else 5) + [True],
         tries=[0] * 5 + [2, 3],
-        fails=[0, 1, 1, 2] if site.is_caught else [0] * 9 + [1],
     )
+    fails_often = site.is_caught or (site.is_in_step and "confirm" in options)
+    options |= site.pick(fails=[0, 1, 1, 2] if fails_often else [0] * 7 + [1])
     if "fails" in options:
-        options |= site.pick(**{"with": [None] * 4 + ["timeout", "retry_after"]})
+        options |= site.pick(**{"with": [None] * 3 + ["timeout", "retry_after"]})
     if "tries" in options:
         options |= site.pick(delay=[0, 0.003])
     return [], options
@@ -258,7 +267,7 @@ async def step(lane, node, path):
 
     async def function(inside):
         async with attempt.effect(node, path) as call:
-            if takes := 0.02 if is_limited else options.get("takes"):
+            if takes := 0.2 if is_limited else options.get("takes"):
                 await inside.pause(takes)
             if call.number <= fails or is_limited:
                 if kind == "retry_after":
@@ -272,7 +281,7 @@ async def step(lane, node, path):
 
 
 def _draw_nested(site):
-    options = site.pick(on_a_thread=[False, False, site.is_async], tries=[0, 0, 3])
+    options = site.pick(on_a_thread=[False, False, site.is_async], tries=[0, 3])
     is_async = site.is_async and "on_a_thread" not in options
     return [site.draw(is_in_step=True, is_async=is_async) for _ in range(2)], options
 
@@ -333,7 +342,7 @@ async def sequence(lane, node, path):
     return path
 
 
-@construct(3, lambda site: ([site.draw()], site.pick(seconds=[0.001, 0.005, 0.03])))
+@construct(1, lambda site: ([site.draw()], site.pick(seconds=[0.001, 0.005, 0.03])))
 async def dawdle(lane, node, path):
     """Something slow outside steps, which takes another time in each attempt."""
     await lane.pause(node.options["seconds"] * lane.attempt.rng.choice([0, 1, 2]))
@@ -356,6 +365,8 @@ async def catch(lane, node, path):
             path = await lane.play(handler, path)
         if node.options["then"] == "undo":
             raise
+        if getattr(error, "_lane", None) is lane:
+            lane.attempt.record("swallowed", error._node, str(error))
         return path
 
 
@@ -374,7 +385,7 @@ async def patch(lane, node, path):
 
 def _draw_gather(site):
     options = site.pick(keeps_errors=[False, False, True], at_once=[0, 0, 0, 1, 2])
-    return site.draw_some(is_caught=site.is_caught or "keeps_errors" in options), options
+    return site.draw_branches(is_caught=site.is_caught or "keeps_errors" in options), options
 
 
 @construct(4, _draw_gather, in_async)
@@ -417,7 +428,7 @@ def _tasks(lane, nodes, path):
             task.cancel()
 
 
-@construct(3, lambda site: ([*site.draw_some(), site.draw()], {}), in_async)
+@construct(3, lambda site: ([*site.draw_branches(), site.draw()], {}), in_async)
 async def as_completed(lane, node, path):
     """The last child plays once the first of the others has ended."""
     *branches, meanwhile = node.children
@@ -431,7 +442,7 @@ async def as_completed(lane, node, path):
 
 
 def _draw_race(site):
-    return site.draw_some(), site.pick(awaits_losers=[False, True])
+    return site.draw_branches(), site.pick(awaits_losers=[False, True])
 
 
 @construct(5, _draw_race, in_async)
@@ -513,7 +524,7 @@ def _draw_jobs(site, options, most):
     if site.is_in_step and "keeps_context" not in options:
         options.pop("in_order_of_ending", None)
         return [Node("step") for _ in range(2)], options
-    return site.draw_some(most), options
+    return site.draw_branches(most), options
 
 
 @construct(6, _draw_pool, in_plain)

@@ -218,6 +218,7 @@ async def attend(program):
 
 async def find_out(program, names):
     """A person looks at what a confirm step really did."""
+    program.note("looked_into")
     for name in names:
         id = name.replace("/", ".")
         ends = [each.value for each in program.trace if (each.kind, each.name) == ("ended", id)]

@@ -5,6 +5,7 @@ timeout that ran out. Once something has been done on a path, its facts are *fir
 may see another value for any of them.
 """
 
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 # Facts with these prefixes: that the agent cancelled all within a node, and a `run.patched`.
@@ -29,27 +30,56 @@ def faults_in(trace):
     return []
 
 
+@dataclass
+class Attempt:
+    """What the oracle keeps of one. All are sets of names, or values by name."""
+
+    number: int = 0
+    pending: set = field(default_factory=set)
+    began: set = field(default_factory=set)
+    cancelled: set = field(default_factory=set)
+    # Failures that the agent got; that a task caught for good; and that its own task went on from.
+    failures: set = field(default_factory=set)
+    swallowed: dict = field(default_factory=dict)
+    followed: set = field(default_factory=set)
+    # The failures that the agent raised, and those that had been swallowed by then.
+    escaped: set = field(default_factory=set)
+    outlived: dict = field(default_factory=dict)
+    has_waited: bool = False
+
+
 class Oracle:
+    """A method that finds a fault returns it."""
+
     def __init__(self, killed):
         self._killed = killed
+        self._now = Attempt()
         self._firm = {}
         self._finished, self._given_up, self._running = set(), set(), set()
-        # Confirm steps that may have had their effect, and those that nothing cut short.
+        # Confirm steps that may have had their effect.
         self._unconfirmed = set()
-        # Failures that the agent may have gone on from, and those that it has in hand.
-        self._in_doubt, self._in_hand = set(), set()
-        self._cancelled = set()
+        # Failures that the agent may have gone on from.
+        self._in_doubt = set()
 
     def called(self, record):
-        self._in_hand, self._cancelled = set(), set()
+        last, self._now = self._now, Attempt(record.attempt)
+        if last.number in self._killed or last.has_waited:
+            return None
+        self._firm = last.outlived | self._firm
+        if last.escaped and last.escaped <= last.followed:
+            return "a failure that stands escaped, and the work was tried again"
+        return None
 
     def killed(self, record):
         self._running.clear()
 
     def asked(self, record):
         """Its value says whether the agent's own task, or that of the step around it, asked."""
+        now = self._now
+        now.pending.add(record.name)
         if record.value:
-            self._in_doubt |= self._in_hand
+            self._in_doubt |= now.failures
+            now.followed |= now.failures.intersection(record.path)
 
     def began(self, record):
         """A step's function was called. Its value says whether that is a confirm step."""
@@ -63,6 +93,7 @@ class Oracle:
         if name in self._running:
             return "two tries overlap"
         self._running.add(name)
+        self._now.began.add(name)
         if record.value:
             self._unconfirmed.add(name)
         # A kill may lose all trace of any other step.
@@ -81,12 +112,16 @@ class Oracle:
     def got(self, record):
         if record.name in self._given_up:
             return "what was given up returned a value"
+        if "#" in str(record.value) and not record.value.startswith(f"{record.name}#"):
+            return "a step returned the value of another"
+        self._now.pending.discard(record.name)
         fault = self.saw(record)
         self._make_firm({**record.path, record.name: record.value}, is_recorded=True)
         return fault
 
     def got_failure(self, record):
-        self._in_hand.add(record.name)
+        self._now.pending.discard(record.name)
+        self._now.failures.add(record.name)
         fault = self.saw(record)
         self._make_firm(record.path, is_recorded=False)
         return fault
@@ -101,28 +136,42 @@ class Oracle:
 
     def crowded(self, record):
         """A job had to wait for a slot, so it may have begun only because a failure freed one."""
-        self._in_doubt |= self._in_hand
+        self._in_doubt |= self._now.failures
 
     def cancelled(self, record):
-        self._cancelled.add(record.name)
+        self._now.pending.discard(record.name)
+        self._now.cancelled.add(record.name)
 
     def suspended(self, record):
-        """What a failure had cancelled is given up for good once the run waits."""
-        if self._cancelled:
-            self._in_doubt |= self._in_hand
+        """Its value says whether it is a wait."""
+        now = self._now
+        now.has_waited = True
+        if now.cancelled:  # What a failure had cancelled is given up for good once the run waits.
+            self._in_doubt |= now.failures
+        return record.value and now.pending & self._running and "it waits with a step in flight"
+
+    def swallowed(self, record):
+        if record.name in self._now.began:
+            self._now.swallowed[record.name] = record.value
 
     def raised(self, record):
         """The agent, or the step of that name, raised the failures that its value names."""
-        inside = {name for name in self._in_hand if name.startswith(record.name)}
+        inside = {name for name in self._now.failures if name.startswith(record.name)}
         self._in_doubt |= inside.difference(record.value)
-        if self._in_doubt.intersection(record.value):
+        if not record.name:
+            self._now.escaped, self._now.outlived = set(record.value), self._now.swallowed.copy()
+        elif self._in_doubt.intersection(record.value):
             self._in_doubt.add(record.name.removesuffix("."))
 
     def shown(self, record):
-        """A person saw that question, with that path."""
+        """A person saw that question."""
         if record.name in self._given_up:
             return "a question that was given up is still in the inbox"
         return None
+
+    def looked_into(self, record):
+        """A person was asked about an unknown outcome."""
+        self._now.has_waited = True
 
     def confirmed(self, record):
         self._unconfirmed.discard(record.name)
@@ -145,5 +194,5 @@ class Oracle:
             if key.startswith(CLOSED):
                 within = f"{key.removeprefix(CLOSED)}."
                 self._given_up |= {
-                    name for name in self._cancelled if f"{name}.".startswith(within)
+                    name for name in self._now.cancelled if f"{name}.".startswith(within)
                 }
