@@ -7,7 +7,7 @@ PINS ?=
 CORE_TESTS = tests/eventlog tests/projections tests/actors/store tests/actors/coordinator \
 	tests/actors/runtime tests/actors/remote/test_every_mode.py tests/actors/test_*.py \
 	tests/actors/executors/test_every_executor.py tests/cli/test_reading_commands.py \
-	tests/releases/test_format_1.py tests/releases/test_release_1.py
+	tests/history tests/releases/test_format_1.py tests/releases/test_release_1.py
 # More workers than cores, since many tests wait for a process or a timer.
 WORKERS ?= 4
 # The tests start hundreds of interpreters, and each would compile the source again.
@@ -34,6 +34,8 @@ soak: $(VENV)/has-test
 	PYTHONPATH=tests $(BIN)/python -m simulator --seeds 100000
 	GRAPHFOLD_MACHINE_EXAMPLES=200 $(BIN)/python -m pytest --timeout 0 \
 		tests/actors/store/test_store_machine.py tests/actors/store/test_redo_machine.py
+	GRAPHFOLD_AGENTS=20000 $(BIN)/python -m pytest --numprocesses $(WORKERS) \
+		tests/history/test_random_agents.py
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
 	GRAPHFOLD_COMPACTION_KILLS=all $(BIN)/python -m pytest -s tests/faults/test_killed_compaction.py

@@ -38,7 +38,7 @@ _WAITS: dict[ev.WaitKind, str] = {"answer": "Question", "sleep": "Sleep", "call"
 _MEANINGS = {
     "gave_up": "the agent cancelled it, so it never runs again, and no result of it is used",
     "failure_stands": "the agent went on from it, so no retry runs it again",
-    "answer_set_aside": "it does not fit, so the question is open again",
+    "answer_set_aside": "it does not fit, so a person is asked again",
     "retracted": "these partial emits no longer count",
 }
 _TURN_ENDS: dict[ev.WakeOutcome, str] = {

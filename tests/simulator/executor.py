@@ -62,9 +62,7 @@ class Run:
     @property
     def is_blocked(self):
         """Timers ring only then. A real attempt would see that its agent's thread is at work."""
-        if isinstance(self.reply, Future):
-            return not self.reply.done()
-        return self.reply is not None and not self.reply.is_open
+        return self.reply is not None and not self.reply.done()
 
     def call_later(self, seconds, callback):
         self.timers.append((self._world.now + (seconds and max(seconds, _LEAST_DELAY)), callback))

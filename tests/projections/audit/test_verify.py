@@ -277,6 +277,10 @@ def test_verify_and_export_hold_far_less_than_all_graphs(log_path):
                 graph.reconcile_and_wait()
 
     def peak(job):
+        """The lesser of two, since one may meet the growth of a table of the interpreter's."""
+        return min(peak_once(job), peak_once(job))
+
+    def peak_once(job):
         tracemalloc.start()
         try:
             job()
