@@ -111,13 +111,13 @@ class Past:
             origin, order = entry.origin, entry.order
             if entry.wait is not None:
                 self._add(entry.wait.order, name, False, origin)
-            elif origin.seen + 1 < order and origin.asker != "unknown":
-                self._add(origin.seen + 0.5, name, False, origin)
+            self._add_asking(order if entry.wait is None else entry.wait.order, name, origin)
             self._add(order, name, True, origin, entry.wait is None)
             acts.append(order if entry.wait is None else entry.wait.order)
         for name, begun in (*journal.open_waits.items(), *journal.begun.items()):
             if begun.order:
                 self._add(begun.order, name, False, begun.origin)
+                self._add_asking(begun.order, name, begun.origin)
                 if name not in journal.begun:
                     acts.append(begun.order)
         # The run has acted on the answers before this order. A step that runs again has yet to.
@@ -138,6 +138,11 @@ class Past:
         """Whether a confirm step inside that one was cut short, so that a person must decide."""
         begun = (self.journal.begun.get(each) for each in self.journal.open_steps)
         return any(each is None or name in each.origin.within for each in begun)
+
+    def _add_asking(self, logged: int, name: str, origin: Origin) -> None:
+        """It may have been asked for before an outcome that was logged first was handed back."""
+        if origin.seen + 1 < logged and origin.asker != "unknown":
+            self._add(origin.seen + 0.5, name, False, origin)
 
     def _add(
         self, order: float, name: str, is_outcome: bool, origin: Origin, is_step: bool = False

@@ -315,3 +315,29 @@ def test_a_pool_ends_in_its_first_order_beside_steps_of_the_agent(run_agent):
 
     go_on(run_agent(agent)[0])
     assert orders == [list("abc")] * 2
+
+
+def test_a_loser_that_was_logged_after_the_winner_is_no_changed_path(open_system):
+    is_decided = threading.Event()
+
+    async def agent(run):
+        async def loser():
+            await (has_won.wait() if run.attempt == 1 else asyncio.sleep(0.1))
+            await run.aio.wait("loser")
+
+        async def win():
+            has_won.set()
+
+        has_won = asyncio.Event()
+        tasks = [asyncio.create_task(each) for each in (loser(), run.aio.step("winner", win))]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if run.attempt == 1:  # The host ends before it has given the loser up.
+            is_decided.set()
+            await forever()
+        tasks[0].cancel()
+        return await run.aio.step("next", str, "done")
+
+    open_system({"a": agent}).graph("g").schedule_update([Work("w", "a")])
+    assert is_decided.wait(PATIENCE)
+    graph = open_system({"a": agent}).graph("g")
+    assert (drive(graph).status, graph.output("w")) == ("reconciled", "done")
