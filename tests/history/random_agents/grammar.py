@@ -82,10 +82,13 @@ class Site(NamedTuple):
         return [self.draw(**changes) for _ in range(self.rng.randint(2, most))]
 
     def draw_branches(self, most=3, **changes):
-        """Any of them may be slow to start."""
+        """Any of them may be slow to start, and one may be a step that the agent can do without."""
+        nodes = self.draw_some(most, **changes)
+        if self.rng.random() < 0.25:
+            nodes[0] = Node("catch", [Node("step", options={"fails": 1})], {"then": "carry on"})
         return [
             Node("dawdle", [node], {"seconds": 0.03}) if self.rng.random() < 0.25 else node
-            for node in self.draw_some(most, **changes)
+            for node in nodes
         ]
 
     def with_new_attempt(self, leaf):
