@@ -207,7 +207,7 @@ class Lane:
         self.attempt.record("saw", key, value)
         return {**path, key: value, **{f"{CLOSED}{node.id}": True for node in closed}}
 
-    def handle(self, node, error, path):
+    def handle(self, place, error, path):
         """The path on from failures that agents catch. Any other error is raised."""
         leaves = leaves_of(error)
         if not all(isinstance(each, StepFailed) and not isinstance(each, Blip) for each in leaves):
@@ -215,7 +215,7 @@ class Lane:
         for each in leaves:
             self.attempt.record("handled", each._node)
             path = {**path, **each._path}
-        return self.see(path, f"caught {node.id}", sorted(each._node for each in leaves))
+        return self.see(path, f"caught {place}", sorted(each._node for each in leaves))
 
 
 def complete(coroutine):
@@ -363,7 +363,7 @@ async def catch(lane, node, path):
     try:
         return lane.see(await lane.play(node.children[0], path), f"caught {node.id}", [])
     except Exception as error:
-        path = lane.handle(node, error, path)
+        path = lane.handle(node.id, error, path)
         for handler in node.children[1:]:
             path = await lane.play(handler, path)
         if node.options["then"] == "undo":
@@ -409,7 +409,7 @@ async def gather(lane, node, path):
         for name in failures_in(end):
             lane.attempt.record("handled", name)
     return joined(
-        lane.handle(child, end, path) if isinstance(end, BaseException) else end
+        lane.handle(f"branch {child.id}", end, path) if isinstance(end, BaseException) else end
         for child, end in zip(node.children, ends, strict=True)
     )
 
