@@ -106,6 +106,10 @@ class Choices:
         return next((turn for turn in self._standing if id(turn.error) in raised), None)
 
     @property
+    def has_open(self) -> bool:
+        return bool(self._open)
+
+    @property
     def has_unknown_outcome(self) -> bool:
         return any(turn.is_unknown for turn in self._open)
 

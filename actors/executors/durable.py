@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from typing import Any, TypeVar, cast, overload
 
 import msgspec
+from msgspec import UNSET
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
@@ -79,7 +80,10 @@ class DurableCalls:
         """
         name, steps = _check_step(name, function), self._attempt.steps
         options = check_options(name, type, replay, retry, timeout)
-        return self._block("step", steps.step(name, function, args, options, threading.get_ident()))
+        lane = threading.get_ident()
+        if not is_on_a_loop() and (result := steps.result_at_once(name, type, lane)) is not UNSET:
+            return result
+        return self._block("step", steps.step(name, function, args, options, lane))
 
     @overload
     def wait(
@@ -206,7 +210,10 @@ class AsyncCalls:
         """As `run.step`. A plain function runs on a thread, and an awaitable result is awaited."""
         name = _check_step(name, function)
         options = check_options(name, type, replay, retry, timeout)
-        return await self._drive(self._steps.step(name, function, args, options, current_lane()))
+        lane = current_lane()
+        if (result := self._steps.result_at_once(name, type, lane)) is not UNSET:
+            return result
+        return await self._drive(self._steps.step(name, function, args, options, lane))
 
     @overload
     async def wait(

@@ -233,6 +233,17 @@ class History:
             self._held[turn] = None
         return None
 
+    def take_if_next(self, name: str, order: int) -> bool:
+        """For a turn that is alone. It is `ask` for an outcome that is the head."""
+        head = self.head
+        if head is None or head.order != order or not head.is_firm or head.name != name:
+            return False
+        self.asked.add(name)
+        self._closed.add(name)
+        self._next += 1
+        self.seen = max(self.seen, order)
+        return True
+
     def add_outcome(self, turn: Turn, order: float, is_alone: bool) -> Literal["take"] | None:
         """A turn that `is_alone` waits for no other, and takes it at once if it comes next."""
         turn.order = order

@@ -11,6 +11,7 @@ from typing import Any
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...projections.content.journal import Recorded
+from ...projections.state.nodes import Entry
 from ..coordinator import run_requests as requests
 from ..runtime.callers import running_run
 from ..runtime.replies import Reply
@@ -59,6 +60,25 @@ class Pacer(Sequencer):
             else:
                 self._queue(scope, turn)
             return turn
+
+    def takes_at_once(self, name: str, entry: Entry, lane: Lane) -> bool:
+        """`ask` and `finish` in one, for a result that comes next while nothing else goes on.
+
+        Most of a long history is so, and this halves the time to retrace it.
+        """
+        with self.lock:
+            top, task = self.top, None if isinstance(lane, int) else lane
+            if lane != top.lane or self._turns or top.choices.has_open or self._is_over:
+                return False
+            thread, history = threading.get_ident(), top.history
+            turn = Turn(name, lane, task, thread, lane, True, history.seen, top.asks)
+            if not (self._is_alone(turn) and history.take_if_next(name, entry.order)):
+                return False
+            self.names[name] = ()
+            turn.handed_at = top.asks = top.asks + 1
+            turn.move, turn.has_resumed = "take", True
+            self._last, self._last_scope, top.own_turn = turn, top, turn
+            return True
 
     def wait(self, turn: Turn, scope: Scope | None = None) -> Generator[Reply, Any, None]:
         """With the `scope`, a cancellation may leave a recorded outcome to come first."""

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 
 from ...eventlog.errors import GraphError
+from ..runtime.loop import is_on_a_loop
 from .history import Lane
 
 
 def current_lane() -> Lane:
-    is_on_a_loop = asyncio._get_running_loop() is not None  # pyright: ignore[reportPrivateUsage]
-    return (asyncio.current_task() if is_on_a_loop else None) or threading.get_ident()
+    return (asyncio.current_task() if is_on_a_loop() else None) or threading.get_ident()
 
 
 class AttemptProgress:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
@@ -57,6 +58,16 @@ class Steps:
         with self._pacer.lock:
             self._scope_in(outer, name).history.pass_by(name)
         return True
+
+    def result_at_once(self, name: str, type: Any, lane: Lane) -> Any:
+        """That of a finished step which needs no driving, or else `UNSET`."""
+        entry = self._journal.entries.get(name)
+        if entry is None or entry.outcome != "done" or entry.kind != "step" or entry.is_resolved:
+            return UNSET
+        if self.tries.enclosing() or not self._pacer.takes_at_once(name, entry, lane):
+            return UNSET
+        payload = self._content.recorded(entry).payload
+        return decode_value(payload, type, f"the result of step {name!r}")
 
     def step(
         self,

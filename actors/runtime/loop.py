@@ -160,8 +160,4 @@ def is_async(function: object) -> bool:
 
 
 def is_on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
+    return asyncio._get_running_loop() is not None  # pyright: ignore[reportPrivateUsage]
