@@ -308,12 +308,15 @@ class Pacer(Sequencer):
             turns = self._turns
             if turn not in turns.running and turn not in turns.parked:
                 return
-            if isinstance(error := reply.exception(), GraphError):
+            try:
+                outcome = reply.result()
+            except GraphError as error:
                 turns.resolve(turn, self._refusal(scope, turn) or error)
-            elif not isinstance(request, requests.EndStep | requests.Watch):
-                if reply.result() is None:
+                return
+            if not isinstance(request, (requests.EndStep, requests.Watch)):
+                if outcome is None:
                     self.park(turn, may_suspend)
-            elif (outcome := reply.result()) is None:  # Its delay is over.
+            elif outcome is None:  # Its delay is over.
                 self._start(scope, turn)
             else:
                 turn.outcome, turn.entry = outcome, None
