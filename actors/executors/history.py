@@ -188,7 +188,7 @@ class History:
         # Turns with an outcome, by its order. Those that were withdrawn stay in the heap.
         self._ready: dict[float, Turn] = {}
         self._orders: list[float] = []
-        # Cancellations that the history does not have, which come before all else.
+        # Cancellations that the history does not have. They come first once it is retraced.
         self._cancellations: dict[Turn, None] = {}
         # Turns with no outcome, which wait until the history is retraced.
         self._held: dict[Turn, None] = {}
@@ -275,9 +275,11 @@ class History:
 
     def next_outcome(self) -> Turn | None:
         """The turn whose outcome comes now, if it has been asked for."""
-        if self._cancellations:
-            return self._take(next(iter(self._cancellations)))
         order, head = self._earliest(), self.head
+        for turn in self._cancellations:
+            # Only what a failure cancelled can have led somewhere and not be logged.
+            if head is None or turn.failure is not None:
+                return self._take(turn)
         if order == math.inf or (head is not None and head.order < order):
             return None
         if self._to_give_up and min(self._to_give_up.values()) < order:
@@ -313,6 +315,8 @@ class History:
         Gives a turn that goes on after all; or how the path has changed; or whether it went past
         marks that the agent leaves out. `is_crowded` says that a task or a job waits for a slot.
         """
+        if self._cancellations:
+            return self._take(next(iter(self._cancellations)))
         head, ready, retriable = self.head, self._earliest(), self._journal.retriable
         failures = {retriable[t.name].order: t for t in self._held if t.name in retriable}
         failed = min(failures, default=math.inf)

@@ -46,9 +46,9 @@ class Pacer(Sequencer):
             scope.choices.on_ask(turn)
             if is_own:
                 scope.own_turn = turn
-            # A failure that is about to end the agent must not let a sibling begin something.
+            # An outcome may be about to cancel a sibling, which must then not begin something.
             is_sibling = last is not None and task is not None and last.job != job
-            is_held = (is_sibling and last and last.failure) or lane in self._late_cancels
+            is_held = is_sibling or lane in self._late_cancels
             # Among the loop's callbacks may be a cancellation, which must be logged first.
             if task is not None and not is_held and len(self._turns) > len(scope.within):
                 is_held = self._patience.has_callbacks(task.get_loop())

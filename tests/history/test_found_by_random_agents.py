@@ -341,3 +341,30 @@ def test_a_loser_that_was_logged_after_the_winner_is_no_changed_path(open_system
     assert is_decided.wait(PATIENCE)
     graph = open_system({"a": agent}).graph("g")
     assert (drive(graph).status, graph.output("w")) == ("reconciled", "done")
+
+
+def test_a_timeout_that_is_new_comes_after_the_recorded_outcomes(open_system):
+    orders, is_recorded = [], threading.Event()
+
+    async def agent(run):
+        async def timed():
+            try:
+                await asyncio.wait_for(
+                    run.aio.step("slow", forever), 0.01 + 60 * (run.attempt == 1)
+                )
+            except TimeoutError:
+                order.append("timeout")
+
+        async def quick():
+            await asyncio.sleep(0.1 * (run.attempt > 1))
+            await run.aio.step("quick", str)
+            order.append("quick")
+            is_recorded.set()
+
+        orders.append(order := [])
+        await asyncio.gather(timed(), quick())
+
+    open_system({"a": agent}).graph("g").schedule_update([Work("w", "a")])
+    assert is_recorded.wait(PATIENCE)
+    drive(open_system({"a": agent}).graph("g"))
+    assert orders == [["quick"], ["quick", "timeout"]]
