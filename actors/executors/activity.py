@@ -7,12 +7,13 @@ does not recognise counts as working, which only makes an attempt wait longer.
 import asyncio
 import contextlib
 import gc
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextvars import Context
 from queue import SimpleQueue
-from types import FrameType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any, cast
 
 from .history import Lane, Task
@@ -217,10 +218,12 @@ def _holds(task: Task, locks: set[object]) -> bool:
     """Whether it is inside an `async with` of one, which keeps the method that will leave it."""
     rows = list(_awaiting(task))
     is_entering = any(frame.f_code.co_name == "__aenter__" for _, frame in rows[-2:])
+    kept = gc.get_referents(*(coroutine for coroutine, _ in rows))
+    # From Python 3.14 that is a function, with its `self` next to it.
     exits = [
-        each.__self__
-        for each in gc.get_referents(*(coroutine for coroutine, _ in rows))
-        if isinstance(each, MethodType) and each.__name__ == "__aexit__"
+        getattr(each, "__self__", following)
+        for each, following in itertools.pairwise([*kept, None])
+        if isinstance(each, MethodType | FunctionType) and each.__name__ == "__aexit__"
     ]
     return any(each is lock for each in exits[: -1 if is_entering else None] for lock in locks)
 
@@ -229,7 +232,8 @@ def _shielded_by(waiter: Any) -> Iterator[object]:
     """What the callback that `asyncio.shield` puts on its future refers to."""
     for callback, _ in waiter._callbacks or ():
         if getattr(callback, "__name__", "") == "_outer_done_callback":
-            yield from (cell.cell_contents for cell in callback.__closure__)
+            cells = dict(zip(callback.__code__.co_freevars, callback.__closure__, strict=True))
+            yield from (cell.cell_contents for name, cell in cells.items() if name == "inner")
 
 
 def _awaiting(task: Task) -> Iterator[tuple[object, FrameType]]:
