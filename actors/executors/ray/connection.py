@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import pickle
 import threading
 import time
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ import ray
 from ray.exceptions import ActorDiedError, RayError
 
 from ....eventlog.errors import GraphError
+from ....projections.content.journal import Recorded
 from ...coordinator.run_requests import Interrupted
 from ...runtime.logs import logger
 from ...runtime.replies import Reply
@@ -181,7 +183,9 @@ class Connection:
     def _answer(self, key: m.AttemptKey, number: int, reply: Reply) -> None:
         error = reply.exception()
         if not isinstance(error, GraphError):
-            self.send(m.Answer(key, number, reply.result()))
+            if not isinstance(value := reply.result(), Recorded | bool | None):
+                value = pickle.dumps(value)
+            self.send(m.Answer(key, number, value))
         elif error.reason not in _ENDS_OF_A_SYSTEM:
             self.send(m.Answer(key, number, error=(error.reason, error.message)))
 

@@ -49,11 +49,14 @@ class Follow(_Order, frozen=True, tag="follow"):
 
 
 class Answer(_Order, frozen=True, tag="answer"):
-    """The reply to the attempt's request of that number. `error` is a reason and a message."""
+    """The reply to the attempt's request of that number. `error` is a reason and a message.
+
+    A value of another type is pickled, as `Start.content` is.
+    """
 
     key: AttemptKey
     number: int
-    value: Recorded | bool | None = None
+    value: Recorded | bool | bytes | None = None
     error: tuple[str, str] | None = None
 
 

@@ -112,7 +112,8 @@ class _WorkerChannel:
         if reply is not None and answer.error is not None:
             reply.set_exception(GraphError(*answer.error))
         elif reply is not None:
-            reply.set_result(answer.value)
+            value = answer.value
+            reply.set_result(pickle.loads(value) if isinstance(value, bytes) else value)
 
     def ask_to_stop(self) -> None:
         with self._changed:

@@ -99,6 +99,22 @@ def test_a_step_is_tried_again_by_itself_and_the_agent_sees_the_last_outcome(beg
     assert (ends, board.count("called")) == ([(1, True), (2, False)], 1)
 
 
+def test_the_next_try_of_a_step_keeps_its_finished_inner_steps(begin, board):
+    def tool():
+        run = current_run()
+        return [
+            run.step("kept", lambda: (board.mark("kept"), 7)[1]),
+            run.step("s", board.blip, "s"),
+        ][0]
+
+    async def body(run, do):
+        board.mark("called")
+        return await do.step("tool", tool, retry=Retry(2, delay=0))
+
+    assert finished(begin(body)) == 7
+    assert [board.count(name) for name in ("called", "kept", "tried s")] == [1, 1, 2]
+
+
 def test_a_confirm_step_that_raises_waits_for_a_person_and_keeps_its_key(begin, board):
     def refund():
         board.mark(f"key {current_run().idempotency_key}")
