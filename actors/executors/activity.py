@@ -29,7 +29,8 @@ _JOINS = ("asyncio.tasks", "asyncio.taskgroups")
 _LOCKS = ("asyncio.locks", "asyncio.queues", "anyio._backends._asyncio")
 # What `async for` and `async with` await. Each refers first to its generator.
 _GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
-_POOL, _FUTURES = "concurrent.futures.thread", "concurrent.futures._base"
+_MACHINERY = ("threading", "concurrent", "asyncio", "selectors")
+_POOL = "concurrent.futures.thread"
 _RUNNERS = ("threading", _POOL, "multiprocessing.pool", "anyio._backends._asyncio")
 
 this_loop: Callable[[], Loop | None] = asyncio._get_running_loop  # pyright: ignore[reportPrivateUsage]
@@ -255,10 +256,10 @@ def _of_thread(ident: object, top: FrameType) -> int:
         return JOINED if (pool := _pool_of(ident)) is None or pool.empty() else WAKING
     if top.f_code is ThreadGate.result.__code__:
         return WAKING if top.f_locals["self"].done() else JOINED
-    if module == "selectors":  # An event loop, which is judged by its tasks.
-        return WORKING if top.f_locals.get("timeout") == 0 else JOINED
+    if (module, name) == ("selectors", "select"):  # An event loop, which is judged by its tasks.
+        return WAKING if top.f_locals.get("timeout") == 0 else JOINED
     if module != "threading" or name not in ("wait", "join", "_wait_for_tstate_lock"):
-        return WAKING if module in ("threading", _FUTURES) else WORKING
+        return WAKING if module.partition(".")[0] in _MACHINERY and module != _POOL else WORKING
     found = top.f_locals
     if name == "wait" and found.get("waiter") not in getattr(found.get("self"), "_waiters", ()):
         return WAKING

@@ -44,6 +44,10 @@ class Choices:
         if (failure := turn.failure) is not None and failure in self._open:
             self._cancelled_by.setdefault(failure, []).append((turn, seen))
             return False
+        # With no outcome between them, only the log's order says which of two came first.
+        for failure, rows in list(self._cancelled_by.items()):
+            if rows[-1][1] == seen and failure.handed_at <= turn.asked_at:
+                self.unlogged += self._cancelled_by.pop(failure)
         self.unlogged.append((turn, seen))
         return turn.handed_at < asks
 

@@ -55,6 +55,8 @@ class Pacer(Sequencer):
             move = history.ask(turn, not is_held, self._is_alone(turn))
             if move == "run":
                 self._start(scope, turn)
+                if name in self.past.journal.open_waits:
+                    self._reopened.append(turn)
             elif move == "take":
                 self._hand_back(scope, turn)
             else:

@@ -58,6 +58,8 @@ class Sequencer:
         self._last_scope = self.top
         # Tasks that were cancelled, and have yet to see that.
         self._late_cancels: set[Lane] = set()
+        # Waits of an earlier attempt. One may have ended before an outcome that is heard of first.
+        self._reopened: list[Turn] = []
         self._maybe_inner: set[str] = set()
         self._after_retracing: list[requests.Request] = []
         self._endings: list[Callable[[], object]] = []
@@ -136,6 +138,8 @@ class Sequencer:
     def _is_alone(self, turn: Turn) -> bool:
         """An agent that does one thing at a time has nothing else to wait for."""
         last = self._last
+        if self._reopened and self._is_reopening():
+            return False
         if (
             self._turns.queued
             or turn.lane in self._late_cancels
@@ -143,6 +147,11 @@ class Sequencer:
         ):
             return False
         return turn.task is None or not self._patience.has_callbacks(turn.task.get_loop())
+
+    def _is_reopening(self) -> bool:
+        while self._reopened and self._reopened[-1] not in self._turns.running:
+            self._reopened.pop()
+        return bool(self._reopened)
 
     def _start(self, scope: Scope, turn: Turn) -> None:
         self.log_choices(scope)
@@ -180,6 +189,8 @@ class Sequencer:
     def _move(self, may_look: bool) -> bool:
         """Let one thing happen, if any may. With `may_look`, see what else the agent is doing."""
         top = self.top
+        if self._is_reopening():
+            return False
         for scope in list(self._scopes):
             found = scope.history.next_outcome()
             if found is None and scope.history.has_held and self._awaits_give_up(scope):

@@ -1,6 +1,7 @@
 """Small cases of faults that random agents, or a reading of the same code, brought to light."""
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections import Counter
@@ -368,3 +369,49 @@ def test_a_timeout_that_is_new_comes_after_the_recorded_outcomes(open_system):
     assert is_recorded.wait(PATIENCE)
     drive(open_system({"a": agent}).graph("g"))
     assert orders == [["quick"], ["quick", "timeout"]]
+
+
+def test_what_a_failure_cancelled_is_logged_before_a_timeout_that_followed(run_agent):
+    async def agent(run):
+        async def branch():
+            with contextlib.suppress(ExceptionGroup):
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(run.aio.wait("sibling"))
+                    group.create_task(run.aio.step("blip", World("blip"), "blip"))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(run.aio.step("slow", forever), 0.01)
+            await run.aio.wait("go")
+
+        await asyncio.gather(branch())
+
+    graph, _ = run_agent(agent)
+    assert [event.value["name"] for event in events_of(graph, "gave_up")] == ["sibling", "slow"]
+    go_on(graph)
+
+
+def test_answers_that_come_as_an_attempt_starts_keep_their_order(open_system):
+    orders, may_start, has_begun = [], threading.Event(), threading.Event()
+
+    async def agent(run):
+        async def branch(name):
+            await run.aio.wait(name)
+            order.append(name)
+
+        if run.attempt == 2:
+            has_begun.set()
+            await asyncio.to_thread(may_start.wait, PATIENCE)
+        order = []
+        await asyncio.gather(*map(branch, names))
+        orders.append(order)
+        await run.aio.wait("go")
+
+    names = [f"q{number}" for number in range(200)]
+    drive(graph := open_system({"a": agent}).graph("g"), Work("w", "a"))
+    graph.send("w", names[-1])
+    assert has_begun.wait(PATIENCE)
+    for name in reversed(names[:-1]):
+        graph.send("w", name)
+    may_start.set()
+    drive(graph)
+    go_on(graph)
+    assert orders == [names[::-1]] * 2

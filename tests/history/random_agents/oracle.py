@@ -36,6 +36,7 @@ class Attempt:
 
     number: int = 0
     pending: set = field(default_factory=set)
+    own: set = field(default_factory=set)
     began: set = field(default_factory=set)
     cancelled: set = field(default_factory=set)
     # Failures that the agent got; that a task caught for good; and that its own task went on from.
@@ -79,7 +80,8 @@ class Oracle:
         now.pending.add(record.name)
         if record.value:
             self._in_doubt |= now.failures
-            now.followed |= now.failures.intersection(record.path)
+            now.followed |= now.failures.intersection(record.path, now.own)
+            now.own.add(record.name)
 
     def began(self, record):
         """A step's function was called. Its value says whether that is a confirm step."""
