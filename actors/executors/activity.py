@@ -204,6 +204,8 @@ def _of_task(task: Task, on_threads: bool, locks: set[object]) -> int:
     frames = [frame for _, frame in _awaiting(task)]
     names = [(_module_of(frame), frame.f_code.co_name) for frame in frames]
     module, name = names[-1] if names else ("", "")
+    if name == "shutdown_default_executor":
+        return JOINED if on_threads else WORKING
     if module in _JOINS and name != "sleep":
         return JOINED
     if (module, name) == ("asyncio.locks", "acquire"):

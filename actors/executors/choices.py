@@ -103,7 +103,7 @@ class Choices:
                 # An agent that answers an unknown outcome with `Fatal` has dealt with it.
                 if is_fatal and turn.is_unknown and id(turn.error) not in leaves:
                     self.stand(turn)
-            elif turn.handed_at < since or not _has_left_its_lane(turn):
+            elif turn.handed_at <= since or not _has_left_its_lane(turn):
                 self.stand(turn)
         if escaped:
             return None

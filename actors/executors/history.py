@@ -154,25 +154,23 @@ class Past:
         may_be_inner = asker == "maybe_inner" or (is_step and asker == "unknown")
         is_firm = order > journal.accepted_until and not may_be_inner
         self.marks.setdefault(within, []).append(Mark(order, name, is_outcome, is_firm, origin))
-        # What an inner step had seen says nothing of the scope around it.
-        if within and order == int(order):
-            outer = within[-1]
-            if outer not in journal.entries:
-                self.unfinished.add(outer)
-                asker = "maybe_inner" if may_be_inner else "task"
-                self._add(order, outer, False, Origin(within[:-1], asker, origin.offset))
+        if within and (outer := within[-1]) not in journal.entries:
+            self.unfinished.add(outer)
+            asker = "maybe_inner" if may_be_inner else "task"
+            self._add(order, outer, False, Origin(within[:-1], asker, origin.offset))
 
 
 class History:
     """The turns of an agent, or of one try of a step. Only the agent's own are guarded."""
 
-    def __init__(self, past: Past, within: tuple[str, ...]) -> None:
+    def __init__(self, past: Past, within: tuple[str, ...], seen: int) -> None:
+        """`seen` is that of the step around it, which its inner steps then tell of."""
         self.asked: set[str] = set()
-        self.seen = 0
         self._past = past
         self._journal = journal = past.journal
         self._is_guarded = not within
         marks = past.marks.get(within, [])
+        self.seen = math.ceil(min(each.order for each in marks)) - 1 if within and marks else seen
         if within and any(each.origin.asker == "unknown" for each in journal.retriable.values()):
             # Any step of format 2 may have followed from a failure within this one.
             marks = marks + [
@@ -335,9 +333,9 @@ class History:
             self._next += 1
             return True
         # A step that may be an inner one is no evidence while its outer step may be due.
-        if failed < head.order and (
-            head.is_firm or due == math.inf or head.name in self._past.given_up
-        ):
+        is_unrelated = head.origin.asker == "maybe_inner" and head.origin.seen < failed
+        is_evidence = head.is_firm or (due == math.inf and not is_unrelated)
+        if failed < head.order and (is_evidence or head.name in self._past.given_up):
             return self._stand(failures[int(failed)])
         if self._is_guarded and head.is_firm:
             if new := self.new_turns():

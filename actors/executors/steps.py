@@ -234,7 +234,7 @@ class Steps:
             raise GraphError("run_ended", f"{name!r} came after its step had run out of time.")
         with self._pacer.lock:
             if outer.scope is None:
-                outer.scope = Scope(outer.past, (*outer.within, outer.name), outer.lane)
+                outer.scope = Scope(outer.past, (*outer.within, outer.name), outer.lane, outer.seen)
             return outer.scope
 
     def _ask(self, scope: Scope, name: str, kind: Kind, lane: Lane) -> Turn:

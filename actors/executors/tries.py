@@ -14,7 +14,7 @@ from ..coordinator import run_requests as requests
 from ..runtime.replies import Reply
 from .content import Content
 from .errors import skip_in
-from .history import Lane, Past, Turn
+from .history import Past, Turn
 from .pacer import Pacer
 from .step_outcomes import StepOptions, next_delay, outcome_of
 from .turns import Scope
@@ -35,14 +35,11 @@ class Try:
     # Its thread goes on, though its task was cancelled or its time is up.
     is_abandoned = is_out_of_time = False
 
-    def __init__(
-        self, tries: "Tries", past: Past, name: str, lane: Lane, outer: "Try | None"
-    ) -> None:
+    def __init__(self, tries: "Tries", past: Past, turn: Turn, outer: "Try | None") -> None:
         self.tries = tries
         # What its inner steps retrace.
         self.past = past
-        self.name = name
-        self.lane = lane
+        self.name, self.lane, self.seen = turn.name, turn.lane, turn.seen
         self.outer = outer
         self.within: tuple[str, ...] = (*outer.within, outer.name) if outer else ()
         self.spent: dict[str, float] = {}
@@ -115,7 +112,7 @@ class Tries:
                 begin = requests.BeginStep(name, options.is_confirm, origin)
                 if not (yield pacer.channel.ask(begin)):
                     yield from self._suspend(turn, outer)
-            step, started = Try(self, past, name, turn.lane, outer), pacer.calling(turn, origin)
+            step, started = Try(self, past, turn, outer), pacer.calling(turn, origin)
             abandon = partial(self._abandon, scope, turn, step)
             value, error = yield from self._call(
                 Call(function, args, options.timeout, step, abandon)
@@ -126,6 +123,11 @@ class Tries:
             standing = inner and pacer.close(inner, error)
             recorded, cause = outcome_of(name, value, error, options, standing and standing.name)
             holds_unknown = error is not None and inner and inner.choices.has_unknown_outcome
+            if error is not None and inner and options.retry and not holds_unknown:
+                # One that was cancelled may have raised all the same, and nobody heard of it.
+                yield from pacer.drain(name)
+                ended = Past(*(yield pacer.channel.ask(requests.ReadSteps(name))))
+                holds_unknown = name in ended.around_unknown
             unknown = scope.past.around_unknown
             (unknown.add if holds_unknown else unknown.discard)(name)
             is_last = step.is_abandoned or holds_unknown
@@ -145,7 +147,6 @@ class Tries:
             if delay is None:
                 return recorded, cause
             if inner is not None:  # The next try retraces them, as the log now has them.
-                yield from pacer.drain(name)
                 past = Past(*(yield pacer.channel.ask(requests.ReadSteps(name))))
                 if past.has_open_step_within(name):
                     yield from self._suspend(turn, outer)

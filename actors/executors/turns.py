@@ -14,11 +14,13 @@ from .history import History, Lane, Past, Turn
 class Scope:
     """The steps and waits that an agent, or one try of a step, asks for."""
 
-    def __init__(self, past: Past, within: tuple[str, ...], lane: Lane | None) -> None:
+    def __init__(
+        self, past: Past, within: tuple[str, ...], lane: Lane | None, seen: int = 0
+    ) -> None:
         self.past = past
         self.within = within
         self.lane = lane
-        self.history = History(past, within)
+        self.history = History(past, within, seen)
         self.choices = Choices()
         self.asks = 0
         # Whether its step's function has ended. A task that it started may outlive that.

@@ -415,3 +415,41 @@ def test_answers_that_come_as_an_attempt_starts_keep_their_order(open_system):
     drive(graph)
     go_on(graph)
     assert orders == [names[::-1]] * 2
+
+
+def test_no_outer_retry_repeats_a_confirm_step_that_raised_after_it_was_cancelled(run_agent):
+    world, has_begun, is_cancelled = World("pay", "blip"), threading.Event(), threading.Event()
+
+    def pay():
+        has_begun.set()
+        is_cancelled.wait(PATIENCE)
+        world("pay")
+
+    async def agent(run):
+        async def outer():
+            try:
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(run.aio.step("pay", pay, replay="confirm"))
+                    group.create_task(
+                        run.aio.step("blip", lambda: has_begun.wait() and world("blip"))
+                    )
+            finally:
+                is_cancelled.set()
+                await asyncio.sleep(0.1)  # So that its error is logged first.
+
+        await run.aio.step("outer", outer, retry=AT_ONCE)
+
+    _, result = run_agent(agent)
+    assert (reasons(result), world.calls["pay"]) == ({"w": "replay_confirm_required"}, 1)
+
+
+def test_a_failure_of_a_job_stands_when_the_agents_next_step_fails(run_agent):
+    world = World("optional", "next")
+
+    def agent(run):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(run.step, "optional", world, "optional").exception()
+        run.step("next", world, "next")
+
+    run_agent(agent, retry=AT_ONCE)
+    assert world.calls == {"optional": 1, "next": 2}

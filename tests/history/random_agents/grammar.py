@@ -348,7 +348,9 @@ async def sequence(lane, node, path):
 @construct(1, lambda site: ([site.draw()], site.pick(seconds=[0.001, 0.005, 0.03])))
 async def dawdle(lane, node, path):
     """Something slow outside steps, which takes another time in each attempt."""
-    await lane.pause(node.options["seconds"] * lane.attempt.rng.choice([0, 1, 2]))
+    # A thread outlives a cancellation, so the pause would choose whether its steps run.
+    if not any(each.kind == "to_thread" for each in node.walk()):
+        await lane.pause(node.options["seconds"] * lane.attempt.rng.choice([0, 1, 2]))
     return await lane.play(node.children[0], path)
 
 
