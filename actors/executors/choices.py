@@ -90,12 +90,13 @@ class Choices:
             row for row in self.unlogged if not row[0].is_cancellation or row[0].handed_at < asks
         ]
         raised, behind = _ids(error, with_context=False), _ids(error, with_context=True)
-        escaped = {id(turn.error): turn for turn in self._open if id(turn.error) in behind}
-        for later in list(escaped.values()):
+        by_error = {id(turn.error): turn for turn in self._open}
+        for later in list(self._open):
             # A fallback failed in its turn, while the agent was handling what came before it.
-            for each in _ids(later.error, with_context=True) & escaped.keys():
-                if escaped[each].handed_at <= later.asked_at:
-                    self.stand(escaped.pop(each))
+            for each in _ids(later.error, with_context=True) & by_error.keys():
+                if by_error[each].handed_at <= later.asked_at:
+                    self.stand(by_error[each])
+        escaped = {id(turn.error): turn for turn in self._open if id(turn.error) in behind}
         since = min((turn.asked_at for turn in escaped.values()), default=asks)
         leaves, is_fatal = set(map(id, leaves_of(error))), verdict_of(error).fatal
         for turn in list(self._open):

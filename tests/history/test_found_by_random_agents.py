@@ -453,3 +453,26 @@ def test_a_failure_of_a_job_stands_when_the_agents_next_step_fails(run_agent):
 
     run_agent(agent, retry=AT_ONCE)
     assert world.calls == {"optional": 1, "next": 2}
+
+
+def test_a_failure_stands_when_its_fallback_fails_beside_another_that_escapes(run_agent):
+    world, has_fallen_back = World("card", "wallet", "other"), asyncio.Event()
+
+    async def agent(run):
+        async def pay():
+            try:
+                await asyncio.gather(run.aio.step("card", world, "card"))
+            except ConnectionError:
+                has_fallen_back.set()
+                await run.aio.step("wallet", world, "wallet")
+
+        async def other():
+            await has_fallen_back.wait()
+            world("other")
+
+        ends = await asyncio.gather(run.aio.step("other", other), pay(), return_exceptions=True)
+        for end in filter(None, ends):
+            raise end
+
+    run_agent(agent, retry=AT_ONCE)
+    assert world.calls == {"card": 1, "wallet": 2, "other": 2}
