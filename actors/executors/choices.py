@@ -46,7 +46,7 @@ class Choices:
             return False
         # With no outcome between them, only the log's order says which of two came first.
         for failure, rows in list(self._cancelled_by.items()):
-            if rows[-1][1] == seen and failure.handed_at <= turn.asked_at:
+            if rows[-1][1] == seen:
                 self.unlogged += self._cancelled_by.pop(failure)
         self.unlogged.append((turn, seen))
         return turn.handed_at < asks
@@ -91,8 +91,8 @@ class Choices:
         ]
         raised, behind = _ids(error, with_context=False), _ids(error, with_context=True)
         by_error = {id(turn.error): turn for turn in self._open}
-        for later in list(self._open):
-            # A fallback failed in its turn, while the agent was handling what came before it.
+        for later in (*self._open, *self._standing):
+            # A fallback failed too, while the agent was handling what came before it.
             for each in _ids(later.error, with_context=True) & by_error.keys():
                 if by_error[each].handed_at <= later.asked_at:
                     self.stand(by_error[each])

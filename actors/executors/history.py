@@ -364,7 +364,7 @@ class History:
 
     def _take(self, turn: Turn) -> Turn:
         self.withdraw(turn)
-        if turn.order > self.seen and not turn.is_cancellation:
+        if turn.order > self.seen:  # A cancellation may follow a failure that now runs again.
             self.seen = int(turn.order)
         return turn
 
