@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import gc
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -34,6 +35,13 @@ _POOL = "concurrent.futures.thread"
 _RUNNERS = ("threading", _POOL, "multiprocessing.pool", "anyio._backends._asyncio")
 
 this_loop: Callable[[], Loop | None] = asyncio._get_running_loop  # pyright: ignore[reportPrivateUsage]
+
+_collector_lock = threading.RLock()
+os.register_at_fork(
+    before=_collector_lock.acquire,
+    after_in_parent=_collector_lock.release,
+    after_in_child=_collector_lock.release,
+)
 
 
 class ThreadGate:
@@ -129,7 +137,7 @@ def of_tasks(loop: Loop, belongs: Belongs, waiting: Container[Lane], on_threads:
 
 def of_threads(threads: Iterable[object]) -> dict[object, int]:
     """Leaves out this thread, and whatever is not the id of a live one."""
-    frames = cast("dict[object, FrameType]", sys._current_frames())  # pyright: ignore[reportPrivateUsage]
+    frames = _top_frames()
     del frames[threading.get_ident()]
     return {each: _of_thread(each, frames[each]) for each in threads if each in frames}
 
@@ -167,6 +175,18 @@ def possible_threads(earlier: Container[threading.Thread] | None) -> set[int]:
 def is_alive(thread: threading.Thread) -> bool:
     """`Thread.is_alive` takes a lock that a `join` waits for."""
     return _all_threads().get(thread.ident or 0) is thread
+
+
+def _top_frames() -> dict[object, FrameType]:
+    """A collection within that call deadlocks all of Python 3.11 (CPython's gh-106883)."""
+    with _collector_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return cast("Any", sys)._current_frames()
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 def _all_threads() -> dict[int, threading.Thread]:

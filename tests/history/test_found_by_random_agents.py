@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import sys
 import threading
 import time
 from collections import Counter
@@ -476,3 +478,14 @@ def test_a_failure_stands_when_its_fallback_fails_beside_another_that_escapes(ru
 
     run_agent(agent, retry=AT_ONCE)
     assert world.calls == {"card": 1, "wallet": 2, "other": 2}
+
+
+def test_no_collection_can_start_while_other_threads_are_looked_at(monkeypatch):
+    from graphfold.actors.executors import activity
+
+    real, could_collect = sys._current_frames, []
+    monkeypatch.setattr(
+        sys, "_current_frames", lambda: could_collect.append(gc.isenabled()) or real()
+    )
+    activity.of_threads([])
+    assert (set(could_collect), gc.isenabled()) == ({False}, True)

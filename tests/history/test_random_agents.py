@@ -8,16 +8,17 @@ of programs. A seed fixes a program and what interrupts it, but not how its task
 import asyncio
 import os
 import signal
+from pathlib import Path
 
 import pytest
-from history.random_agents.grammar import GRAMMAR
-from history.random_agents.hosting import Program, run_programs
-from history.random_agents.mortal_host import restored
-from support.hosting import REPOSITORY
+from random_agents.grammar import GRAMMAR
+from random_agents.hosting import Program, run_programs
+from random_agents.mortal_host import restored
 
 from graphfold.eventlog import EventLog
 from graphfold.projections import verify
 
+HERE = Path(__file__).parent
 AGENTS = int(os.environ.get("GRAPHFOLD_AGENTS", "160"))
 AT_ONCE = min(AGENTS // 2, 200)
 
@@ -46,9 +47,9 @@ def test_each_run_retraces_its_path_after_real_kills(start_python, tmp_path, log
     trace, seeds = tmp_path / "trace", range(10**6, 10**6 + 10 * kills)
     for _ in range(kills):
         host = start_python(
-            *("-m", "history.random_agents.mortal_host", log_path, trace, seeds.start, seeds.stop),
+            *("-m", "random_agents.mortal_host", log_path, trace, seeds.start, seeds.stop),
             30,
-            env={"PYTHONPATH": str(REPOSITORY / "tests")},
+            env={"PYTHONPATH": os.pathsep.join(map(str, [HERE, HERE.parent]))},
         )
         assert host.wait() == -signal.SIGKILL, host.stderr
     programs = restored(seeds, trace)
