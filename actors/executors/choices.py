@@ -86,9 +86,6 @@ class Choices:
 
     def on_error(self, error: BaseException, asks: int) -> Turn | None:
         """The scope ends with that error. Gives the failure behind it, if no retry can cure it."""
-        self.unlogged = [
-            row for row in self.unlogged if not row[0].is_cancellation or row[0].handed_at < asks
-        ]
         raised, behind = _ids(error, with_context=False), _ids(error, with_context=True)
         by_error = {id(turn.error): turn for turn in self._open}
         for later in (*self._open, *self._standing):
@@ -106,6 +103,9 @@ class Choices:
                     self.stand(turn)
             elif turn.handed_at <= since or not _has_left_its_lane(turn):
                 self.stand(turn)
+        self.unlogged = [
+            row for row in self.unlogged if not row[0].is_cancellation or row[0].handed_at < asks
+        ]
         if escaped:
             return None
         return next((turn for turn in self._standing if id(turn.error) in raised), None)
