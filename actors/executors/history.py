@@ -157,7 +157,7 @@ class Past:
         if within and (outer := within[-1]) not in journal.entries:
             self.unfinished.add(outer)
             asker = "maybe_inner" if may_be_inner else "task"
-            self._add(order, outer, False, Origin(within[:-1], asker, origin.offset))
+            self._add(order, outer, False, Origin(within[:-1], asker, origin.offset, origin.seen))
 
 
 class History:

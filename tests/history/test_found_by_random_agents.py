@@ -489,3 +489,29 @@ def test_no_collection_can_start_while_other_threads_are_looked_at(monkeypatch):
     )
     activity.of_threads([])
     assert (set(could_collect), gc.isenabled()) == ({False}, True)
+
+
+def test_an_inner_step_shows_that_an_earlier_one_had_beaten_its_timeout(run_agent):
+    world = World("blip")
+
+    async def agent(run):
+        a_has_ended = asyncio.Event()
+
+        async def first():
+            await asyncio.sleep(0.05 * (run.attempt - 1))
+            await run.aio.step("a", world, "a")
+            a_has_ended.set()
+
+        async def second():
+            try:
+                async with asyncio.timeout(None if run.attempt == 1 else 0.001):
+                    return await run.aio.step("b", a_has_ended.wait)
+            except TimeoutError:
+                return "too late"
+
+        outcome = (await asyncio.gather(first(), second()))[1]
+        await run.aio.step("tool", lambda: [run.step(name, world, name) for name in ("x", "blip")])
+        return outcome
+
+    graph, _ = run_agent(agent, retry=AT_ONCE)
+    assert graph.output("w") is True
