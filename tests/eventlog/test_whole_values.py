@@ -1,6 +1,8 @@
 """A value comes back equal in all that a user could notice, or is refused when it is stored."""
 
+import inspect
 import pickle
+import sys
 from dataclasses import dataclass, make_dataclass
 from datetime import date, datetime, time
 from typing import Any
@@ -269,5 +271,10 @@ def test_a_tree_too_deep_for_the_stack_is_refused():
     tree = None
     for _ in range(127):
         tree = Both(tree)
-    with refused("value_too_deep", "the result"):
-        encode_value(tree, "the result", Both)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 600)  # The frames per level differ by Python.
+    try:
+        with refused("value_too_deep", "the result"):
+            encode_value(tree, "the result", Both)
+    finally:
+        sys.setrecursionlimit(limit)
