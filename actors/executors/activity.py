@@ -34,7 +34,6 @@ _MACHINERY = ("threading", "concurrent", "asyncio", "selectors")
 _POOL = "concurrent.futures.thread"
 _RUNNERS = ("threading", _POOL, "multiprocessing.pool", "anyio._backends._asyncio")
 
-this_loop: Callable[[], Loop | None] = asyncio._get_running_loop  # pyright: ignore[reportPrivateUsage]
 
 _collector_lock = threading.RLock()
 os.register_at_fork(

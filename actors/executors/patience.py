@@ -10,6 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..runtime.callers import running_run
+from ..runtime.loop import this_loop
 from ..runtime.timers import call_later
 from . import activity
 from .activity import BLOCKED, CROWDED, JOINED, WAKING, WORKING, Loop
@@ -111,7 +112,7 @@ class Patience:
         look = partial(on_look, self._look)
         with contextlib.suppress(RuntimeError):  # The loop is closed.
             if loop is not None:
-                soon = loop.call_soon if activity.this_loop() is loop else loop.call_soon_threadsafe
+                soon = loop.call_soon if this_loop() is loop else loop.call_soon_threadsafe
                 if seconds:
                     soon(loop.call_later, seconds, look, context=Context())
                 else:
@@ -127,7 +128,7 @@ class Patience:
 
     def until_settled(self, last: Turn | None, scope: Scope, turns: Turns) -> float | None:
         """When to look again, unless the agent has run on from that turn as far as it can."""
-        here = activity.this_loop()
+        here = this_loop()
         is_here = here is not None and (last is None or last.thread == threading.get_ident())
         pause = 0.0 if is_here else _THREAD_PAUSE
         if last and not last.has_resumed and not (last.task and last.task.get_loop().is_closed()):

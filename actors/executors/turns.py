@@ -5,8 +5,9 @@ import contextlib
 from contextvars import Context
 from typing import Any, cast
 
+from ..runtime.loop import this_loop
 from ..runtime.replies import Reply
-from .activity import ThreadGate, this_loop
+from .activity import ThreadGate
 from .choices import Choices
 from .history import History, Lane, Past, Turn
 

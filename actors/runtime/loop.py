@@ -159,5 +159,8 @@ def is_async(function: object) -> bool:
     )
 
 
+this_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop  # pyright: ignore[reportPrivateUsage]
+
+
 def is_on_a_loop() -> bool:
-    return asyncio._get_running_loop() is not None  # pyright: ignore[reportPrivateUsage]
+    return this_loop() is not None

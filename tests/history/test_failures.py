@@ -12,23 +12,11 @@ from datetime import timedelta
 import pytest
 from support import PATIENCE, refused, wait_for
 from support.hosting import Clock, drive, events_of, reasons
+from support.world import World
 
 from graphfold.actors import Fatal, Retry, RetryAfter, Run, StepFailed, Work
 
 AT_ONCE = Retry(3, delay=0)
-
-
-class World:
-    """Counts calls. Each of `blips` fails its first one."""
-
-    def __init__(self, *blips):
-        self.calls, self._blips = Counter(), blips
-
-    def __call__(self, name):
-        self.calls[name] += 1
-        if name in self._blips and self.calls[name] == 1:
-            raise ConnectionError(name)
-        return name
 
 
 @pytest.fixture

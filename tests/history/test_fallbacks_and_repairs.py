@@ -2,7 +2,6 @@
 
 import asyncio
 import urllib.error
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import wait as wait_for_futures
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 import pytest
 from support import PATIENCE
 from support.hosting import drive, events_of, reasons
+from support.world import World
 
 from graphfold.actors import Retry, Run, Work
 from graphfold.projections import verify
@@ -17,19 +17,9 @@ from graphfold.projections import verify
 AT_ONCE = Retry(3, delay=0)
 
 
-class World(Counter):
-    """Counts calls. A name that starts with "blip" fails its first one."""
-
-    def call(self, name):
-        self[name] += 1
-        if name.startswith("blip") and self[name] == 1:
-            raise ConnectionError(name)
-        return name
-
-
 @pytest.fixture
 def world():
-    return World()
+    return World("blip")
 
 
 @pytest.fixture
@@ -76,13 +66,13 @@ def test_a_give_up_is_in_the_log_before_its_fallback_is_called(open_graph, way):
 def test_the_children_of_a_call_that_is_given_up_are_stopped(open_graph, world):
     def child(run):
         run.wait("may I")
-        run.step("pay", world.call, "child")
+        run.step("pay", world, "child")
 
     async def agent(run):
         call = asyncio.create_task(run.aio.call("ask", Work("c", "child")))
         await run.aio.wait("deadline")
         call.cancel()
-        return await run.aio.step("fallback", world.call, "fallback")
+        return await run.aio.step("fallback", world, "fallback")
 
     graph = open_graph(agent, child=child)
     drive(graph, Work("w", "a"))
@@ -90,18 +80,18 @@ def test_the_children_of_a_call_that_is_given_up_are_stopped(open_graph, world):
 
     assert drive(graph).status == "reconciled"
     assert (graph.output("w"), graph.work("w/ask/c").state) == ("fallback", "stopped")
-    assert (graph.questions(), world) == ([], {"fallback": 1})
+    assert (graph.questions(), world.calls) == ([], {"fallback": 1})
 
 
 def test_a_timeout_that_ran_out_between_two_steps_does_so_again(open_graph, world):
     async def agent(run):
         try:
             async with asyncio.timeout(None) as limit:
-                await run.aio.step("first", world.call, "first")
+                await run.aio.step("first", world, "first")
                 limit.reschedule(asyncio.get_running_loop().time() + 0.02)
                 if run.attempt == 1:  # Slow only once, as a step is.
                     await asyncio.Event().wait()
-                await run.aio.step("late", world.call, "late")
+                await run.aio.step("late", world, "late")
         except TimeoutError:
             return await run.aio.wait("what now")
 
@@ -109,26 +99,26 @@ def test_a_timeout_that_ran_out_between_two_steps_does_so_again(open_graph, worl
     drive(graph, Work("w", "a"))
     graph.send("w", "what now", "go home")
     drive(graph)
-    assert (graph.output("w"), world) == ("go home", {"first": 1})
+    assert (graph.output("w"), world.calls) == ("go home", {"first": 1})
 
 
 @pytest.mark.parametrize("replay", ["safe", "confirm"])
 def test_a_step_with_inner_steps_is_tried_again_within_its_attempt(open_graph, world, replay):
     def agent(run):
         def middle():
-            return [run.step(name, world.call, name) for name in ("kept", "blip")]
+            return [run.step(name, world, name) for name in ("kept", "blip")]
 
         def tool():
-            world.call("model")
+            world("model")
             return run.step("middle", middle, retry=AT_ONCE)
 
-        world.call("outside")
+        world("outside")
         return run.step("tool", tool, replay=replay)
 
     graph = open_graph(agent)
     drive(graph, Work("w", "a"))
     assert graph.output("w") == ["kept", "blip"]
-    assert world == {"outside": 1, "model": 1, "kept": 1, "blip": 2}
+    assert world.calls == {"outside": 1, "model": 1, "kept": 1, "blip": 2}
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
@@ -137,14 +127,14 @@ def test_the_next_try_repeats_no_inner_step_that_outlived_the_last(open_graph, w
         begun = asyncio.Event()
 
         async def pay():
-            world.call("pay")
+            world("pay")
             begun.set()
             await asyncio.sleep(0.05)
 
         async def blip():
-            if not world["blip"]:
+            if not world.calls["blip"]:
                 await begun.wait()
-            return world.call("blip")
+            return world("blip")
 
         async def tool():
             steps = run.aio.step("pay", pay, replay="confirm"), run.aio.step("blip", blip)
@@ -157,7 +147,7 @@ def test_the_next_try_repeats_no_inner_step_that_outlived_the_last(open_graph, w
 
     result = drive(open_graph(agent), Work("w", "a"))
     assert reasons(result) == ({"w": "replay_confirm_required"} if is_cancelled else {})
-    assert (world["pay"], result.failures) == (1, {})
+    assert (world.calls["pay"], result.failures) == (1, {})
 
 
 @pytest.mark.parametrize("lanes", ["tasks", "threads"])
@@ -165,41 +155,41 @@ def test_a_failure_that_the_agent_has_yet_to_look_at_does_not_stand(open_graph, 
     names = "one", "blip"
 
     async def with_tasks(run):
-        tasks = [asyncio.create_task(run.aio.step(name, world.call, name)) for name in names]
+        tasks = [asyncio.create_task(run.aio.step(name, world, name)) for name in names]
         if run.attempt == 1:
             await asyncio.wait(tasks)
         return [await run.aio.step(f"save-{await task}", str, "saved") for task in tasks]
 
     def with_threads(run):
         with ThreadPoolExecutor(2) as pool:
-            futures = [pool.submit(run.step, name, world.call, name) for name in names]
+            futures = [pool.submit(run.step, name, world, name) for name in names]
             if run.attempt == 1:
                 wait_for_futures(futures, PATIENCE)
             return [run.step(f"save-{each.result()}", str, "saved") for each in futures]
 
     graph = open_graph(with_tasks if lanes == "tasks" else with_threads)
     drive(graph, Work("w", "a", retry=AT_ONCE))
-    assert (graph.output("w"), world) == (["saved", "saved"], {"one": 1, "blip": 2})
+    assert (graph.output("w"), world.calls) == (["saved", "saved"], {"one": 1, "blip": 2})
 
 
 def test_a_threads_failure_that_the_agent_undid_still_stands(open_graph, world):
     def agent(run):
         with ThreadPoolExecutor(1) as pool:
-            if error := pool.submit(run.step, "pay", world.call, "blip").exception():
-                run.step("undo", world.call, "undo")
+            if error := pool.submit(run.step, "pay", world, "blip").exception():
+                run.step("undo", world, "undo")
                 raise error
 
     result = drive(open_graph(agent), Work("w", "a", retry=AT_ONCE))
     assert "'pay' stands" in result.failures["w"]
-    assert world == {"blip": 1, "undo": 1}
+    assert world.calls == {"blip": 1, "undo": 1}
 
 
 def test_an_unknown_outcome_that_stands_is_named_in_the_error(open_graph, world):
     def agent(run):
         try:
-            run.step("pay", world.call, "blip", replay="confirm")
+            run.step("pay", world, "blip", replay="confirm")
         finally:
-            run.step("unlock", world.call, "unlock")
+            run.step("unlock", world, "unlock")
 
     result = drive(open_graph(agent), Work("w", "a"))
     assert "Its effect may have happened" in result.failures["w"]
@@ -210,7 +200,7 @@ def test_a_step_that_only_failed_has_not_acted_on_an_approval(open_graph, world)
 
     def agent(run):
         run.wait("approve", ask=price[0])
-        run.step("pay", world.call, "blip")
+        run.step("pay", world, "blip")
 
     graph = open_graph(agent)
     drive(graph, Work("w", "a"))
@@ -218,7 +208,7 @@ def test_a_step_that_only_failed_has_not_acted_on_an_approval(open_graph, world)
     drive(graph)
     price[0] = 400
     graph.retry("w")
-    assert (reasons(drive(graph)), world) == ({"w": "path_changed"}, {"blip": 1})
+    assert (reasons(drive(graph)), world.calls) == ({"w": "path_changed"}, {"blip": 1})
 
 
 @dataclass
@@ -229,11 +219,11 @@ class Receipt:
 def test_a_resolved_value_that_does_not_fit_can_be_given_again(open_graph, world):
     def agent(run):
         try:
-            return run.step("pay", world.call, "blip", type=Receipt, replay="confirm").charge
+            return run.step("pay", world, "blip", type=Receipt, replay="confirm").charge
         except ConnectionError:
             raise
         except Exception:
-            return run.step("wallet", world.call, "wallet")
+            return run.step("wallet", world, "wallet")
 
     graph = open_graph(agent)
     drive(graph, Work("w", "a"))
@@ -243,7 +233,7 @@ def test_a_resolved_value_that_does_not_fit_can_be_given_again(open_graph, world
 
     graph.resolve("w", {"charge": "ch_1"}, step="pay")
     drive(graph)
-    assert (graph.output("w"), world) == ("ch_1", {"blip": 1})
+    assert (graph.output("w"), world.calls) == ("ch_1", {"blip": 1})
 
 
 def test_an_errors_reason_is_its_own():

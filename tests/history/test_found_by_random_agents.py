@@ -6,30 +6,17 @@ import gc
 import sys
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 from support import PATIENCE
 from support.hosting import drive, events_of, reasons
 from support.own_executor import ThreadExecutor
+from support.world import World
 
 from graphfold.actors import Retry, Work
 
 AT_ONCE = Retry(4, delay=0)
-
-
-class World:
-    """Counts calls. Each of `blips` fails its first one."""
-
-    def __init__(self, *blips):
-        self.calls, self._blips = Counter(), blips
-
-    def __call__(self, name):
-        self.calls[name] += 1
-        if name in self._blips and self.calls[name] == 1:
-            raise ConnectionError(name)
-        return name
 
 
 @pytest.fixture
