@@ -4,19 +4,19 @@ from ..eventlog.events import Source
 from ..projections.content.work import Question, WorkState
 from .async_graph import AsyncGraph
 from .client import AsyncClient, Client, connect, connect_async
-from .control_store import ControlStore
-from .coordinator.messages import Inspection
+from .control.store import ControlStore
 from .coordinator.status import DriveResult
-from .executors.activation import Activation
-from .executors.agents import Agent
 from .executors.command import command
-from .executors.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
-from .executors.protocol import Executor, OperatorRequest
+from .executors.executor import Executor, OperatorRequest
 from .executors.ray.executor import RayExecutor
-from .executors.run import Run, current_run
 from .graph import Graph, UpdateResult
-from .store.requests import Finish, Permission, Retry, Stop, Work
-from .store.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
+from .protocol.messages import Inspection
+from .protocol.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
+from .protocol.work import Finish, Permission, Retry, Stop, Work
+from .run.activation import Activation
+from .run.agents import Agent
+from .run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
+from .run.run import Run, current_run
 from .subscriptions import AsyncSubscription, Subscription
 from .supervisor import AsyncTurn, Turn
 from .system import AsyncSystem, System

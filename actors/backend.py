@@ -8,9 +8,9 @@ from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView
 from ..projections.state.graph import GraphState
 from ..projections.summary import GraphSummary
+from .protocol.commands import Command
 from .runtime.replies import Replies, Reply
 from .runtime.workers import Workers
-from .store.commands import Command
 from .subscriptions import CommitNotifier
 
 T = TypeVar("T")

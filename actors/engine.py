@@ -17,16 +17,17 @@ from ..projections.replay import GraphView, assemble_view
 from ..projections.state.graph import GraphState
 from ..projections.summary import GraphSummary, summary_of
 from .backend import ASYNC_CALLS, DEFAULT_GRACE
-from .coordinator import messages as m
 from .coordinator.actor import CoordinatorActor
-from .coordinator.dispatch import Dispatcher
+from .coordinator.core import Coordinator
 from .coordinator.prepare import Renderer
 from .coordinator.recovery import recovery
 from .coordinator.slots import AgentLimits
 from .coordinator.state import Settings
-from .coordinator.step import Coordinator
-from .executors.agents import Agent
-from .executors.protocol import Executor
+from .executors.dispatch import Dispatcher
+from .executors.executor import Executor
+from .protocol import messages as m
+from .protocol.commands import Command
+from .run.agents import Agent
 from .runtime.actor import Address, send, stop
 from .runtime.callers import current_caller
 from .runtime.logs import logger
@@ -36,7 +37,6 @@ from .runtime.threads import ShortageMonitor
 from .runtime.workers import Workers
 from .store.actor import Connect, ReadViews
 from .store.client import StoreClient
-from .store.commands import Command
 from .views import VIEW_ACTORS, Query
 
 T = TypeVar("T")

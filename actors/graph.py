@@ -27,14 +27,14 @@ from ..projections.state.links import CallingRun
 from ..projections.summary import GraphSummary, WorkPage, check_page, page_of
 from .backend import Backend
 from .coordinator.status import DriveResult
-from .executors.run import current_run
+from .protocol import commands as c
+from .protocol.work import Finish, Permission, Stop, Work, check_author, check_flag, encode_update
+from .run.run import current_run
 from .runtime.callers import Caller, current_caller, current_traceparent
 from .runtime.logs import logger
 from .runtime.replies import Reply, check_timeout
-from .store import commands as c
 from .store.client import StoreClient
 from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
-from .store.requests import Finish, Permission, Stop, Work, check_author, check_flag, encode_update
 from .subscriptions import Subscription
 
 T = TypeVar("T")

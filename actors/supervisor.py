@@ -15,14 +15,14 @@ from ..eventlog.storage.reader import EventLog
 from ..projections.content.failures import failure_of
 from ..projections.replay import GraphView, replay
 from .async_graph import AsyncGraph
-from .coordinator.messages import CallSupervisor, TurnEnded
 from .engine import Engine
 from .graph import Graph, UpdateResult
+from .protocol.messages import CallSupervisor, TurnEnded
+from .protocol.work import Finish, Permission, Stop, Work, encode_update
 from .runtime.callers import Caller, current_caller, running_run
 from .runtime.logs import logger
 from .runtime.loop import is_async
 from .runtime.replies import Reply, awaited
-from .store.requests import Finish, Permission, Stop, Work, encode_update
 from .store.turns import TurnBuffer
 
 Supervisor = Callable[[Any], object]

@@ -11,21 +11,21 @@ import msgspec
 
 from ..eventlog.limits import Duration, check_count, check_optional_id, check_seconds, invalid
 from .client import AsyncClient, Client
-from .control_store import ControlStore
+from .control.store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
 from .coordinator.prepare import Renderer
 from .coordinator.state import Settings
 from .engine import Engine, agent_limits
-from .executors.agents import Agent, AgentFunction, check_agents
+from .executors.executor import Executor
 from .executors.local import LocalExecutor
-from .executors.protocol import Executor
-from .executors.run import RunWrapper
+from .protocol.work import check_flag
 from .remote.opening import open_unshared
 from .remote.shared import SharedBackend
+from .run.agents import Agent, AgentFunction, check_agents
+from .run.run import RunWrapper
 from .runtime.logs import logger
 from .runtime.loop import Loop, is_async
 from .store.client import StoreClient, check_callable, check_clock, random_ids
-from .store.requests import check_flag
 from .supervisor import Supervisor, call_supervisor
 
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")

@@ -11,7 +11,7 @@ from ..projections.readiness import ReadinessFold
 from ..projections.records import RecordFold
 from ..projections.routes import RouteFold
 from ..projections.schedule import ScheduleFold
-from .coordinator.messages import Loaded, Unloaded
+from .protocol.messages import Loaded, Unloaded
 from .runtime.actor import Address, BaseActor, send
 from .runtime.replies import Replies, Reply
 

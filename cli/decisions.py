@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET
 from typer import Argument, Option
 
-from ..actors.store.requests import Retry, Stop
+from ..actors.protocol.work import Retry, Stop
 from ..eventlog import GraphError
 from ..eventlog.limits import invalid
 from ..projections.audit.answers import held_answers

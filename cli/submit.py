@@ -10,9 +10,9 @@ from typing import Annotated, Any, cast
 import msgspec
 from typer import Argument, Option
 
-from ..actors.remote import protocol
-from ..actors.store.commands import Update
-from ..actors.store.requests import Work, check_update_size, encode_update
+from ..actors.protocol import wire as protocol
+from ..actors.protocol.commands import Update
+from ..actors.protocol.work import Work, check_update_size, encode_update
 from ..actors.store.updates import Planner
 from ..eventlog import GraphError
 from ..eventlog.limits import MAX_CALL_BYTES, MAX_WORK_FILE_BYTES, check_id

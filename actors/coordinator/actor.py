@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 
 from ...projections.content.failures import ReadPayload
+from ..protocol import messages as m
 from ..runtime.actor import Address, BaseActor, send
 from ..runtime.event_logging import log_events
 from ..runtime.replies import Replies
 from ..runtime.timers import Alarm
-from . import messages as m
-from .step import Coordinator
+from .core import Coordinator
 
 
 class _Tick:

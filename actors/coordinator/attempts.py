@@ -22,10 +22,10 @@ from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import claimed_inputs, stop_reasons
 from ...projections.state.lifecycle import CANCELLED_STAGES
 from ...projections.state.nodes import Claim, Node, Ref
-from ..store import commands as c
+from ..protocol import commands as c
+from ..protocol import run_messages as rq
+from ..protocol.messages import Inspect, Inspection, Launch, Reported, StopSession, Task
 from . import outcomes
-from . import run_requests as rq
-from .messages import Inspect, Inspection, Launch, Reported, StopSession, Task
 from .state import ActiveAttempt, Context, Drive, Proposal, StopCause
 
 INSPECT_AGAIN_SECONDS = 1.0

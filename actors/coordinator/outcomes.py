@@ -6,7 +6,7 @@ from ...eventlog.events import BecameDue
 from ...projections.content.journal import Recorded, copy_journal, read_journal
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.nodes import Journal
-from ..store.commands import Append
+from ..protocol.commands import Append
 from .state import ActiveAttempt, Context
 
 # The host's clock may step, so it is read this often while a deadline is pending.

@@ -8,7 +8,7 @@ from ...eventlog.payloads import encode_value
 from ...projections.content.failures import ReadPayload, failure_of
 from ...projections.content.handoff import Handoff
 from ...projections.content.values import default_prompt, handoffs_of, instruction_of
-from .messages import Candidate, Preparation
+from ..protocol.messages import Candidate, Preparation
 
 Renderer = Callable[[str, Sequence[Handoff]], str]
 # Gives the session id, or None to defer the work.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ...eventlog.storage import index
-from .messages import WakeAt, WakeUp
+from ..protocol.messages import WakeAt, WakeUp
 
 
 def recovery(

@@ -5,9 +5,9 @@ A review looks at where things stand, not at what happened, so it is always safe
 
 from ...projections.state.nodes import Claim, Node
 from ...projections.state.phases import CLAIMED_UNAVAILABLE, STARTABLE, STOPPING, UNAVAILABLE
-from ..store.commands import WindUp
+from ..protocol.commands import WindUp
+from ..protocol.messages import StopSession
 from . import attempts
-from .messages import StopSession
 from .state import ActiveAttempt, Context, Drive
 
 

@@ -12,9 +12,9 @@ from ...projections.state.checks.claims import UnusableId, claim_event, provisio
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Ref
-from ..store.commands import Append, Start
+from ..protocol.commands import Append, Start
+from ..protocol.messages import Candidate, Preparation, Prepare
 from . import attempts
-from .messages import Candidate, Preparation, Prepare
 from .prepare import prepare
 from .state import ActiveAttempt, Context, Drive
 

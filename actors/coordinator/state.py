@@ -13,9 +13,9 @@ from ...projections.state.checks.claims import run_ended
 from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node, Ref
-from ..store.commands import Command
+from ..protocol.commands import Command
+from ..protocol.messages import Answer, Effect, WakeUp
 from .frontier import Frontier
-from .messages import Answer, Effect, WakeUp
 from .slots import AgentLimits, Slots
 from .timers import Timers
 

@@ -9,8 +9,8 @@ from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, encode_failure, failure_of
 from ...projections.state.graph import GraphState
 from ...projections.state.wakes import Wake
-from ..store.commands import Append, DeliverTurn, OpenTurn
-from .messages import CallSupervisor, TurnEnded
+from ..protocol.commands import Append, DeliverTurn, OpenTurn
+from ..protocol.messages import CallSupervisor, TurnEnded
 from .state import Context, Drive
 
 MAX_WAKE_ATTEMPTS = 3

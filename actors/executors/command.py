@@ -17,8 +17,8 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import MAX_VALUE_BYTES, invalid
-from .errors import Fatal
-from .run import Run
+from ..run.errors import Fatal
+from ..run.run import Run
 
 _STDERR_TAIL_BYTES = 4000
 # As much as a pipe can be made to hold, so that one read empties it.

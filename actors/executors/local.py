@@ -13,15 +13,15 @@ from functools import partial
 from typing import Any, cast
 
 from ...eventlog.storage.reader import EventLog
-from ..coordinator.messages import Inspection
+from ..protocol.messages import Inspection
+from ..run.activation import Activation, attempt_of
+from ..run.agents import Agent
+from ..run.errors import Fatal
+from ..run.run import Run, RunWrapper, run_scope
 from ..runtime.callers import Caller, current_caller, running_run
 from ..runtime.loop import Loop, is_async
 from ..runtime.workers import Workers
-from .activation import Activation, attempt_of
-from .agents import Agent
-from .errors import Fatal
-from .protocol import OperatorRequest
-from .run import Run, RunWrapper, run_scope
+from .executor import OperatorRequest
 
 _RunKey = tuple[str, str, str]
 _POLL_SECONDS = 0.02

@@ -15,12 +15,12 @@ from ...projections.state.graph import GraphState
 from ...projections.summary import GraphSummary, summary_of
 from ..backend import ASYNC_CALLS
 from ..coordinator.status import DriveResult, look_up_result
+from ..protocol import wire as p
+from ..protocol.commands import Command, HostCommand
 from ..runtime.replies import Replies, Reply
 from ..runtime.workers import Workers
 from ..store.client import closed_error
-from ..store.commands import Command, HostCommand
 from . import hostless
-from . import protocol as p
 from .link import Link, OpenCall
 from .opening import open_reader
 from .reading import LocalStates, PollingNotifier

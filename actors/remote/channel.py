@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from ...eventlog.storage.locks import DATA_FILE, copy_access, file_id
+from ..protocol.wire import Garbled, NoMemory, unpack
 from ..runtime.workers import Workers
-from .protocol import Garbled, NoMemory, unpack
 
 T = TypeVar("T")
 

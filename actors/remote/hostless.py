@@ -13,11 +13,11 @@ from ...eventlog.transfer.compacting import Compacted, compact, is_under_way
 from ...eventlog.transfer.copying import OnProgress, no_progress
 from ...projections.state.explain import summarize
 from ...projections.state.graph import GraphState
-from ..coordinator import messages as m
+from ..protocol import messages as m
+from ..protocol import wire as p
 from ..store.client import writer_of
 from ..store.compactor import ask_the_host, compact_if_owed
 from ..store.core import StoreCore, Write
-from . import protocol as p
 from .link import OpenCall
 from .opening import explained, opening_lock
 from .reading import LocalStates

@@ -13,10 +13,10 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import out_of_memory
+from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
 from ..runtime.threads import spawn_thread
-from . import protocol as p
 from .channel import Channel, dial
 from .opening import explained, not_shared, opening_lock
 

@@ -15,7 +15,7 @@ from ...eventlog.storage.reader import EventLog
 from ...projections.state.apply import apply_frames
 from ...projections.state.graph import GraphState
 from ...projections.state.load import folding, load_graph
-from ..coordinator.messages import Loaded
+from ..protocol.messages import Loaded
 from ..runtime.replies import Replies, Reply
 from ..runtime.threads import spawn_thread
 from ..store.cache import GraphCache

@@ -6,9 +6,9 @@ import warnings
 
 from ...eventlog.errors import GraphError
 from ...eventlog.storage.reader import EventLog
-from ..coordinator.messages import WakeAt
 from ..coordinator.recovery import recovery
 from ..coordinator.state import Settings
+from ..protocol.messages import WakeAt
 from ..runtime.logs import logger
 from ..runtime.threads import spawn_thread
 

@@ -12,10 +12,10 @@ from ...eventlog.limits import check_id, out_of_memory
 from ...eventlog.storage.pruning import Prune
 from ...projections.summary import summary_of
 from ..engine import Engine
+from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Reply
 from ..runtime.threads import spawn_thread
-from . import protocol as p
 from .channel import Channel, Listener
 from .opening import opening_lock
 from .reminder import Reminder

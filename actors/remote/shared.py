@@ -17,11 +17,11 @@ from ...projections.state.graph import GraphState
 from ...projections.summary import GraphSummary
 from ..backend import DEFAULT_GRACE, Backend
 from ..engine import Engine
+from ..protocol import wire as p
+from ..protocol.commands import Command
 from ..runtime.replies import Reply
 from ..runtime.workers import run_on_a_thread
 from ..store.client import StoreClient
-from ..store.commands import Command
-from . import protocol as p
 from .backend import RemoteBackend
 from .channel import HAS_SOCKETS
 from .link import OpenCall

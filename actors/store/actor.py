@@ -12,7 +12,7 @@ from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
 from ...projections.state.graph import GraphState
-from ..coordinator import messages as m
+from ..protocol import messages as m
 from ..runtime.actor import Address, BaseActor, logger, send
 from ..runtime.replies import Replies, Reply
 from ..runtime.timers import Alarm

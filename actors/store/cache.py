@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...eventlog.frames import Frame
 from ...projections.state.graph import GraphState
 from ...projections.state.load import FrameSource, load_graph
-from ..coordinator.messages import Loaded, Unloaded
+from ..protocol.messages import Loaded, Unloaded
 
 # A small graph loads in a few milliseconds, so few are kept, and not for long.
 SMALL_GRAPH_EVENTS = 500

@@ -6,7 +6,7 @@ from ...eventlog.events import WorkAdded, WorkStopped
 from ...projections.state.checks.pending_schedule import PendingSchedule
 from ...projections.state.links import dependents_of, parts_of, record_owners
 from ...projections.state.phases import COMPLETED, SKIPPED
-from .requests import Stop
+from ..protocol.work import Stop
 
 
 def expand_stops(

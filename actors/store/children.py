@@ -13,8 +13,8 @@ from ...projections.state.graph import GraphState
 from ...projections.state.links import CallingRun
 from ...projections.state.nodes import Wait
 from ...projections.state.phases import OPEN
-from .commands import OpenCall
-from .requests import AnyWorkAdded, Stop, UpdateRequest, as_format_2, shared_key
+from ..protocol.commands import OpenCall
+from ..protocol.work import AnyWorkAdded, Stop, UpdateRequest, as_format_2, shared_key
 from .transaction import Transaction
 from .updates import commit_update, shape_differences
 

@@ -11,13 +11,13 @@ from ...eventlog.limits import check_id, check_number, invalid
 from ...eventlog.storage.pruning import Prune, PruneOutcome
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
-from ...projections.audit.reindex import index_segments
+from ...projections.reindex import index_segments
 from ...projections.state.graph import GraphState
+from ..protocol.commands import Command
 from ..runtime.actor import logger, send, stop
 from ..runtime.replies import Replies, Reply
 from ..subscriptions import CommitNotifier
 from .actor import End, Read, StoreActor, WritePrune
-from .commands import Command
 from .compactor import Compactor
 from .core import Write
 

@@ -10,8 +10,15 @@ from ...projections.state.checks.refusals import require_revision
 from ...projections.state.graph import GraphState, find_work
 from ...projections.state.inputs import claimed_inputs, resolve_inputs
 from ...projections.state.nodes import Claim
-from . import commands as c
-from .rows import ClaimRow, ProvisionRow, RunEventRow, Transition, claim_row, provision_row
+from ..protocol import commands as c
+from ..protocol.rows import (
+    ClaimRow,
+    ProvisionRow,
+    RunEventRow,
+    Transition,
+    claim_row,
+    provision_row,
+)
 from .runs import hold_attempt
 from .transaction import Transaction
 

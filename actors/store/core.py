@@ -9,9 +9,9 @@ from ...eventlog.errors import GraphError
 from ...eventlog.frames import Frame
 from ...eventlog.storage.writer import Segment
 from ...projections.state.graph import GraphState
-from ..coordinator import messages as m
+from ..protocol import messages as m
+from ..protocol.commands import Command
 from .cache import GraphCache
-from .commands import Command
 from .decide import DECIDE
 from .transaction import History, Transaction, WriterFacts
 

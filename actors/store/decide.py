@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from . import commands as c
+from ..protocol import commands as c
 from . import control, decisions, erasure, runs, turns, updates, wakes, winding_up
 from .transaction import Transaction
 

@@ -12,8 +12,8 @@ from ...eventlog.limits import (
 )
 from ...eventlog.payloads import digest_of, encode_value
 from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
-from . import commands as c
-from .requests import check_author, check_flag, check_retry, encode_args, encode_instruction
+from ..protocol import commands as c
+from ..protocol.work import check_author, check_flag, check_retry, encode_args, encode_instruction
 
 
 def encode_resolve(

@@ -14,8 +14,8 @@ from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.graph import GraphState, find_work
 from ...projections.state.nodes import Journal, Node
 from ...projections.state.phases import FAILED, STARTABLE
-from . import commands as c
-from .requests import Stop, UpdateRequest
+from ..protocol import commands as c
+from ..protocol.work import Stop, UpdateRequest
 from .transaction import Transaction
 from .updates import commit_update
 from .wakes import supersede_open_wakes

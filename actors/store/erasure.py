@@ -3,7 +3,7 @@
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ContentErased
 from ...projections.state.checks.erasure import ContentOwners, check_erasable
-from .commands import Forget
+from ..protocol.commands import Forget
 from .transaction import Transaction
 
 POSITIONS_PER_EVENT = 10_000

@@ -13,7 +13,7 @@ from ...eventlog.storage.reader import EventLog
 from ...projections.state.apply import apply_frames
 from ...projections.state.graph import GraphState
 from ...projections.state.load import load_graph
-from ..coordinator.messages import Loaded
+from ..protocol.messages import Loaded
 from ..runtime.workers import Workers
 from ..views import Fold
 from .cache import GraphCache

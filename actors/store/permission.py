@@ -10,8 +10,8 @@ from ...projections.state.checks.erasure import unfinished_work
 from ...projections.state.checks.pending_schedule import PendingSchedule
 from ...projections.state.links import named_inputs, whole_of
 from ...projections.state.phases import GOOD, SKIP
+from ..protocol.work import Stop, UpdateRequest
 from .cascade import expand_stops
-from .requests import Stop, UpdateRequest
 
 
 def check_permission(pending: PendingSchedule, request: UpdateRequest) -> None:

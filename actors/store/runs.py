@@ -14,7 +14,7 @@ from ...projections.state.copies import may_have_gone_on
 from ...projections.state.deadlines import next_deadline
 from ...projections.state.journal import unknown_failures
 from ...projections.state.nodes import Journal
-from . import commands as c
+from ..protocol import commands as c
 from .children import add_children, stop_children
 from .transaction import Transaction
 

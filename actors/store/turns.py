@@ -5,8 +5,8 @@ from collections.abc import Collection
 from ...eventlog.errors import GraphError
 from ...eventlog.events import Copied
 from ...projections.state.graph import GraphState
-from . import commands as c
-from .requests import UpdateRequest
+from ..protocol import commands as c
+from ..protocol.work import UpdateRequest
 from .transaction import Transaction
 from .updates import Planner, UpdatePlan, commit_update
 

@@ -21,10 +21,10 @@ from ...projections.schedule import ScheduleUpdate, update_row
 from ...projections.state.checks.pending_schedule import PendingSchedule, changed_work
 from ...projections.state.graph import GraphState, StoredUpdate, source_key
 from ...projections.topology import refuse_cycles
-from . import commands as c
+from ..protocol import commands as c
+from ..protocol.work import Stop, UpdateRequest, shared_key
 from .cascade import expand_stops
 from .permission import check_permission
-from .requests import Stop, UpdateRequest, shared_key
 from .transaction import Transaction
 from .wakes import supersede_open_wakes
 from .winding_up import stop_after_finish, wind_up_waiting_runs

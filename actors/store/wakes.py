@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from ...eventlog.events import WakeAttemptBegun, WakeSuperseded
 from ...projections.state.checks.wakes import ALLOWED_FROM, find_wake, wake_conflict
-from . import commands as c
-from .rows import WakeRow, wake_row
+from ..protocol import commands as c
+from ..protocol.rows import WakeRow, wake_row
 from .transaction import Transaction
 
 

@@ -9,9 +9,9 @@ from ...projections.state.checks.erasure import is_unfinished
 from ...projections.state.checks.pending_schedule import PendingSchedule
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.nodes import Claim, Node
-from . import commands as c
+from ..protocol import commands as c
+from ..protocol.work import Stop
 from .cascade import expand_stops
-from .requests import Stop
 from .transaction import Transaction
 
 

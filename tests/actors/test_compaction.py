@@ -22,7 +22,7 @@ from graphfold.eventlog.storage.writer import LogWriter
 from graphfold.eventlog.transfer import compacting
 from graphfold.eventlog.transfer.backup import back_up
 from graphfold.projections import read_output, verify
-from graphfold.projections.audit.reindex import index_segments
+from graphfold.projections.reindex import index_segments
 
 SECRET = "the topic of secret"
 FORMAT_2 = Path(__file__).parents[1] / "fixtures" / "format2" / "log"

@@ -20,7 +20,7 @@ from graphfold.eventlog.storage.writer import LogWriter
 from graphfold.eventlog.transfer.backup import back_up
 from graphfold.eventlog.transfer.export import export_lines
 from graphfold.projections import replay, verify
-from graphfold.projections.audit.reindex import index_segments
+from graphfold.projections.reindex import index_segments
 
 
 def test_only_graphs_that_are_idle_and_have_ended_are_pruned(open_system):

@@ -8,7 +8,7 @@ from cluster.board import Board
 from cluster.loopback import require_isolation
 
 from graphfold.actors import RayExecutor, System, Work
-from graphfold.actors.executors.channel import CoordinatorChannel
+from graphfold.actors.run.channel import CoordinatorChannel
 
 STREAM_LENGTH = 5000
 RESOURCES = {"here": {"resources": {"head": 1}}, "there": {"resources": {"second": 1}}}

@@ -4,7 +4,8 @@ import pytest
 from support.audit import cli
 from support.hosting import REPOSITORY
 
-from graphfold.actors.remote import link, protocol, server
+from graphfold.actors.protocol import wire as protocol
+from graphfold.actors.remote import link, server
 from graphfold.eventlog import limits
 
 GUIDE = (REPOSITORY / "docs" / "production.md").read_text(encoding="utf-8")

@@ -21,7 +21,7 @@ from support import PATIENCE
 from support.hosting import REPOSITORY, events_of
 
 from graphfold.actors import connect
-from graphfold.actors.remote import protocol
+from graphfold.actors.protocol import wire as protocol
 from graphfold.actors.remote.channel import dial
 from graphfold.projections import verify
 

@@ -30,7 +30,7 @@ from graphfold.actors.remote.hostless import compact_log
 from graphfold.eventlog import EventLog, GraphError
 from graphfold.eventlog.transfer import backup
 from graphfold.projections import verify
-from graphfold.projections.audit.reindex import index_segments
+from graphfold.projections.reindex import index_segments
 
 KILLS = int(os.environ.get("GRAPHFOLD_SHARED_KILLS", "10"))
 ROLES = ("host-a", "host-b", "client")

@@ -183,7 +183,7 @@ def test_a_failure_that_frees_one_of_two_slots_runs_again(run_agent):
 
 
 def test_a_branch_that_waits_for_a_lock_of_another_run_is_no_changed_path(open_system, monkeypatch):
-    from graphfold.actors.executors import activity, patience
+    from graphfold.actors.run import activity, patience
 
     monkeypatch.setitem(patience._TO_RETRACE, activity.BLOCKED, 0.0)
     lock, is_taken, is_wanted = asyncio.Lock(), threading.Event(), asyncio.Event()
@@ -468,7 +468,7 @@ def test_a_failure_stands_when_its_fallback_fails_beside_another_that_escapes(ru
 
 
 def test_no_collection_can_start_while_other_threads_are_looked_at(monkeypatch):
-    from graphfold.actors.executors import activity
+    from graphfold.actors.run import activity
 
     real, could_collect = sys._current_frames, []
     monkeypatch.setattr(

@@ -6,11 +6,11 @@ A script is a generator. It yields None to give others a turn, or a reply that i
 import threading
 from typing import NamedTuple
 
-from graphfold.actors.coordinator import run_requests as rq
-from graphfold.actors.executors.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
-from graphfold.actors.executors.step_outcomes import check_options
-from graphfold.actors.executors.tries import Call
-from graphfold.actors.store.requests import Retry, Work, encode_work_list
+from graphfold.actors.protocol import run_messages as rq
+from graphfold.actors.protocol.work import Retry, Work, encode_work_list
+from graphfold.actors.run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
+from graphfold.actors.run.step_outcomes import check_options
+from graphfold.actors.run.tries import Call
 from graphfold.eventlog.errors import GraphError
 
 from .scenario import AGENTS, MAX_WORK

@@ -7,12 +7,12 @@ from functools import partial
 
 import msgspec
 
-from graphfold.actors.coordinator import messages as m
-from graphfold.actors.coordinator import run_requests as rq
-from graphfold.actors.executors.activation import Activation
-from graphfold.actors.executors.attempt import Attempt
-from graphfold.actors.executors.content import CopiedContent, LoggedContent, identity_of
-from graphfold.actors.executors.patience import Clock
+from graphfold.actors.protocol import messages as m
+from graphfold.actors.protocol import run_messages as rq
+from graphfold.actors.run.activation import Activation
+from graphfold.actors.run.attempt import Attempt
+from graphfold.actors.run.content import CopiedContent, LoggedContent, identity_of
+from graphfold.actors.run.patience import Clock
 from graphfold.eventlog.errors import GraphError
 from graphfold.eventlog.events import TERMINALS
 from graphfold.projections.content.reports import UNDISPATCHED_EVENT_ID, Report, encode_report

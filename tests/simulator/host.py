@@ -6,11 +6,11 @@ As in the real actors, each mailbox is first in, first out, and a plan follows s
 from collections import deque
 from functools import partial
 
-from graphfold.actors.coordinator import messages as m
+from graphfold.actors.coordinator.core import Coordinator
 from graphfold.actors.coordinator.prepare import prepare
 from graphfold.actors.coordinator.recovery import recovery
 from graphfold.actors.coordinator.state import Settings
-from graphfold.actors.coordinator.step import Coordinator
+from graphfold.actors.protocol import messages as m
 from graphfold.eventlog import ids
 
 from . import settled

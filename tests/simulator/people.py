@@ -5,10 +5,10 @@ from functools import partial
 
 import msgspec
 
-from graphfold.actors.coordinator import messages as m
-from graphfold.actors.store import commands as c
+from graphfold.actors.protocol import commands as c
+from graphfold.actors.protocol import messages as m
+from graphfold.actors.protocol.work import Finish, Retry, Stop, Work, encode_update
 from graphfold.actors.store.core import Write
-from graphfold.actors.store.requests import Finish, Retry, Stop, Work, encode_update
 from graphfold.actors.store.turns import TurnBuffer
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.errors import GraphError

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from graphfold.actors.coordinator import messages as m
+from graphfold.actors.protocol import messages as m
 from graphfold.actors.store.core import StoreCore
 from graphfold.eventlog.errors import GraphError
 from graphfold.projections.replay import FOLDS, assemble_view

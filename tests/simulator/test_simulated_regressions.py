@@ -11,9 +11,9 @@ from simulator.seeds import watchdog
 
 from graphfold.actors import Finish, Stop, Work
 from graphfold.actors.coordinator.slots import AgentLimits
-from graphfold.actors.store import commands as c
+from graphfold.actors.protocol import commands as c
+from graphfold.actors.protocol.work import encode_update
 from graphfold.actors.store.core import Write
-from graphfold.actors.store.requests import encode_update
 from graphfold.eventlog import events as ev
 from graphfold.projections.content.reports import encode_report
 

@@ -1,7 +1,7 @@
 """A run in words, a line for each thing that happens, for reading a failure."""
 
-from graphfold.actors.coordinator import messages as m
-from graphfold.actors.store.requests import UpdateRequest
+from graphfold.actors.protocol import messages as m
+from graphfold.actors.protocol.work import UpdateRequest
 
 
 class Trace:

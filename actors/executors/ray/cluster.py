@@ -16,12 +16,12 @@ from ray.exceptions import ActorDiedError, RayError
 from ....eventlog.errors import GraphError
 from ....eventlog.storage.reader import EventLog
 from ....projections.state.load import load_graph
-from ...coordinator.messages import Inspection
+from ...protocol.messages import Inspection
+from ...run.activation import Activation, attempt_of
+from ...run.agents import AgentFunction
+from ...run.content import CopiedContent
 from ...runtime.logs import logger
 from ...runtime.workers import Workers, run_on_a_thread
-from ..activation import Activation, attempt_of
-from ..agents import AgentFunction
-from ..content import CopiedContent
 from . import messages as m
 from . import release1
 from .connection import Connection, require_connection

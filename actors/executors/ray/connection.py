@@ -15,11 +15,11 @@ from ray.exceptions import ActorDiedError, RayError
 
 from ....eventlog.errors import GraphError
 from ....projections.content.journal import Recorded
-from ...coordinator.run_requests import Interrupted
+from ...protocol.run_messages import Interrupted
+from ...run.activation import Activation, attempt_of
 from ...runtime.logs import logger
 from ...runtime.replies import Reply
 from ...runtime.workers import run_on_a_thread
-from ..activation import Activation, attempt_of
 from . import messages as m
 from . import release1
 

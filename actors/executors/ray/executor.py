@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, cast
 from ....eventlog.errors import GraphError
 from ....eventlog.limits import Duration, check_choice, check_id, check_seconds, invalid
 from ....eventlog.storage.reader import EventLog
-from ...coordinator.messages import Inspection
-from ..activation import Activation
-from ..agents import Agent, AgentFunction, check_agents
-from ..protocol import OperatorRequest
+from ...protocol.messages import Inspection
+from ...run.activation import Activation
+from ...run.agents import Agent, AgentFunction, check_agents
+from ..executor import OperatorRequest
 
 if TYPE_CHECKING:
     from .cluster import ClusterSession

@@ -11,8 +11,8 @@ import msgspec
 from ....eventlog.events import TERMINALS
 from ....projections.content.journal import Recorded
 from ....projections.content.reports import Report
-from ...coordinator.run_requests import End, Interrupted, Request
-from ..channel import BYTES_PER_EVENT
+from ...protocol.run_messages import End, Interrupted, Request
+from ...run.channel import BYTES_PER_EVENT
 
 
 class AttemptKey(NamedTuple):

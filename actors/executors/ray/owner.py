@@ -16,7 +16,7 @@ from ray import exceptions
 
 from ....projections.content.failures import Failure, failure_of
 from ....projections.content.reports import TERMINAL_EVENT_ID, encode_report
-from ...coordinator.messages import Inspection
+from ...protocol.messages import Inspection
 from . import messages as m
 from .worker import api, run_attempt
 

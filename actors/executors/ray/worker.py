@@ -10,14 +10,14 @@ from typing import Any
 import ray
 
 from ....eventlog.errors import GraphError
-from ...coordinator.run_requests import Request
+from ...protocol.run_messages import Request
+from ...run.activation import Activation
+from ...run.agents import Agent
+from ...run.attempt import Attempt
+from ...run.channel import OnDurable
 from ...runtime.loop import Loop
 from ...runtime.replies import Reply
 from ...runtime.workers import run_on_a_thread
-from ..activation import Activation
-from ..agents import Agent
-from ..attempt import Attempt
-from ..channel import OnDurable
 from ..local import LocalExecutor
 from . import messages as m
 

@@ -7,8 +7,8 @@ from cluster.board import eventually, is_alive
 from support import PATIENCE, refused, wait_for
 
 from graphfold.actors import Agent, Fatal, Retry, RetryAfter, Stop, Work, command
-from graphfold.actors.executors.agents import check_agents
 from graphfold.actors.executors.local import LocalExecutor
+from graphfold.actors.run.agents import check_agents
 from graphfold.actors.runtime.loop import Loop
 
 

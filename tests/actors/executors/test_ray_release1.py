@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from graphfold.actors.coordinator.run_requests import Interrupted
 from graphfold.actors.executors.ray import messages as m
 from graphfold.actors.executors.ray.release1 import Release1Protocol, install_old_modules
+from graphfold.actors.protocol.run_messages import Interrupted
 from graphfold.projections.content.reports import TERMINAL_EVENT_ID, encode_report
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"

@@ -5,9 +5,9 @@ import msgspec
 from msgspec import inspect
 
 from graphfold.actors import DriveResult, Permission, Stop, Work
-from graphfold.actors.remote import protocol as p
-from graphfold.actors.store.commands import HostCommand, Redo, SetBudget, Update
-from graphfold.actors.store.requests import encode_update
+from graphfold.actors.protocol import wire as p
+from graphfold.actors.protocol.commands import HostCommand, Redo, SetBudget, Update
+from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 

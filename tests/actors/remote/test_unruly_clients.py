@@ -14,11 +14,11 @@ from support import PATIENCE
 from support.hosting import drive, until_cancelled
 
 from graphfold.actors import System, Work, connect, connect_async
-from graphfold.actors.remote import protocol as p
+from graphfold.actors.protocol import wire as p
+from graphfold.actors.protocol.commands import Update
+from graphfold.actors.protocol.work import encode_update
 from graphfold.actors.remote import server
 from graphfold.actors.remote.channel import dial
-from graphfold.actors.store.commands import Update
-from graphfold.actors.store.requests import encode_update
 from graphfold.eventlog import GraphError
 from graphfold.projections import verify
 

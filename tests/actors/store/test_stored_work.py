@@ -7,7 +7,8 @@ from support.hosting import drive
 from support.kills import KillableHost
 
 from graphfold.actors import Finish, Retry, Stop, Work
-from graphfold.actors.store import commands, decide
+from graphfold.actors.protocol import commands
+from graphfold.actors.store import decide
 from graphfold.eventlog import GraphError, events
 from graphfold.projections import replay, verify
 

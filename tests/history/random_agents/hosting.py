@@ -13,7 +13,7 @@ from support import PATIENCE
 from support.own_executor import ThreadExecutor
 
 from graphfold.actors import AsyncSystem, Retry, Suspended, Work
-from graphfold.actors.coordinator.run_requests import Interrupted
+from graphfold.actors.protocol.run_messages import Interrupted
 from graphfold.eventlog import GraphError
 
 from .grammar import NEVER, Lane, Node, Site, complete, failures_in

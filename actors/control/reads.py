@@ -2,8 +2,8 @@
 
 from ...projections.schedule import ScheduleUpdate, update_row
 from ...projections.state.graph import GraphState
-from .control import find_intent
-from .rows import ClaimRow, ProvisionRow, WakeRow, claim_row, provision_row, wake_row
+from ..protocol.rows import ClaimRow, ProvisionRow, WakeRow, claim_row, provision_row, wake_row
+from ..store.control import find_intent
 
 
 def update(state: GraphState, update_id: str) -> ScheduleUpdate | None:

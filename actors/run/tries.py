@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...eventlog.errors import GraphError
 from ...projections.content.journal import Recorded
-from ..coordinator import run_requests as requests
+from ..protocol import run_messages as requests
 from ..runtime.replies import Reply
 from .content import Content
 from .errors import skip_in

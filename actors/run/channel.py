@@ -9,8 +9,8 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...projections.content.reports import Report
-from ..coordinator.messages import Reported
-from ..coordinator.run_requests import Request
+from ..protocol.messages import Reported
+from ..protocol.run_messages import Request
 from ..runtime.loop import is_on_a_loop
 from ..runtime.replies import Replies, Reply, awaited
 

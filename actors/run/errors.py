@@ -69,7 +69,7 @@ class StepFailed(GraphError):
         return f"<step {self.stored[0]!r} failed: {self.failure}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .step_outcomes import rebuilt  # That module builds on this one.
+        from .step_outcomes import rebuilt
 
         return rebuilt, self.stored
 

@@ -3,17 +3,17 @@
 from array import array
 from collections.abc import Iterator
 
-from ...eventlog.errors import corrupt
-from ...eventlog.frames import unpack_frame
-from ...eventlog.storage.erasure import tombstone_of
-from ...eventlog.storage.pruning import possible_holds
-from ...eventlog.storage.reader import EventLog
-from ...eventlog.storage.writer import Segment
-from ..state.apply import apply_event
-from ..state.checks.claims import holds_of
-from ..state.explain import summarize
-from ..state.graph import GraphState
-from ..state.load import folding
+from ..eventlog.errors import corrupt
+from ..eventlog.frames import unpack_frame
+from ..eventlog.storage.erasure import tombstone_of
+from ..eventlog.storage.pruning import possible_holds
+from ..eventlog.storage.reader import EventLog
+from ..eventlog.storage.writer import Segment
+from .state.apply import apply_event
+from .state.checks.claims import holds_of
+from .state.explain import summarize
+from .state.graph import GraphState
+from .state.load import folding
 
 
 def index_segments(log: EventLog) -> Iterator[Segment]:

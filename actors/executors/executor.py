@@ -4,8 +4,8 @@ from typing import Protocol
 
 import msgspec
 
-from ..coordinator.messages import Inspection
-from .activation import Activation
+from ..protocol.messages import Inspection
+from ..run.activation import Activation
 
 
 class OperatorRequest(msgspec.Struct, frozen=True):

@@ -13,7 +13,7 @@ from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.handoff import render_scheduled_work_prompt
 from ...projections.content.journal import Recorded
 from ...projections.state.nodes import Journal
-from ..coordinator.run_requests import (
+from ..protocol.run_messages import (
     BeginStep,
     EndStep,
     OpenCall,

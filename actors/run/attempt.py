@@ -9,7 +9,7 @@ import msgspec
 from ...eventlog.payloads import digest
 from ...projections.content.reports import Report
 from ...projections.state.nodes import Journal
-from ..coordinator import run_requests as requests
+from ..protocol import run_messages as requests
 from .channel import Channel, OnDurable
 from .content import Content, Identity
 from .history import Past

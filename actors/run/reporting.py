@@ -9,7 +9,7 @@ import msgspec
 from ...eventlog.limits import check_amounts
 from ...eventlog.payloads import digest
 from ...projections.content.reports import PASSED_PREFIX, Report
-from ..coordinator import run_requests as requests
+from ..protocol import run_messages as requests
 from ..runtime.callers import running_run
 from .channel import NO_WAIT, Stream
 from .history import Lane

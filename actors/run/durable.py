@@ -12,9 +12,9 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
 from ...eventlog.limits import Duration, check_id, check_seconds, invalid
 from ...eventlog.payloads import check_type, convert_value, encode_value, json_schema
-from ..coordinator.run_requests import OpenCall, OpenWait
+from ..protocol.run_messages import OpenCall, OpenWait
+from ..protocol.work import Retry, Work, encode_work_list
 from ..runtime.loop import is_on_a_loop
-from ..store.requests import Retry, Work, encode_work_list
 from .attempt import Attempt
 from .drivers import Driver
 from .history import Lane

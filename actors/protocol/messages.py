@@ -16,9 +16,9 @@ from ...projections.content.values import Heads
 from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Journal, Node
-from ..store.commands import Command
-from ..store.requests import UpdateRequest
-from .run_requests import Request
+from .commands import Command
+from .run_messages import Request
+from .work import UpdateRequest
 
 Inspection = Literal["running", "finished", "unknown", "cannot_tell"]
 

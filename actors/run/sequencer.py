@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest_of
-from ..coordinator import run_requests as requests
+from ..protocol import run_messages as requests
 from ..runtime.replies import Reply
 from .channel import Channel
 from .errors import Suspended

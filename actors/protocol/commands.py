@@ -12,8 +12,8 @@ from ...eventlog import events as ev
 from ...projections.content.journal import Recorded
 from ...projections.content.reports import Report
 from ...projections.schedule import ScheduleUpdate
-from .requests import AnyWorkAdded, UpdateRequest
 from .rows import ClaimRow, ProvisionRow, RunEventRow, Transition, WakeRow
+from .work import AnyWorkAdded, UpdateRequest
 
 R_co = TypeVar("R_co", covariant=True)
 

@@ -20,7 +20,7 @@ from ...eventlog.payloads import decode_value, digest_of, encode_value, in_key_o
 from ...projections.content.failures import decode_failure
 from ...projections.content.journal import Kind, Recorded
 from ...projections.state.nodes import Wait
-from ..coordinator import run_requests as requests
+from ..protocol import run_messages as requests
 from .errors import Suspended
 from .history import Change, Lane, Turn
 from .step_outcomes import StepOptions, failure_from

@@ -8,8 +8,8 @@ from typing import Self, TypeVar, cast, get_args
 
 import msgspec
 
-from ..eventlog import events as ev
-from ..eventlog.limits import (
+from ...eventlog import events as ev
+from ...eventlog.limits import (
     check_choice,
     check_count,
     check_id,
@@ -18,22 +18,17 @@ from ..eventlog.limits import (
     check_work_ref,
     invalid,
 )
-from ..eventlog.payloads import digest_of
-from ..eventlog.storage import index
-from ..eventlog.storage.reader import EventLog
-from ..projections.content.failures import encode_failure, failure_of
-from ..projections.content.reports import encode_report
-from ..projections.schedule import ScheduleUpdate
-from ..projections.state.graph import GraphState
-from .backend import Store
-from .coordinator.prepare import encode_prompt, fresh_ids
-from .remote.opening import open_unshared
-from .store import commands as c
-from .store import reads
-from .store.client import check_callable, random_ids
-from .store.decision_requests import encode_resolve
-from .store.requests import Finish, Stop, Work, check_author, encode_update, many
-from .store.rows import (
+from ...eventlog.payloads import digest_of
+from ...eventlog.storage import index
+from ...eventlog.storage.reader import EventLog
+from ...projections.content.failures import encode_failure, failure_of
+from ...projections.content.reports import encode_report
+from ...projections.schedule import ScheduleUpdate
+from ...projections.state.graph import GraphState
+from ..backend import Store
+from ..coordinator.prepare import encode_prompt, fresh_ids
+from ..protocol import commands as c
+from ..protocol.rows import (
     ClaimRow,
     ProvisionRow,
     RunEvent,
@@ -42,6 +37,11 @@ from .store.rows import (
     WakeRow,
     with_errors,
 )
+from ..protocol.work import Finish, Stop, Work, check_author, encode_update, many
+from ..remote.opening import open_unshared
+from ..store.client import check_callable, random_ids
+from ..store.decision_requests import encode_resolve
+from . import reads
 
 T = TypeVar("T")
 

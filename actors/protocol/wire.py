@@ -18,7 +18,7 @@ from ...eventlog.limits import MAX_CALL_BYTES, message_too_large
 from ...eventlog.storage.pruning import Prune
 from ...eventlog.values.parts import brief
 from ...projections.content.failures import Failure
-from ..store.commands import Command, HostCommand
+from .commands import Command, HostCommand
 
 T = TypeVar("T")
 

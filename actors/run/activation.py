@@ -72,7 +72,7 @@ class Activation(DurableCalls):
 
         Inside the block it is `current_run()`. Call `complete` with the agent's output.
         """
-        from .run import Run, run_scope  # That module builds on this one.
+        from .run import Run, run_scope
 
         run = Run(self)
         self._attempt.enter(run)

@@ -18,7 +18,7 @@ from ...projections.content.failures import (
     leaves_of,
 )
 from ...projections.content.journal import Recorded
-from ..store.requests import check_retry
+from ..protocol.work import check_retry
 from .errors import StepFailed, standing_verdict, verdict_of
 
 _MAX_ATTRIBUTE_BYTES = 16 * 1024

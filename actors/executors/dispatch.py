@@ -9,16 +9,16 @@ from ...eventlog import ids
 from ...eventlog.limits import check_choice
 from ...projections.content.failures import ReadPayload
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
-from ..executors.activation import Activation
-from ..executors.attempt import Attempt
-from ..executors.channel import CoordinatorChannel
-from ..executors.content import LoggedContent, identity_of
-from ..executors.protocol import Executor, OperatorRequest
+from ..coordinator.prepare import Renderer, prepare
+from ..protocol import messages as m
+from ..run.activation import Activation
+from ..run.attempt import Attempt
+from ..run.channel import CoordinatorChannel
+from ..run.content import LoggedContent, identity_of
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
 from ..runtime.workers import Workers
-from . import messages as m
-from .prepare import Renderer, prepare
+from .executor import Executor, OperatorRequest
 
 _MAX_INSPECTIONS = 8
 

@@ -12,7 +12,7 @@ from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...projections.content.journal import Recorded
 from ...projections.state.nodes import Entry
-from ..coordinator import run_requests as requests
+from ..protocol import run_messages as requests
 from ..runtime.callers import running_run
 from ..runtime.replies import Reply
 from . import activity

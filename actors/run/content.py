@@ -16,7 +16,7 @@ from ...projections.content.values import (
     value_of,
 )
 from ...projections.state.nodes import Entry, Journal, Wait
-from ..coordinator.messages import Task
+from ..protocol.messages import Task
 
 
 class Identity(msgspec.Struct, frozen=True, gc=False):

@@ -16,9 +16,9 @@ from ...projections.state.deadlines import has_sleeping_work, next_deadline
 from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import COMPLETED
-from ..store.commands import Append, Command, PassDeadlines
+from ..protocol import messages as m
+from ..protocol.commands import Append, Command, PassDeadlines
 from . import attempts, outcomes, starts, supervision
-from . import messages as m
 from .review import forget_backoff, review_changes
 from .selection import Selection, unlocked_by
 from .state import Context, Drive, Proposal, Settings

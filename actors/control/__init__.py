@@ -1,0 +1,1 @@
+"""The store's own interface, for hosts with a runtime of their own."""

@@ -1,0 +1,1 @@
+"""What the actors, runs and processes say to each other. Data only."""

@@ -1,0 +1,1 @@
+"""What an agent calls, and the history that its attempts retrace."""
