@@ -10,10 +10,10 @@ from typer import Argument, Option
 from ..actors.protocol.work import Retry, Stop
 from ..eventlog import GraphError
 from ..eventlog.limits import invalid
-from ..projections.audit.answers import held_answers
-from ..projections.audit.path_changes import if_accepted, last_change
-from ..projections.audit.wording import some_names
 from ..projections.content.work import open_questions
+from ..projections.explain.answers import held_answers
+from ..projections.explain.path_changes import if_accepted, last_change
+from ..projections.explain.wording import some_names
 from ..projections.state.graph import GraphState, find_work
 from ..projections.state.nodes import Journal
 from ..projections.state.phases import MEANINGS

@@ -9,10 +9,10 @@ from typer import Option
 
 from ..eventlog.jsonlines import json_text
 from ..projections import GraphEvent
-from ..projections.audit.entries import meaning_of
-from ..projections.audit.wording import utc
 from ..projections.content.erased import erased_note
 from ..projections.content.timeline import graph_events
+from ..projections.explain.entries import meaning_of
+from ..projections.explain.wording import utc
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, Log, OnlyGraph

@@ -11,7 +11,7 @@ from ..eventlog import EventLog, GraphError
 from ..eventlog.errors import CorruptLog
 from ..eventlog.limits import out_of_memory
 from ..eventlog.values.parts import brief
-from ..projections.audit.graphs import require_graph
+from ..projections.explain.graphs import require_graph
 from . import terminal
 
 BAD_LOG, WRONG_CALL = 1, 2

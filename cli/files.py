@@ -18,8 +18,8 @@ from ..eventlog.transfer.copying import OnProgress, Tip
 from ..eventlog.transfer.export import export_lines, graph_lines
 from ..eventlog.transfer.importing import import_log
 from ..eventlog.transfer.parsing import read_lines
-from ..projections.audit.verify import find_fault
 from ..projections.reindex import index_segments
+from ..projections.verify.log import find_fault
 from . import terminal
 from .exits import reading, reporting_errors
 from .options import AsJson, GraphId, Log, OnlyGraph

@@ -2,9 +2,9 @@
 
 import msgspec
 
-from ..projections.audit.status import Inbox, graphs_with_inbox, inbox_of
-from ..projections.audit.wording import amounts
-from ..projections.audit.work_status import WorkStatus
+from ..projections.explain.status import Inbox, graphs_with_inbox, inbox_of
+from ..projections.explain.wording import amounts
+from ..projections.explain.work_status import WorkStatus
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, Log, OnlyGraph

@@ -2,8 +2,8 @@
 
 import sys
 
-from ..projections.audit.graphs import require_work
 from ..projections.content.work import look_up_output
+from ..projections.explain.graphs import require_work
 from ..projections.state.load import load_graph
 from . import terminal
 from .exits import reading

@@ -9,8 +9,8 @@ from ..eventlog import EventLog, GraphError
 from ..eventlog.limits import invalid
 from ..projections import GraphView, ScheduledWork
 from ..projections import replay as replay_view
-from ..projections.audit.status import graph_status
-from ..projections.audit.wording import utc
+from ..projections.explain.status import graph_status
+from ..projections.explain.wording import utc
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, GraphId, Log

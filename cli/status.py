@@ -6,17 +6,17 @@ import msgspec
 
 from ..eventlog import EventLog
 from ..eventlog.jsonlines import json_text
-from ..projections.audit.entries import Entry
-from ..projections.audit.status import (
+from ..projections.content.erased import erased_note
+from ..projections.explain.entries import Entry
+from ..projections.explain.status import (
     GraphStatus,
     Listed,
     graph_label,
     graph_status,
     graphs_by_urgency,
 )
-from ..projections.audit.wording import amounts, joined, utc
-from ..projections.audit.work_status import WorkStatus
-from ..projections.content.erased import erased_note
+from ..projections.explain.wording import amounts, joined, utc
+from ..projections.explain.work_status import WorkStatus
 from . import terminal
 from .exits import reading
 from .options import AsJson, Everything, Log, OnlyGraph

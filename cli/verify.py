@@ -14,8 +14,8 @@ from typer import Option
 
 from ..eventlog import EventLog, GraphError
 from ..eventlog.storage.erasure import removal_of
-from ..projections.audit.scan import Findings, Share, scan_share
-from ..projections.audit.verify import Verified, verify_in_shares
+from ..projections.verify.log import Verified, verify_in_shares
+from ..projections.verify.scan import Findings, Share, scan_share
 from . import terminal
 from .exits import reading
 from .options import AsJson, Log

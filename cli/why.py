@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ..eventlog.jsonlines import json_text
-from ..projections.audit.redos import Redo
-from ..projections.audit.steps import Step
-from ..projections.audit.why import Attempt, Explanation, Run, explain_work, input_name
-from ..projections.audit.wording import amounts, joined, kind_of_value, utc
 from ..projections.content.erased import erased_note
+from ..projections.explain.redos import Redo
+from ..projections.explain.steps import Step
+from ..projections.explain.why import Attempt, Explanation, Run, explain_work, input_name
+from ..projections.explain.wording import amounts, joined, kind_of_value, utc
 from . import terminal
 from .events import print_event
 from .exits import reading

@@ -15,7 +15,7 @@ from ..actors.graph import Graph
 from ..actors.remote.backend import RemoteBackend
 from ..eventlog import EventLog, GraphError
 from ..eventlog.values.parts import brief
-from ..projections.audit.graphs import require_graph
+from ..projections.explain.graphs import require_graph
 from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors

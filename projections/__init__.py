@@ -1,7 +1,6 @@
 """Pure functions over a log or over plain data. Nothing here starts a thread or writes."""
 
 from ..eventlog.events import Finished
-from .audit.verify import Verified, verify
 from .content.failures import Failure
 from .content.handoff import (
     HANDOFF_PROTOCOL,
@@ -24,9 +23,10 @@ from .replay import GraphView, replay
 from .results import read_output, read_record
 from .routes import Operator, Route, Trace, build_trace_snapshot
 from .schedule import Schedule, ScheduledWork, ScheduleUpdate, StoppedWork, project_schedule
-from .state.explain import Deferred, WorkProgress
+from .state.deferrals import Deferred, WorkProgress
 from .summary import GraphSummary, WorkPage
 from .topology import Edge, validate_trace_topology
+from .verify.log import Verified, verify
 
 __all__ = [
     "HANDOFF_PROTOCOL",

@@ -7,7 +7,7 @@ import msgspec
 
 from ..eventlog.frames import Frame
 from .state.apply import apply_frames
-from .state.explain import WorkProgress, describe
+from .state.deferrals import WorkProgress, describe
 from .state.graph import GraphState
 
 

@@ -11,7 +11,7 @@ from ..eventlog.storage.reader import EventLog
 from ..eventlog.storage.writer import Segment
 from .state.apply import apply_event
 from .state.checks.claims import holds_of
-from .state.explain import summarize
+from .state.deferrals import summarize
 from .state.graph import GraphState
 from .state.load import folding
 

@@ -11,7 +11,7 @@ from ..eventlog.limits import check_choice, check_count, invalid
 from ..eventlog.storage import index
 from ..eventlog.storage.reader import EventLog
 from .content.work import usage_of
-from .state.explain import WorkProgress, describe, summarize
+from .state.deferrals import WorkProgress, describe, summarize
 from .state.graph import GraphState
 from .state.load import load_graph
 from .state.phases import RUNNING, STATES, STOPPING, WAITING, State, deferred_reason

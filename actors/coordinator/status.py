@@ -9,7 +9,7 @@ from ...projections.content.failures import Failure, ReadPayload
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID
 from ...projections.content.values import read_failure
 from ...projections.content.work import look_up_error
-from ...projections.state.explain import Deferred, deferral
+from ...projections.state.deferrals import Deferred, deferral
 from ...projections.state.graph import GraphState
 from ...projections.state.links import inputs_of
 from ...projections.state.nodes import Node, Ref, StopOutcome

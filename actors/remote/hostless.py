@@ -11,7 +11,7 @@ from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.transfer.compacting import Compacted, compact, is_under_way
 from ...eventlog.transfer.copying import OnProgress, no_progress
-from ...projections.state.explain import summarize
+from ...projections.state.deferrals import summarize
 from ...projections.state.graph import GraphState
 from ..protocol import messages as m
 from ..protocol import wire as p

@@ -5,9 +5,9 @@ import logging
 from ...eventlog import events as ev
 from ...eventlog.errors import Erased, Pruned
 from ...eventlog.frames import Frame
-from ...projections.audit.path_changes import both_sides
 from ...projections.content.failures import ReadPayload, decode_failure
 from ...projections.content.timeline import holds_error, kind_of
+from ...projections.explain.path_changes import both_sides
 from .logs import logger
 
 _ALWAYS_TROUBLE = frozenset(

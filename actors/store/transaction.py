@@ -13,7 +13,7 @@ from ...projections.state.apply import apply_event
 from ...projections.state.checks.claims import holds_of
 from ...projections.state.checks.rules import check
 from ...projections.state.copies import is_affected_by_copy, may_have_gone_on
-from ...projections.state.explain import summarize
+from ...projections.state.deferrals import summarize
 from ...projections.state.graph import GraphState
 from ...projections.state.load import load_graph
 

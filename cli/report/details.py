@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, cast
 
 from ...eventlog import events as ev
 from ...eventlog.payloads import decode_value, digest
-from ...projections.audit.commands import shell_command
-from ...projections.audit.entries import Entry
-from ...projections.audit.history import GraphHistory
-from ...projections.audit.path_changes import places_of_asks
-from ...projections.audit.why import input_name, result_of, terms_of, with_members
-from ...projections.audit.wording import amounts, utc
-from ...projections.audit.work_status import WorkStatus, needs_a_person, work_status
 from ...projections.content.erased import unless_erased
 from ...projections.content.failures import ReadPayload, encode_failure
 from ...projections.content.handoff import HOST_PROMPT
 from ...projections.content.timeline import holds_error, kind_of
 from ...projections.content.values import args_of, instruction_of, prompt_of, read_failure
 from ...projections.content.work import look_up_error
-from ...projections.state.explain import WorkProgress
+from ...projections.explain.commands import shell_command
+from ...projections.explain.entries import Entry
+from ...projections.explain.history import GraphHistory
+from ...projections.explain.path_changes import places_of_asks
+from ...projections.explain.why import input_name, result_of, terms_of, with_members
+from ...projections.explain.wording import amounts, utc
+from ...projections.explain.work_status import WorkStatus, needs_a_person, work_status
+from ...projections.state.deferrals import WorkProgress
 from ...projections.state.inputs import claimed_inputs
 from ...projections.state.nodes import Claim, Node, Ref
 from ...projections.state.phases import State

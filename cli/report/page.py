@@ -19,10 +19,10 @@ import msgspec
 from ...eventlog.jsonlines import UNSAFE_CHARACTERS
 from ...eventlog.payloads import digest
 from ...eventlog.storage.reader import EventLog
-from ...projections.audit.graphs import require_graph
-from ...projections.audit.history import GraphHistory
-from ...projections.audit.status import STATES_FROM_ITEMS
-from ...projections.state.explain import describe
+from ...projections.explain.graphs import require_graph
+from ...projections.explain.history import GraphHistory
+from ...projections.explain.status import STATES_FROM_ITEMS
+from ...projections.state.deferrals import describe
 from ...projections.state.phases import State
 from .details import Command, Input, Line, Question, Row, Run, Version
 from .shape import Box, Edge, Frame, Link, NotDrawn, choose_work, draw

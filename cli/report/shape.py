@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ...projections.audit.history import GraphHistory
+from ...projections.explain.history import GraphHistory
 from ...projections.state.graph import GraphState
 from ...projections.state.links import record_owners
 from ...projections.state.nodes import Node

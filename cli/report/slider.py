@@ -7,13 +7,13 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.storage.reader import EventLog
-from ...projections.audit.entries import Entry, attempt_outcome
-from ...projections.audit.history import GraphHistory
-from ...projections.audit.status import graph_label, repeats_items, supervisor_status
-from ...projections.audit.wording import amounts
-from ...projections.audit.work_status import exhausted_limits
 from ...projections.content.timeline import kind_of
 from ...projections.content.work import as_numbers, usage_of
+from ...projections.explain.entries import Entry, attempt_outcome
+from ...projections.explain.history import GraphHistory
+from ...projections.explain.status import graph_label, repeats_items, supervisor_status
+from ...projections.explain.wording import amounts
+from ...projections.explain.work_status import exhausted_limits
 from ..terminal import clip
 from .details import MAX_REMARK, PROGRESS_KINDS, Details, Line, Row, look_of
 from .statuses import Statuses

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import msgspec
 
-from ...projections.state.explain import Deferred, WorkProgress, describe
+from ...projections.state.deferrals import Deferred, WorkProgress, describe
 from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node
 from ...projections.state.phases import BLOCKED, CALLING, CUT_SHORT, RUNNING, WAITING

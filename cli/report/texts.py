@@ -8,9 +8,9 @@ from typing import NamedTuple, cast
 
 import msgspec
 
-from ...projections.audit.wording import kind_of_value
 from ...projections.content.erased import erased_note, unless_erased
 from ...projections.content.failures import Failure
+from ...projections.explain.wording import kind_of_value
 
 # The page's texts share about this many characters, and each gets a part within the bounds.
 TEXT_BUDGET = 8_000_000

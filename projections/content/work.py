@@ -15,7 +15,7 @@ from ...eventlog.limits import Duration
 from ...eventlog.payloads import decode_value
 from ..state import streams
 from ..state.apply_runs import open_steps
-from ..state.explain import Deferred, describe
+from ..state.deferrals import Deferred, describe
 from ..state.graph import GraphState, find_work
 from ..state.inputs import results_of_group
 from ..state.links import parts_of

@@ -13,7 +13,7 @@ from graphfold.actors import Work
 from graphfold.eventlog import EventLog, GraphError
 from graphfold.eventlog.storage import index
 from graphfold.projections import read_output, read_record, replay, routes
-from graphfold.projections.state.explain import describe
+from graphfold.projections.state.deferrals import describe
 from graphfold.projections.state.graph import GraphState
 from graphfold.projections.state.load import replay_events
 from graphfold.projections.summary import page_of, summary_of

@@ -8,7 +8,7 @@ from support import PATIENCE, wait_for
 from support.audit import AWKWARD, cli, cli_json, run_cli
 
 from graphfold.actors import Finish, Work
-from graphfold.projections.audit import status
+from graphfold.projections.explain import status
 
 AGENTS = {
     "give": lambda run: run.args,

@@ -10,7 +10,7 @@ from support.audit import AGENTS, AWKWARD, cli, cli_json
 from graphfold.actors import Agent, ControlStore, Finish, Retry, Work
 from graphfold.eventlog import EventLog
 from graphfold.projections import replay, routes
-from graphfold.projections.audit import status
+from graphfold.projections.explain import status
 
 
 def details(path, graph_id):

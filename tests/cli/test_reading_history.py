@@ -17,7 +17,7 @@ from support.hosting import drive
 
 from graphfold.actors import Stop, System, Work
 from graphfold.eventlog import EventLog
-from graphfold.projections.audit.why import explain_work
+from graphfold.projections.explain.why import explain_work
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ from collections import Counter
 
 from graphfold.projections.readiness import readiness_of
 from graphfold.projections.replay import replay
-from graphfold.projections.state.explain import summarize
+from graphfold.projections.state.deferrals import summarize
 
 from . import history, redos
 from .violations import require

@@ -16,8 +16,8 @@ from graphfold.eventlog import EventLog
 from graphfold.eventlog.errors import CorruptLog
 from graphfold.eventlog.events import payload_digest
 from graphfold.eventlog.storage.writer import LogWriter, Segment
-from graphfold.projections.audit.verify import verify
 from graphfold.projections.reindex import index_segments
+from graphfold.projections.verify.log import verify
 
 COMMAND = [sys.executable, "-P", "-m", "graphfold.cli"]
 AWKWARD = {

@@ -11,7 +11,7 @@ from support.hosting import Clock, drive
 
 from graphfold.actors import Skip, System
 from graphfold.projections import replay
-from graphfold.projections.audit.verify import verify
+from graphfold.projections.verify.log import verify
 
 
 def _emit(run):

@@ -9,7 +9,7 @@ from graphfold.actors import Fatal, Retry, Stop, System, Work
 from graphfold.cli.report.page import render_report
 from graphfold.eventlog import EventLog
 from graphfold.projections import replay
-from graphfold.projections.audit.status import graph_status
+from graphfold.projections.explain.status import graph_status
 
 HOSTILE_TEXT = (
     "</script><script>window.owned = 1</script><!-- <script> \u2028\u2029 $script ${data} "

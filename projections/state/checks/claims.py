@@ -18,7 +18,7 @@ from ....eventlog.payloads import digest, digest_of
 from ....eventlog.storage.index import hold_key
 from ...content.handoff import HOST_PROMPT, PROMPT_VERSION
 from ..copies import may_have_gone_on
-from ..explain import describe
+from ..deferrals import describe
 from ..graph import GraphState, find_work
 from ..inputs import ResolvedInput, entries_of, input_edges, resolve_inputs
 from ..nodes import Claim, Node

@@ -1,7 +1,7 @@
 """Refusals that several checks and commands share."""
 
 from ....eventlog.errors import GraphError
-from ..explain import describe
+from ..deferrals import describe
 from ..graph import GraphState
 from ..nodes import Node
 

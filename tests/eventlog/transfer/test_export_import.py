@@ -20,8 +20,8 @@ from graphfold.eventlog import EventLog
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.transfer.backup import back_up
 from graphfold.eventlog.transfer.importing import BadExport, import_log
-from graphfold.projections.audit.verify import find_fault
 from graphfold.projections.reindex import index_segments
+from graphfold.projections.verify.log import find_fault
 
 
 @pytest.fixture

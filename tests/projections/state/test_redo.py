@@ -9,7 +9,7 @@ from support.kills import COMMON_AGENTS, KillableHost
 from graphfold.actors import Finish, Retry, Stop, Work
 from graphfold.eventlog import GraphError
 from graphfold.projections import replay, verify
-from graphfold.projections.audit.why import explain_work
+from graphfold.projections.explain.why import explain_work
 
 
 @pytest.fixture

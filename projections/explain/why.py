@@ -14,7 +14,7 @@ from ..content.handoff import HOST_PROMPT
 from ..content.timeline import GraphEvent, graph_event, holds_error
 from ..content.values import args_of, instruction_of, prompt_of, read_failure
 from ..content.work import look_up_output
-from ..state.explain import describe
+from ..state.deferrals import describe
 from ..state.graph import GraphState
 from ..state.inputs import GroupInput, ResolvedInput, claimed_inputs
 from ..state.links import Relation, causes_of

@@ -13,7 +13,7 @@ from ...eventlog.storage.reader import EventLog
 from ..content.failures import ReadPayload
 from ..content.values import read_failure
 from ..content.work import as_numbers, open_questions, usage_of
-from ..state.explain import WorkProgress, describe
+from ..state.deferrals import WorkProgress, describe
 from ..state.graph import GraphState
 from ..state.load import load_graph
 from ..state.nodes import Node

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from graphfold.projections.audit.commands import shell_command
+from graphfold.projections.explain.commands import shell_command
 
 AWKWARD = ["a b", "it's", "$(echo no)", "`x`; y", "*", "雪", "a\u202e1'\\n", "line\nbreak", "~"]
 

@@ -19,18 +19,12 @@ from ...eventlog.frames import GENESIS, Frame, unpack_frame
 from ...eventlog.limits import check_id
 from ...eventlog.storage.erasure import erased_at, tombstone_of
 from ...eventlog.storage.gaps import Gaps, Links
-from ...eventlog.storage.index import (
-    EXTENDED,
-    GRAPH_KEY_BYTES,
-    frame_rows,
-    graph_key,
-    position_key,
-)
+from ...eventlog.storage.index import EXTENDED, GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
 from ...eventlog.storage.pruning import possible_holds
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.tables import Census, Table, stored_rows, stored_value
 from ...eventlog.transfer.copying import OnProgress, no_progress
-from ..state.explain import summarize
+from ..state.deferrals import summarize
 from .judge import Judge, as_damage
 from .payloads import payload_problem
 

@@ -25,8 +25,8 @@ from graphfold.eventlog.frames import pack_frame, unpack_frame
 from graphfold.eventlog.payloads import digest
 from graphfold.eventlog.storage.index import graph_key, hold_key
 from graphfold.eventlog.transfer.export import export_lines
-from graphfold.projections.audit.verify import verify
 from graphfold.projections.state.load import load_graph
+from graphfold.projections.verify.log import verify
 
 
 def flipped(data, at, bit=1):

@@ -12,7 +12,7 @@ from ..content.values import value_of
 from ..content.work import look_up_error, open_questions, question_of, usage_of
 from ..state.apply_runs import open_steps
 from ..state.copies import may_have_gone_on
-from ..state.explain import Deferred, WorkProgress
+from ..state.deferrals import Deferred, WorkProgress
 from ..state.graph import GraphState
 from ..state.nodes import Journal, Node, Wait
 from ..state.phases import DROPPED, SLEEPING, STOPPING, State

@@ -1,1 +1,0 @@
-"""Reading a log as an auditor does."""

@@ -1,0 +1,1 @@
+"""The facts behind `status`, `why` and the report, in words."""
