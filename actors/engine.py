@@ -159,7 +159,7 @@ class Engine:
 
     def leave_drive(self, graph_id: str, reply: Reply) -> None:
         if not reply.done():
-            self.tell(m.GaveUp(graph_id, reply))
+            self.tell(m.StopWaiting(graph_id, reply))
             self.replies.settle(reply, None)
 
     def close(self, grace: float) -> None:

@@ -28,13 +28,13 @@ from ..projections.summary import GraphSummary, WorkPage, check_page, page_of
 from .backend import Backend
 from .coordinator.status import DriveResult
 from .protocol import commands as c
+from .protocol.decisions import encode_budget, encode_redo, encode_resolve, encode_send
 from .protocol.work import Finish, Permission, Stop, Work, check_author, check_flag, encode_update
 from .run.run import current_run
 from .runtime.callers import Caller, current_caller, current_traceparent
 from .runtime.logs import logger
 from .runtime.replies import Reply, check_timeout
 from .store.client import StoreClient
-from .store.decision_requests import encode_budget, encode_redo, encode_resolve, encode_send
 from .subscriptions import Subscription
 
 T = TypeVar("T")
@@ -168,31 +168,31 @@ class Graph:
 
     def stop(self, *, by: str | None = None, reason: str = "") -> None:
         """Pause durably, and interrupt what runs. Only `wake` lifts this."""
-        self._decide(c.Pause(ev.GraphPaused(*check_author(by, reason))))
+        self._decide(c.Record(ev.GraphPaused(*check_author(by, reason))))
 
     def wake(self, *, by: str | None = None, reason: str = "") -> None:
         """Start a drive. Also lifts a pause, and gives a spent supervisor another go."""
         event = ev.GraphWoken(*check_author(by, reason))
-        self._decide(c.Unpause(event))
+        self._decide(c.Record(event))
 
     def approve(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         event = ev.Approved(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.Approve(event))
+        self._decide(c.Record(event))
 
     def reject(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Refuse approval, which stops the work."""
         event = ev.Rejected(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.Reject(event))
+        self._decide(c.Record(event))
 
     def confirm_replay(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Let a run with an unknown outcome go again, or accept a run's changed path."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.ConfirmReplay(event))
+        self._decide(c.Record(event))
 
     def retry(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Run failed work again, with a new run id and attempt budget."""
         event = ev.Retried(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.RetryWork(event))
+        self._decide(c.Record(event))
 
     def resolve(
         self,

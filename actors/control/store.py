@@ -28,6 +28,7 @@ from ...projections.state.graph import GraphState
 from ..backend import Store
 from ..coordinator.prepare import encode_prompt, fresh_ids
 from ..protocol import commands as c
+from ..protocol.decisions import encode_resolve
 from ..protocol.rows import (
     ClaimRow,
     ProvisionRow,
@@ -40,7 +41,6 @@ from ..protocol.rows import (
 from ..protocol.work import Finish, Stop, Work, check_author, encode_update, many
 from ..remote.opening import open_unshared
 from ..store.client import check_callable, random_ids
-from ..store.decision_requests import encode_resolve
 from . import reads
 
 T = TypeVar("T")
@@ -172,7 +172,7 @@ class ControlStore:
     ) -> None:
         """Let interrupted work with replay="confirm" begin again."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
-        self._write(graph_id, c.ConfirmReplay(event))
+        self._write(graph_id, c.Record(event))
 
     def resolve(
         self,

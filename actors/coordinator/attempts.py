@@ -1,6 +1,5 @@
 """An attempt's life: its launch or adoption, what it reports, being stopped, and how it ends."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import msgspec
@@ -32,7 +31,6 @@ INSPECT_AGAIN_SECONDS = 1.0
 # A pause asks for no haste, so a run that it interrupted gets this many times the usual grace.
 PAUSE_PATIENCE = 10
 
-_ASKING = (rq.BeginStep, rq.EndStep, rq.OpenWait, rq.OpenCall, rq.Watch, rq.ReadSteps)
 _STOP_REASONS = {
     "stop": "the work was stopped",
     "timeout": "the attempt timed out",
@@ -93,14 +91,12 @@ def on_reported(context: Context, active: ActiveAttempt, message: Reported) -> N
             _watch_timeout(context, active, 0.0)
         context.answer(receipt)
     elif active.stop_cause is None or _outlasts_stop(request):
-        if active.late_reports and isinstance(request, rq.EndStep):
+        if active.late_reports and _ended_step(request):
             late, active.late_reports = active.late_reports, []
             for report in late:
-                context.propose(
-                    active.drive, _command(context, active, claim, report), None, active
-                )
+                context.propose(active.drive, _command(active, claim, report), None, active)
         on_reply = None if receipt is None else partial(_on_reply, context, active, message)
-        context.propose(active.drive, _command(context, active, claim, request), on_reply, active)
+        context.propose(active.drive, _command(active, claim, request), on_reply, active)
     else:
         if isinstance(request, Report):
             active.late_reports.append(request)
@@ -116,7 +112,7 @@ def withdraw_unwritten(proposals: list[Proposal]) -> None:
     """What a run could not write is given up once its work is stopped, as it may never fit."""
     for proposal in proposals:
         if proposal.origin is not None and is_withdrawn(proposal.origin.node):
-            has_ended = isinstance(proposal.command, c.EndAttempt | c.WindUp)
+            has_ended = proposal.ends_attempt
             if not has_ended and proposal.on_reply is not None:
                 proposal.on_reply(run_ended(proposal.origin.node.work_id))
                 proposal.on_reply = None
@@ -128,8 +124,8 @@ def _on_reply(context: Context, active: ActiveAttempt, message: Reported, result
     request = message.request
     if isinstance(result, GraphError):
         _answer(context, message, result)
-    elif isinstance(request, rq.EndStep):
-        outcomes.on_step_ended(context, active, request.name, message.receipt)
+    elif name := _ended_step(request):
+        context.hearing.setdefault(active, []).append((name, message.receipt))
     elif isinstance(request, rq.Watch):
         outcomes.watch(context, active, request.name, message.receipt)
     elif isinstance(request, rq.ReadSteps):
@@ -140,64 +136,28 @@ def _on_reply(context: Context, active: ActiveAttempt, message: Reported, result
 
 def _answer(context: Context, message: Reported, result: object) -> None:
     """Only a request that the run waits on hears of a refusal."""
-    is_unheard = isinstance(result, GraphError) and not isinstance(message.request, _ASKING)
-    context.answer(message.receipt, None if is_unheard else result)
+    is_told = isinstance(message.request, Report | c.Record) and not _ended_step(message.request)
+    is_told = is_told or isinstance(message.request, rq.End | rq.AgentCalled)
+    context.answer(message.receipt, None if is_told and isinstance(result, GraphError) else result)
 
 
-def _outlasts_stop(request: object) -> bool:
+def _ended_step(request: rq.Request) -> str | None:
+    event = request.event if isinstance(request, c.Record) else None
+    return event.name if isinstance(event, ev.StepEnded) else None
+
+
+def _outlasts_stop(request: rq.Request) -> bool:
     """A finished step must not run again, and what a stopped run cost is worth knowing."""
-    if isinstance(request, rq.Choose):  # The stop itself cancels tasks, and that gives nothing up.
+    if isinstance(request, c.Record):  # The stop itself cancels tasks, and that gives nothing up.
         return not isinstance(request.event, ev.GaveUp)
-    return isinstance(request, rq.EndStep | rq.CutShort | rq.Spend) or (
-        isinstance(request, Report) and request.facet == "noted"
-    )
+    return isinstance(request, Report) and request.facet == "noted"
 
 
-def _command(
-    context: Context, active: ActiveAttempt, claim: Claim, request: Report | rq.Progress
-) -> c.Command[object]:
-    whose = claim.event.work_id, active.attempt
-    match request:
-        case rq.EndStep(name, result, spent, keys, origin, took, tries, delay, stands):
-            ended = ev.StepEnded3(
-                *whose,
-                name,
-                digest_of(result.payload),
-                _amounts(spent),
-                result.outcome == "failed",
-                result.fatal,
-                result.retry_after,
-                keys,
-                origin,
-                took,
-                tries,
-                None if delay is None else float(context.settings.clock() + delay),
-                result.outcome_unknown,
-                stands,
-            )
-            return c.RecordOnce(ended, result.payload)
-        case Report():
-            event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
-            return c.RecordOnce(event, request.payload)
-        case rq.BeginStep(name, confirm, origin):
-            return c.BeginStep(ev.StepBegun3(*whose, name, origin, confirm))
-        case rq.CutShort(name, origin):
-            return c.RecordOnce(ev.StepBegun3(*whose, name, origin, confirm=False))
-        case rq.Choose(choice, payload):
-            return c.RecordOnce(choice, payload)
-        case rq.Spend(event_id, amounts):
-            return c.RecordOnce(ev.Spent(*whose, event_id, _amounts(amounts)))
-        case rq.OpenWait(name, kind, ask, seconds, origin, schema):
-            opened = ev.WaitOpened3(*whose, name, kind, None, digest_of(ask), (), origin)
-            return c.OpenWait(opened, ask, seconds, schema)
-        case rq.OpenCall(name, added, payloads, origin):
-            return c.OpenCall(ev.WaitOpened3(*whose, name, "call", origin=origin), added, payloads)
-        case rq.Watch() | rq.ReadSteps():
-            return c.Barrier()
-
-
-def _amounts(amounts: Mapping[str, float]) -> tuple[ev.Amount, ...]:
-    return tuple([ev.Amount(name, float(value)) for name, value in amounts.items()])
+def _command(active: ActiveAttempt, claim: Claim, request: rq.Request) -> c.Command[object]:
+    if isinstance(request, Report):
+        event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
+        return c.Record(event, request.payload)
+    return request if isinstance(request, c.Command) else c.Barrier()
 
 
 def _on_ended(
@@ -215,13 +175,11 @@ def _on_ended(
         error = Failure("TimeoutError", f"the attempt took over {timeout:g} s")
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)
         _fail(context, active, claim, report, "timeout", receipt)
-    elif isinstance(end, rq.Suspended):
-        event = ev.AttemptSuspended(claim.event.work_id, active.attempt, end.names)
-        _conclude(context, active, c.EndAttempt(event), receipt)
-    elif isinstance(end, rq.ChangedPath) and cause is None:
-        active.drive.set_aside.add(active.node.work_id)
-        _conclude(context, active, c.EndAttempt(end.event, end.payload), receipt)
-    elif cause is not None or isinstance(end, rq.ChangedPath):
+    elif isinstance(end, rq.Unwound) and (cause is None or type(end.event) is ev.AttemptSuspended):
+        if isinstance(end.event, ev.PathChanged):
+            active.drive.set_aside.add(active.node.work_id)
+        _conclude(context, active, c.Record(end.event, end.payload), receipt)
+    elif cause is not None or isinstance(end, rq.Unwound):
         # A run that was told to stop may have cut its answer short, so the answer is refused.
         _rearm(context, active, claim, "interrupted", receipt)
     elif isinstance(end, rq.Interrupted):
@@ -327,7 +285,7 @@ def _rearm(
 ) -> None:
     due = float(context.settings.clock() + delay) if delay else None
     event = AttemptRearmed(claim.event.work_id, active.attempt, cause, due, delay, digest_of(error))
-    _conclude(context, active, c.EndAttempt(event, error), receipt)
+    _conclude(context, active, c.Record(event, error), receipt)
 
 
 def _finish(
@@ -335,7 +293,7 @@ def _finish(
 ) -> None:
     event = runtime_event(active.drive.graph_id, claim.event, active.attempt, report)
     payload = report.payload
-    _conclude(context, active, c.EndAttempt(event, payload), receipt)
+    _conclude(context, active, c.Record(event, payload), receipt)
     if report.facet == "completed" and not (active.node.staleness or is_withdrawn(active.node)):
         # It has no position yet. The ticket, negated, stands in until it commits.
         context.outbox[-1].result = Ref(event, -active.ticket, claim.event), payload
@@ -352,7 +310,7 @@ def _conclude(
         context.answer(receipt)
 
     context.end(active)
-    context.propose(active.drive, command, on_reply, active)
+    context.propose(active.drive, command, on_reply, active).ends_attempt = True
 
 
 def _task(active: ActiveAttempt, claim: Claim) -> Task:

@@ -17,7 +17,7 @@ from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import COMPLETED
 from ..protocol import messages as m
-from ..protocol.commands import Append, Command, PassDeadlines
+from ..protocol.commands import Command, PassDeadlines, Record
 from . import attempts, outcomes, starts, supervision
 from .review import forget_backoff, review_changes
 from .selection import Selection, unlocked_by
@@ -74,7 +74,7 @@ class Coordinator:
                 self._deadlines.set(message.graph_id, message.due)
             else:
                 self._wake(m.WakeUp(message.graph_id))
-        elif isinstance(message, m.GaveUp):
+        elif isinstance(message, m.StopWaiting):
             self._on_gave_up(message)
         elif isinstance(message, m.Close):
             self._close(message)
@@ -234,7 +234,7 @@ class Coordinator:
             if message.lender is not None:
                 context.slots.lend(message.lender, message.loan or message.waiter)
 
-    def _on_gave_up(self, message: m.GaveUp) -> None:
+    def _on_gave_up(self, message: m.StopWaiting) -> None:
         for index, wait in enumerate(waits := self._loading.get(message.graph_id, [])):
             if wait.waiter is message.waiter:
                 waits[index] = m.WakeUp(message.graph_id)
@@ -290,7 +290,7 @@ class Coordinator:
         is_limited = not is_busy and self._selection.is_limited(drive)
         if is_limited and not state.limited:
             event = LimitReached(context.settings.max_new_activations or 0)
-            context.propose(drive, Append(event))
+            context.propose(drive, Record(event))
             return
         is_asleep = not state.paused and has_sleeping_work(state)
         is_idle = not (is_busy or is_limited or is_asleep or drive.is_stale)

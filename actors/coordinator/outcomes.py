@@ -6,15 +6,11 @@ from ...eventlog.events import BecameDue
 from ...projections.content.journal import Recorded, copy_journal, read_journal
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.nodes import Journal
-from ..protocol.commands import Append
+from ..protocol.commands import Record
 from .state import ActiveAttempt, Context
 
 # The host's clock may step, so it is read this often while a deadline is pending.
 CLOCK_CHECK_SECONDS = 1.0
-
-
-def on_step_ended(context: Context, active: ActiveAttempt, name: str, receipt: object) -> None:
-    context.hearing.setdefault(active, []).append((name, receipt))
 
 
 def watch(context: Context, active: ActiveAttempt, name: str, receipt: object) -> None:
@@ -65,6 +61,6 @@ def _watch_deadline(context: Context, active: ActiveAttempt, name: str) -> None:
     again = partial(_watch_deadline, context, active, name)
     remaining = wait.deadline - max(context.settings.clock(), state.time)
     if remaining <= 0:
-        context.propose(active.drive, Append(BecameDue(work_id, name)))
+        context.propose(active.drive, Record(BecameDue(work_id, name)))
     seconds = CLOCK_CHECK_SECONDS if remaining <= 0 else min(remaining, CLOCK_CHECK_SECONDS)
     context.after(max(seconds, 0.001), active.drive, again)

@@ -12,7 +12,7 @@ from ...projections.state.checks.claims import UnusableId, claim_event, provisio
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Ref
-from ..protocol.commands import Append, Start
+from ..protocol.commands import Record, Start
 from ..protocol.messages import Candidate, Preparation, Prepare
 from . import attempts
 from .prepare import prepare
@@ -175,4 +175,4 @@ def _record_why(
             drive.set_aside.discard(event.work_id)
             drive.to_review[event.work_id] = None
 
-    context.propose(drive, Append(event, payload), on_reply)
+    context.propose(drive, Record(event, payload), on_reply)

@@ -14,7 +14,7 @@ from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node, Ref
 from ..protocol.commands import Command
-from ..protocol.messages import Answer, Effect, WakeUp
+from ..protocol.messages import Effect, Respond, WakeUp
 from .frontier import Frontier
 from .slots import AgentLimits, Slots
 from .timers import Timers
@@ -123,6 +123,7 @@ class Proposal(msgspec.Struct):
     is_start: bool = False
     # The attempt that it comes from.
     origin: ActiveAttempt | None = None
+    ends_attempt: bool = False
     # The completed terminal that it carries, with its payload.
     result: tuple[Ref, bytes | None] | None = None
 
@@ -164,7 +165,7 @@ class Context:
 
     def answer(self, waiter: object, value: object = None) -> None:
         if waiter is not None:
-            self.effects.append(Answer(waiter, value))
+            self.effects.append(Respond(waiter, value))
 
     def after(self, seconds: float, drive: Drive, action: Callable[[], None]) -> int:
         def act() -> None:

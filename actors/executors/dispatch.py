@@ -51,7 +51,7 @@ class Dispatcher:
     def perform(self, effect: m.Effect) -> None:
         if isinstance(effect, m.Launch):
             self._on(self._ordered, self._launch, effect.task)
-        elif isinstance(effect, m.Answer):
+        elif isinstance(effect, m.Respond):
             if callable(effect.waiter):  # An executor's `on_durable`.
                 self._ordered.submit(effect.waiter)
             else:

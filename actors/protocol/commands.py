@@ -37,16 +37,15 @@ class Update(Command[Updated], frozen=True):
     request: UpdateRequest
 
 
-class Approve(Command[None], frozen=True):
-    event: ev.Approved
+class Record(Command[None], frozen=True):
+    """One event, with its content. The store's rule for it follows from its type.
 
+    `delay` is the seconds from now to the next try of the step that the event ends.
+    """
 
-class Reject(Command[None], frozen=True):
-    event: ev.Rejected
-
-
-class ConfirmReplay(Command[None], frozen=True):
-    event: ev.ReplayConfirmed
+    event: ev.Event
+    payload: bytes | None = None
+    delay: float | None = None
 
 
 class Resolve(Command[None], frozen=True):
@@ -55,10 +54,6 @@ class Resolve(Command[None], frozen=True):
     event: ev.Resolved
     report: Report
     step: str | None = None
-
-
-class RetryWork(Command[None], frozen=True):
-    event: ev.Retried
 
 
 class Redo(Command[None], frozen=True):
@@ -75,25 +70,12 @@ class Redo(Command[None], frozen=True):
     reason: str = ""
 
 
-class Send(Command[None], frozen=True):
-    event: ev.Answered
-    payload: bytes | None
-
-
 class SetBudget(Command[None], frozen=True):
     """A limit of None is lifted. Those that are not named stay."""
 
     limits: dict[str, float | None]
     by: str | None = None
     reason: str = ""
-
-
-class Pause(Command[None], frozen=True):
-    event: ev.GraphPaused
-
-
-class Unpause(Command[None], frozen=True):
-    event: ev.GraphWoken
 
 
 class Forget(Command[int], frozen=True):
@@ -175,16 +157,10 @@ class SupersedeWakes(Command[int], frozen=True):
 # What another process may send.
 HostCommand = (
     Update
-    | Approve
-    | Reject
-    | ConfirmReplay
+    | Record
     | Resolve
-    | RetryWork
     | Redo
-    | Send
     | SetBudget
-    | Pause
-    | Unpause
     | Forget
     | CommitUpdate
     | Provision
@@ -201,12 +177,34 @@ HostCommand = (
 )
 
 
+# From a run.
+
+
+class BeginStep(Command[bool], frozen=True):
+    """False if the budget is spent, or a copy of a log holds the step.
+
+    Only a step with `confirm`, or one in a graph that has a budget, needs to ask. The event is
+    stored only with `confirm`.
+    """
+
+    event: ev.StepBegun3
+
+
+class OpenWait(Command[Recorded | None], frozen=True):
+    """The result is the wait's end, if it has one. `seconds` count from its first opening.
+
+    A call has its children, under the agent's own ids, and its value is a dict of their outputs.
+    """
+
+    event: ev.WaitOpened3
+    ask: bytes | None = None
+    seconds: float | None = None
+    schema: bytes | None = None
+    children: list[AnyWorkAdded] = []
+    payloads: dict[str, bytes] = {}
+
+
 # From the coordinator.
-
-
-class Append(Command[None], frozen=True):
-    event: ev.Event
-    payload: bytes | None = None
 
 
 class Start(Command[None], frozen=True):
@@ -219,47 +217,11 @@ class Start(Command[None], frozen=True):
     spec_position: int
 
 
-class RecordOnce(Command[None], frozen=True):
-    """Something from a run that its executor may deliver twice."""
-
-    event: ev.RuntimeEvent | ev.StepBegun | ev.StepEnded | ev.Spent | ev.Choice
-    payload: bytes | None = None
-
-
-class EndAttempt(Command[None], frozen=True):
-    event: ev.RuntimeEvent | ev.AttemptRearmed | ev.AttemptSuspended | ev.PathChanged
-    payload: bytes | None = None
-
-
 class WindUp(Command[None], frozen=True):
     """Cancel the claim of withdrawn work, and once its run has ended, give the run a terminal."""
 
     work_id: str
     run_has_ended: bool
-
-
-class BeginStep(Command[bool], frozen=True):
-    """False if the budget is spent, or a copy of a log holds the step.
-
-    The event is stored only with `confirm`.
-    """
-
-    event: ev.StepBegun
-
-
-class OpenWait(Command[Recorded | None], frozen=True):
-    """The result is the wait's end, if it has one."""
-
-    event: ev.WaitOpened
-    ask: bytes | None
-    seconds: float | None
-    schema: bytes | None
-
-
-class OpenCall(Command[Recorded | None], frozen=True):
-    event: ev.WaitOpened
-    added: list[AnyWorkAdded]
-    payloads: dict[str, bytes]
 
 
 class Barrier(Command[None], frozen=True):

@@ -140,7 +140,7 @@ class WakeAt(_Message, frozen=True):
     due: float
 
 
-class GaveUp(_Message, frozen=True):
+class StopWaiting(_Message, frozen=True):
     graph_id: str
     waiter: object
 
@@ -184,7 +184,7 @@ Message = (
     | CommitFailed
     | WakeUp
     | WakeAt
-    | GaveUp
+    | StopWaiting
     | Close
     | Prepared
     | Reported
@@ -239,11 +239,11 @@ class Warn(_Message, frozen=True):
     text: str
 
 
-class Answer(_Message, frozen=True):
+class Respond(_Message, frozen=True):
     """`value` may be a GraphError."""
 
     waiter: object
     value: object
 
 
-Effect = Pin | Commit | Prepare | Launch | Inspect | StopSession | CallSupervisor | Warn | Answer
+Effect = Pin | Commit | Prepare | Launch | Inspect | StopSession | CallSupervisor | Warn | Respond

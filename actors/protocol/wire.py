@@ -52,7 +52,7 @@ class _Request(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True
     pass
 
 
-class Write(_Request, frozen=True):
+class WriteOnce(_Request, frozen=True):
     """It takes effect once for its `receipt`, however many leaders it is sent to."""
 
     graph_ids: list[str]
@@ -81,15 +81,15 @@ class Ping(_Request, frozen=True):
     pass
 
 
-Request = Write | Prune | JoinDrive | LeaveDrive | Summarize | Recover | Ping
+Request = WriteOnce | Prune | JoinDrive | LeaveDrive | Summarize | Recover | Ping
 
 
-class Call(msgspec.Struct, frozen=True, array_like=True):
+class Numbered(msgspec.Struct, frozen=True, array_like=True):
     number: int
     request: Request
 
 
-class Answer(msgspec.Struct, frozen=True, array_like=True):
+class Response(msgspec.Struct, frozen=True, array_like=True):
     """`value` is MessagePack. A `refusal` is the reason and message of a GraphError."""
 
     number: int
@@ -111,7 +111,7 @@ class NoMemory(Exception):
         self.size = size
 
 
-def pack(message: Hello | Call | Answer) -> bytearray:
+def pack(message: Hello | Numbered | Response) -> bytearray:
     """Its room is taken first, since msgspec can crash when its own buffer cannot grow."""
     packed = bytearray(check_size(message))
     _encoder.encode_into(message, packed, _CHECKSUM_BYTES)
@@ -130,10 +130,10 @@ def unpack(packed: bytes | bytearray, kind: type[T]) -> T:
         raise Garbled(brief(str(error))) from None
 
 
-def check_size(message: Hello | Call | Answer) -> int:
+def check_size(message: Hello | Numbered | Response) -> int:
     """Returns a little more than it takes."""
     size = _CHECKSUM_BYTES + _size_of(message)
-    if isinstance(message, Call) and size > MAX_REQUEST_BYTES:
+    if isinstance(message, Numbered) and size > MAX_REQUEST_BYTES:
         raise message_too_large("the call", MAX_REQUEST_BYTES)
     if size > MAX_ANSWER_BYTES:
         remedy = "Read the graph with summary() and list_work()."

@@ -21,7 +21,7 @@ from ..runtime.replies import Replies, Reply
 from ..runtime.workers import Workers
 from ..store.client import closed_error
 from . import hostless
-from .link import Link, OpenCall
+from .link import Link, PendingCall
 from .opening import open_reader
 from .reading import LocalStates, PollingNotifier
 
@@ -51,7 +51,7 @@ class RemoteBackend:
         return self._link.has_met_a_leader
 
     def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
-        request = p.Write(graph_ids, cast("HostCommand", command), wakes, p.new_receipt())
+        request = p.WriteOnce(graph_ids, cast("HostCommand", command), wakes, p.new_receipt())
         reply = self._link.start(request)
         try:
             results = reply.result()
@@ -124,14 +124,14 @@ class RemoteBackend:
     def wants_to_lead(self) -> bool:
         return False
 
-    def answer_from_log(self, calls: list[OpenCall]) -> list[OpenCall]:
-        for_the_writer: list[OpenCall] = []
+    def answer_from_log(self, calls: list[PendingCall]) -> list[PendingCall]:
+        for_the_writer: list[PendingCall] = []
         expects_a_leader = time.monotonic() < self._link.lost_at + _TAKEOVER_SECONDS
         for call in calls:
             match call.request:
                 case p.Summarize():
                     self._link.settle(call.reply, None)
-                case p.Write() | Prune():
+                case p.WriteOnce() | Prune():
                     for_the_writer.append(call)
                 # Only the writer knows that no host runs, whose supervisor might add work.
                 case p.JoinDrive(graph_id) if not expects_a_leader and self._is_idle(graph_id):
@@ -140,7 +140,7 @@ class RemoteBackend:
                     pass
         return for_the_writer
 
-    def write_alone(self, calls: list[OpenCall]) -> None:
+    def write_alone(self, calls: list[PendingCall]) -> None:
         with EventLog.open(self.log.path) as log:
             answers = hostless.commit(log, self._states, calls)
             for call in calls:

@@ -38,7 +38,7 @@ if HAS_SOCKETS:
     os.register_at_fork(after_in_child=_close_in_child)
 
 
-class Channel:
+class Peer:
     """One connection. One thread receives and closes, and any may send or hang up."""
 
     def __init__(self, connected: socket.socket) -> None:
@@ -106,7 +106,7 @@ class Channel:
         return buffer
 
 
-def dial(directory: Path) -> Channel | None:
+def dial(directory: Path) -> Peer | None:
     """None if no leader listens."""
     if not HAS_SOCKETS or not (directory / SOCKET_FILE).exists():
         return None
@@ -116,7 +116,7 @@ def dial(directory: Path) -> Channel | None:
             client.connect(address)
         except (ConnectionError, FileNotFoundError):
             return None
-        return Channel(client)
+        return Peer(client)
 
 
 class Listener:
@@ -139,11 +139,11 @@ class Listener:
             self._stopped, self._stopper = map(undo.enter_context, socket.socketpair())
             self._sockets = undo.pop_all()
 
-    def accept(self) -> Channel | None:
+    def accept(self) -> Peer | None:
         """None once `stop` was called."""
         if self._stopped in wait([self._socket, self._stopped]):
             return None
-        return Channel(self._socket.accept()[0])
+        return Peer(self._socket.accept()[0])
 
     def stop(self) -> None:
         self._stopper.send(b"\0")

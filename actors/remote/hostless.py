@@ -18,7 +18,7 @@ from ..protocol import wire as p
 from ..store.client import writer_of
 from ..store.compactor import ask_the_host, compact_if_owed
 from ..store.core import StoreCore, Write
-from .link import OpenCall
+from .link import PendingCall
 from .opening import explained, opening_lock
 from .reading import LocalStates
 
@@ -30,9 +30,9 @@ class _Answers:
     """A store's audience of callers alone."""
 
     def __init__(self) -> None:
-        self.by_call: dict[OpenCall, object] = {}
+        self.by_call: dict[PendingCall, object] = {}
 
-    def answer(self, reply: OpenCall, value: object) -> None:
+    def answer(self, reply: PendingCall, value: object) -> None:
         self.by_call[reply] = value
 
     def tell_coordinator(self, message: m.Message) -> None: ...
@@ -44,13 +44,15 @@ class _Answers:
     def report_failure(self, error: GraphError) -> None: ...
 
 
-def commit(log: EventLog, states: LocalStates, calls: list[OpenCall]) -> dict[OpenCall, object]:
+def commit(
+    log: EventLog, states: LocalStates, calls: list[PendingCall]
+) -> dict[PendingCall, object]:
     """What a leader would answer to the writes among `calls`. `log` is open for writing."""
     answers, writer = _Answers(), writer_of(log)
     core = StoreCore(log, writer, answers, log.copied_at)
     graph_ids: list[str] = []
     for call in calls:
-        if isinstance(write := call.request, p.Write):
+        if isinstance(write := call.request, p.WriteOnce):
             graph_ids += write.graph_ids
             core.waiting.append(Write(write.graph_ids, write.command, call, False, write.receipt))
     with states.current(graph_ids) as core.cache:

@@ -17,7 +17,7 @@ from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
 from ..runtime.threads import spawn_thread
-from .channel import Channel, dial
+from .channel import Peer, dial
 from .opening import explained, not_shared, opening_lock
 
 _RETRY_SECONDS = 0.02
@@ -29,7 +29,7 @@ _JOIN_SECONDS = 1.0
 MAX_LEADERS_TRIED = 10
 
 
-class OpenCall(msgspec.Struct, eq=False):
+class PendingCall(msgspec.Struct, eq=False):
     """`reply` gets the answer's MessagePack."""
 
     number: int
@@ -44,11 +44,11 @@ class Owner(Protocol):
 
     def wants_to_lead(self) -> bool: ...
 
-    def answer_from_log(self, calls: list[OpenCall]) -> list[OpenCall]:
+    def answer_from_log(self, calls: list[PendingCall]) -> list[PendingCall]:
         """Settle what takes no writer. Returns the calls for `write_alone`."""
         ...
 
-    def write_alone(self, calls: list[OpenCall]) -> None:
+    def write_alone(self, calls: list[PendingCall]) -> None:
         """Become the writer, for these calls or for good. It runs under the opening lock."""
         ...
 
@@ -62,9 +62,9 @@ class Link:
         self._owner = owner
         self._numbers = itertools.count()
         self._changed = threading.Condition()
-        self._calls: dict[Reply, OpenCall] = {}
+        self._calls: dict[Reply, PendingCall] = {}
         self._by_number: dict[int, Reply] = {}
-        self._channel: Channel | None = None
+        self._channel: Peer | None = None
         self._is_greeted = False
         self._locked_since: float | None = None
         self._last_error: str | None = None
@@ -79,20 +79,20 @@ class Link:
         self._replies.check()
         number = next(self._numbers)
         try:
-            packed = p.pack(p.Call(number, request))
+            packed = p.pack(p.Numbered(number, request))
         except MemoryError:
             raise out_of_memory("this process", "the call") from None
         with self._changed:
             self._thread = self._thread or spawn_thread(self._run, "link")
             reply = self._replies.new()
-            self._calls[reply] = OpenCall(number, request, packed, reply)
+            self._calls[reply] = PendingCall(number, request, packed, reply)
             self._by_number[number] = reply
             if self._channel is not None and self._is_greeted:
                 self._channel.send(packed)
             self._changed.notify_all()
         return reply
 
-    def settle(self, reply: Reply, value: object) -> OpenCall | None:
+    def settle(self, reply: Reply, value: object) -> PendingCall | None:
         with self._changed:
             if call := self._calls.pop(reply, None):
                 del self._by_number[call.number]
@@ -104,12 +104,12 @@ class Link:
         if call := self.settle(reply, None):
             with self._changed:
                 if self._channel is not None and self._is_greeted:
-                    self._channel.send(p.pack(p.Call(call.number, p.LeaveDrive())))
+                    self._channel.send(p.pack(p.Numbered(call.number, p.LeaveDrive())))
 
     def close(self, grace: float, error: GraphError) -> None:
         """Writes that are under way get `grace` seconds. Everyone else gets the error."""
         try:
-            writes = [call.reply for call in self._open() if isinstance(call.request, p.Write)]
+            writes = [call.reply for call in self._open() if isinstance(call.request, p.WriteOnce)]
             concurrent.futures.wait(writes, min(grace, threading.TIMEOUT_MAX))
         finally:
             self._replies.end(error)
@@ -122,7 +122,7 @@ class Link:
         if self._thread not in (None, threading.current_thread()):
             self._thread.join(_JOIN_SECONDS)
 
-    def _open(self) -> list[OpenCall]:
+    def _open(self) -> list[PendingCall]:
         with self._changed:
             return list(self._calls.values())
 
@@ -162,7 +162,7 @@ class Link:
         with contextlib.closing(channel):
             return self._talk(channel)
 
-    def _write_alone(self, calls: list[OpenCall]) -> float:
+    def _write_alone(self, calls: list[PendingCall]) -> float:
         try:
             self._owner.write_alone(calls)
         except GraphError as error:
@@ -176,7 +176,7 @@ class Link:
         self._locked_since = None
         return 0.0
 
-    def _talk(self, channel: Channel) -> float:
+    def _talk(self, channel: Peer) -> float:
         with self._changed:
             if self._has_ended():
                 return 0.0
@@ -201,14 +201,14 @@ class Link:
     def _count_loss(self) -> None:
         for call in self._open():
             call.leaders_lost += 1
-            if isinstance(call.request, p.Write) and call.leaders_lost == MAX_LEADERS_TRIED:
+            if isinstance(call.request, p.WriteOnce) and call.leaders_lost == MAX_LEADERS_TRIED:
                 message = (
                     f"{MAX_LEADERS_TRIED} leaders in a row ended before they answered this call "
                     f"of {len(call.packed):,} bytes. See why they ended, and read the graph."
                 )
                 self.settle(call.reply, GraphError("call_abandoned", message))
 
-    def _greet(self, channel: Channel) -> None:
+    def _greet(self, channel: Peer) -> None:
         hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
         if hello.protocol != p.PROTOCOL:
             raise self._mismatch(
@@ -251,9 +251,9 @@ class Link:
             self.settle(call.reply, error)
 
 
-def _next_answer(channel: Channel) -> tuple[int, bytes | GraphError]:
+def _next_answer(channel: Peer) -> tuple[int, bytes | GraphError]:
     try:
-        answer = channel.receive(p.Answer, p.MAX_ANSWER_BYTES)
+        answer = channel.receive(p.Response, p.MAX_ANSWER_BYTES)
     except p.NoMemory as lost:
         return lost.number, out_of_memory("this process", f"an answer of {lost.size:,} bytes")
     return answer.number, GraphError(*answer.refusal) if answer.refusal else answer.value

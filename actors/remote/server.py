@@ -16,7 +16,7 @@ from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Reply
 from ..runtime.threads import spawn_thread
-from .channel import Channel, Listener
+from .channel import Listener, Peer
 from .opening import opening_lock
 from .reminder import Reminder
 
@@ -33,7 +33,7 @@ class Server:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._lock = threading.Lock()
-        self._channels: set[Channel] = set()
+        self._channels: set[Peer] = set()
         self._is_closed = False
         self._has_recovered = False
         self._reminder = Reminder(engine.log, engine.settings)
@@ -98,7 +98,7 @@ class Server:
             if channel is not None:
                 self._drop(channel)
 
-    def _serve(self, channel: Channel) -> None:
+    def _serve(self, channel: Peer) -> None:
         session = _Session(self._engine, channel, self.recover)
         try:
             hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
@@ -115,7 +115,7 @@ class Server:
             session.leave_all()
             self._drop(channel)
 
-    def _drop(self, channel: Channel) -> None:
+    def _drop(self, channel: Peer) -> None:
         self._channels.discard(channel)
         channel.close()
 
@@ -123,7 +123,7 @@ class Server:
 class _Session:
     """One client's calls. They start on its receiving thread, and end on its sending one."""
 
-    def __init__(self, engine: Engine, channel: Channel, recover: Callable[[], object]) -> None:
+    def __init__(self, engine: Engine, channel: Peer, recover: Callable[[], object]) -> None:
         self._engine = engine
         self._recover = recover
         self._channel = channel
@@ -132,7 +132,7 @@ class _Session:
 
     def take_next(self) -> None:
         try:
-            call = self._channel.receive(p.Call, p.MAX_REQUEST_BYTES)
+            call = self._channel.receive(p.Numbered, p.MAX_REQUEST_BYTES)
         except p.NoMemory as lost:
             who = f"the log's leader, process {os.getpid()},"
             self._refuse(lost.number, out_of_memory(who, f"a call of {lost.size:,} bytes"))
@@ -160,9 +160,9 @@ class _Session:
         for number in self._waits.copy():
             self._leave(number)
 
-    def _start(self, call: p.Call) -> Reply:
+    def _start(self, call: p.Numbered) -> Reply:
         engine, request = self._engine, call.request
-        if isinstance(request, p.Write):
+        if isinstance(request, p.WriteOnce):
             return engine.store.start_write(
                 request.graph_ids, request.command, request.wakes, request.receipt
             )
@@ -189,14 +189,14 @@ class _Session:
         if wait := self._waits.pop(number, None):
             self._engine.leave_drive(*wait)
 
-    def _answer(self, call: p.Call, reply: Reply, is_wait: bool) -> None:
+    def _answer(self, call: p.Numbered, reply: Reply, is_wait: bool) -> None:
         if is_wait and self._waits.pop(call.number, None) is None:
             return
         try:
             value = reply.result()() if is_wait else reply.result()
-            if not isinstance(call.request, p.Write):
+            if not isinstance(call.request, p.WriteOnce):
                 value = p.encode_value(value)
-            self._channel.send_now(p.pack(p.Answer(call.number, value)))
+            self._channel.send_now(p.pack(p.Response(call.number, value)))
         except MemoryError:
             self._refuse(call.number, out_of_memory("the log's leader", "the answer"))
         except GraphError as refusal:
@@ -208,10 +208,10 @@ class _Session:
 
     def _refuse(self, number: int, refusal: GraphError) -> None:
         message = refusal.message.encode(errors="backslashreplace").decode()
-        self._channel.send_now(p.pack(p.Answer(number, b"", (refusal.reason, message))))
+        self._channel.send_now(p.pack(p.Response(number, b"", (refusal.reason, message))))
 
-    def _is_for_the_next_leader(self, call: p.Call, refusal: GraphError) -> bool:
+    def _is_for_the_next_leader(self, call: p.Numbered, refusal: GraphError) -> bool:
         # A write under which an actor failed might make every leader fail in turn.
         if refusal.reason == "actor_failed":
-            return not isinstance(call.request, p.Write)
+            return not isinstance(call.request, p.WriteOnce)
         return refusal.reason == "system_closed" or self._engine.replies.ended_with is not None

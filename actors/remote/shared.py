@@ -24,7 +24,7 @@ from ..runtime.workers import run_on_a_thread
 from ..store.client import StoreClient
 from .backend import RemoteBackend
 from .channel import HAS_SOCKETS
-from .link import OpenCall
+from .link import PendingCall
 from .server import Server
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class SharedBackend(RemoteBackend):
     def wants_to_lead(self) -> bool:
         return self._engine is None and not self._is_closing
 
-    def write_alone(self, calls: list[OpenCall]) -> None:
+    def write_alone(self, calls: list[PendingCall]) -> None:
         with self._role_lock:
             if self.wants_to_lead():
                 self._context.copy().run(self._lead)

@@ -62,7 +62,7 @@ class CatchUp:
 NO_WAIT = CatchUp()
 
 
-class Stream:
+class Throttle:
     """Sends requests that need no reply, and holds a run back that gets far ahead of the log."""
 
     def __init__(self, channel: Channel) -> None:

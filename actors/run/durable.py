@@ -9,10 +9,10 @@ import msgspec
 from msgspec import UNSET
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import ReplayPolicy
+from ...eventlog.events import ReplayPolicy, WaitOpened3
 from ...eventlog.limits import Duration, check_id, check_seconds, invalid
-from ...eventlog.payloads import check_type, convert_value, encode_value, json_schema
-from ..protocol.run_messages import OpenCall, OpenWait
+from ...eventlog.payloads import check_type, convert_value, digest_of, encode_value, json_schema
+from ..protocol.commands import OpenWait
 from ..protocol.work import Retry, Work, encode_work_list
 from ..runtime.loop import is_on_a_loop
 from .attempt import Attempt
@@ -252,13 +252,14 @@ def _wait(
         if (found := json_schema(type)) is not None:
             schema = msgspec.json.encode(found)
     question = encode_value(ask, f"the question {name!r}")
-    return steps.wait(OpenWait(name, "answer", question, seconds, None, schema), type, lane)
+    opened = WaitOpened3(*steps.whose, name, "answer", None, digest_of(question))
+    return steps.wait(OpenWait(opened, question, seconds, schema), type, lane)
 
 
 def _sleep(steps: Steps, name: str, seconds: Duration, lane: Lane) -> Operation:
     name = check_id(name, "the sleep's name")
     length = check_seconds(seconds, f"the length of {name!r}")
-    return steps.wait(OpenWait(name, "sleep", None, length), None, lane)
+    return steps.wait(OpenWait(WaitOpened3(*steps.whose, name, "sleep"), None, length), None, lane)
 
 
 def _call(steps: Steps, name: str, work: Work | Sequence[Work], lane: Lane) -> Operation:
@@ -266,7 +267,9 @@ def _call(steps: Steps, name: str, work: Work | Sequence[Work], lane: Lane) -> O
     works: list[object] = list(work) if isinstance(work, list | tuple) else [work]
     if not all(isinstance(each, Work) for each in works):
         raise invalid(f"the work of call {name!r}", work, "a Work, or a list of them")
-    request = OpenCall(name, *encode_work_list(cast("list[Work]", works)))
+    children, payloads = encode_work_list(cast("list[Work]", works))
+    opened = WaitOpened3(*steps.whose, name, "call")
+    request = OpenWait(opened, children=children, payloads=payloads)
     outputs: dict[str, Any] = (yield from steps.wait(request, None, lane)) or {}
     # The first plan stands, so the one child may have had another id. A skipped one has no output.
     return next(iter(outputs.values()), None) if isinstance(work, Work) else outputs

@@ -9,19 +9,13 @@ from typing import Any
 import msgspec
 
 from ...eventlog.errors import GraphError
+from ...eventlog.events import StepEnded
 from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.handoff import render_scheduled_work_prompt
 from ...projections.content.journal import Recorded
 from ...projections.state.nodes import Journal
-from ..protocol.run_messages import (
-    BeginStep,
-    EndStep,
-    OpenCall,
-    OpenWait,
-    ReadSteps,
-    Request,
-    Watch,
-)
+from ..protocol.commands import BeginStep, OpenWait, Record
+from ..protocol.run_messages import ReadSteps, Request, Watch
 from ..runtime.replies import Reply
 from .attempt import Attempt
 from .channel import OnDurable
@@ -70,25 +64,24 @@ class _FakeChannel:
         return reply
 
     def _reply_to(self, request: Request) -> object:
-        if isinstance(request, OpenWait | OpenCall):
+        if isinstance(request, OpenWait):
             end = msgspec.structs.replace(self._end_of(request), order=next(self._orders))
-            return self._ends.setdefault(request.name, end)
-        if isinstance(request, EndStep):
-            return msgspec.structs.replace(request.result, order=next(self._orders))
+            return self._ends.setdefault(request.event.name, end)
+        if isinstance(request, Record) and isinstance(request.event, StepEnded):
+            return Recorded("step", "done", order=next(self._orders))
         if isinstance(request, ReadSteps):
             return Journal(), dict[int, Recorded]()
         if isinstance(request, Watch):
             return self._ends.get(request.name)
         return True if isinstance(request, BeginStep) else None
 
-    def _end_of(self, request: OpenWait | OpenCall) -> Recorded:
-        name = request.name
-        kind = "call" if isinstance(request, OpenCall) else request.kind
+    def _end_of(self, request: OpenWait) -> Recorded:
+        name, kind = request.event.name, request.event.kind
         if kind == "sleep":
             return Recorded(kind, "done")
         if name in self._answers:
             return Recorded(kind, "done", encode_value(self._answers[name], f"answers[{name!r}]"))
-        if isinstance(request, OpenWait) and request.seconds is not None:
+        if request.seconds is not None:
             return Recorded(kind, "timed_out")
         raise GraphError(
             "answer_required", f"the fake run waits for {name!r}. Put that name in answers."

@@ -13,6 +13,7 @@ from ...eventlog.errors import GraphError
 from ...projections.content.journal import Recorded
 from ...projections.state.nodes import Entry
 from ..protocol import run_messages as requests
+from ..protocol.commands import Record
 from ..runtime.callers import running_run
 from ..runtime.replies import Reply
 from . import activity
@@ -125,7 +126,7 @@ class Pacer(Sequencer):
     def since(self, offset: float) -> float:
         return round(self._patience.offset() - offset, 6)
 
-    def store(self, scope: Scope, end: requests.EndStep) -> Reply:
+    def store(self, scope: Scope, end: Record) -> Reply:
         """For a try whose outcome the agent does not get."""
         with self.lock:
             self.log_choices(scope)
@@ -277,7 +278,8 @@ class Pacer(Sequencer):
                 if turn.origin is not None:
                     scope.choices.stand_before(turn.asked_at + 1)
                     self.log_choices(scope)
-                    self.channel.send(requests.CutShort(turn.name, turn.origin))
+                    begun = ev.StepBegun3(*self.whose, turn.name, turn.origin, confirm=False)
+                    self.channel.send(Record(begun))
             self._refuse_waiting()
             # Until the agent has returned, it is up to the agent to pass a cancellation on.
             if self.progress.has_ended:
@@ -315,7 +317,8 @@ class Pacer(Sequencer):
             except GraphError as error:
                 turns.resolve(turn, self._refusal(scope, turn) or error)
                 return
-            if not isinstance(request, (requests.EndStep, requests.Watch)):
+            ends_step = isinstance(request, Record) and isinstance(request.event, ev.StepEnded)
+            if not (ends_step or isinstance(request, requests.Watch)):
                 if outcome is None:
                     self.park(turn, may_suspend)
             elif outcome is None:  # Its delay is over.

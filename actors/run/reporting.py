@@ -6,22 +6,23 @@ from collections.abc import Awaitable, Mapping
 
 import msgspec
 
+from ...eventlog.events import Spent
 from ...eventlog.limits import check_amounts
 from ...eventlog.payloads import digest
 from ...projections.content.reports import PASSED_PREFIX, Report
-from ..protocol import run_messages as requests
+from ..protocol.commands import Record
 from ..runtime.callers import running_run
-from .channel import NO_WAIT, Stream
+from .channel import NO_WAIT, Throttle
 from .history import Lane
 from .progress import current_lane
-from .tries import Tries, Try
+from .tries import Tries, Try, amounts_of
 
 
 class Reporter:
     """With `is_adopted`, an earlier process made the start of this attempt's reports."""
 
     def __init__(self, tries: Tries, is_adopted: bool) -> None:
-        self.stream = Stream(tries.pacer.channel)
+        self.stream = Throttle(tries.pacer.channel)
         self._tries = tries
         self._pacer = tries.pacer
         self._is_adopted = is_adopted
@@ -38,7 +39,7 @@ class Reporter:
             raise progress.ended_error("spend()")
         content = digest(msgspec.msgpack.encode(checked))
         if checked and (event_id := self._event_id(step, "spent", content)) is not None:
-            self.stream.put(requests.Spend(event_id, checked))
+            self.stream.put(Record(Spent(*self._pacer.whose, event_id, amounts_of(checked))))
 
     def report(self, report: Report) -> Awaitable[None]:
         """Send an emit or a note. One with no `event_id` gets one here."""

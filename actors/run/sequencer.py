@@ -13,6 +13,7 @@ from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest_of
 from ..protocol import run_messages as requests
+from ..protocol.commands import Record
 from ..runtime.replies import Reply
 from .channel import Channel
 from .errors import Suspended
@@ -43,7 +44,7 @@ class Sequencer:
         self.names: dict[str, tuple[str, ...]] = {}
         self.top = Scope(past, (), progress.lane)
         # How the attempt ends, whatever its agent returns. Nothing more is logged once it is set.
-        self.ending: requests.Suspended | requests.ChangedPath | None = None
+        self.ending: requests.Unwound | None = None
         # Ends an attempt whose agent does not return from its wait.
         self.force_end: Callable[[], None] | None = None
         # No step is called before this, or a kill could bring back what it stands in for.
@@ -72,9 +73,9 @@ class Sequencer:
             for choice in scope.choices.take_events(*self.whose):
                 if isinstance(choice, ev.GaveUp):
                     with contextlib.suppress(GraphError):  # The system has ended.
-                        self.give_up_stored = self.channel.ask(requests.Choose(choice))
+                        self.give_up_stored = self.channel.ask(Record(choice))
                 else:
-                    self.channel.send(requests.Choose(choice))
+                    self.channel.send(Record(choice))
             if scope is self.top:
                 self._send_deferred()
 
@@ -82,13 +83,13 @@ class Sequencer:
         with self.lock:
             self._after_retracing.clear()
             event = ev.PathChanged(*self.whose, *change, digest_of(ask))
-            self._unwind(requests.ChangedPath(event, ask))
+            self._unwind(event, ask)
         return self.suspended()
 
     def interrupt(self) -> Suspended:
         """For an attempt that has left a confirm step open, which the store then sees."""
         with self.lock:
-            self._unwind(requests.Suspended(()))
+            self._unwind(ev.AttemptSuspended(*self.whose, ()))
         return self.suspended()
 
     def suspended(self) -> Suspended:
@@ -122,9 +123,11 @@ class Sequencer:
             if (refusal := self._refusal(scope, turn)) is not None:
                 turns.resolve(turn, "take" if turn.outcome and not self.ending else refusal)
 
-    def _unwind(self, ending: requests.Suspended | requests.ChangedPath) -> None:
+    def _unwind(
+        self, event: ev.AttemptSuspended | ev.PathChanged, ask: bytes | None = None
+    ) -> None:
         if self.ending is None:
-            self.ending = ending
+            self.ending = requests.Unwound(event, ask)
             for turn in (*self._turns.queued, *self._turns.parked):
                 self._turns.resolve(turn, self._refusal(self.top, turn) or self.suspended())
             self._patience.restart()
@@ -214,7 +217,8 @@ class Sequencer:
             top.choices.keep_give_ups()
             self.log_choices(top)
             self._send_deferred()
-            self._unwind(requests.Suspended(tuple(turn.name for turn in self._turns.parked)))
+            names = tuple(turn.name for turn in self._turns.parked)
+            self._unwind(ev.AttemptSuspended(*self.whose, names))
             return True
         return False
 

@@ -21,6 +21,7 @@ from ...projections.content.failures import decode_failure
 from ...projections.content.journal import Kind, Recorded
 from ...projections.state.nodes import Wait
 from ..protocol import run_messages as requests
+from ..protocol.commands import OpenWait, Record
 from .errors import Suspended
 from .history import Change, Lane, Turn
 from .step_outcomes import StepOptions, failure_from
@@ -29,8 +30,6 @@ from .turns import Scope
 
 _KINDS = {"step": "a step", "answer": "a wait", "sleep": "a sleep", "call": "a call"}
 _WHY_CHARS = 2000
-
-Opening = requests.OpenWait | requests.OpenCall
 
 
 class Steps:
@@ -41,7 +40,7 @@ class Steps:
         self._pacer = tries.pacer
         self._content = tries.content
         self._journal = tries.pacer.past.journal
-        self._whose = tries.pacer.whose
+        self.whose = tries.pacer.whose
         self._patched: dict[str, int] = {}
 
     def __contains__(self, name: object) -> bool:
@@ -116,10 +115,14 @@ class Steps:
             pacer.fail(scope, turn, error, stands, is_unknown)
         raise error from cause
 
-    def wait(self, request: Opening, type: Any, lane: Lane) -> Operation:
+    def wait(self, request: OpenWait, type: Any, lane: Lane) -> Operation:
         """Gives an answer as `type`, or a call's outputs. It may unwind the run instead."""
-        name, pacer, top = request.name, self._pacer, self._pacer.top
-        kind = "call" if isinstance(request, requests.OpenCall) else request.kind
+        name, kind, pacer, top = (
+            request.event.name,
+            request.event.kind,
+            self._pacer,
+            self._pacer.top,
+        )
         if (step := self.tries.enclosing()) is not None:
             raise GraphError(
                 "wait_inside_step",
@@ -130,11 +133,12 @@ class Steps:
         try:
             yield from pacer.wait(turn, top)
             if turn.entry is None:
-                opening = msgspec.structs.replace(request, origin=pacer.origin(top, turn))
+                event = msgspec.structs.replace(request.event, origin=pacer.origin(top, turn))
+                opening = msgspec.structs.replace(request, event=event)
                 recorded = yield from pacer.outcome(turn, opening, requests.Watch(name))
             else:
                 recorded = self._content.recorded(turn.entry)
-            while isinstance(request, requests.OpenWait) and recorded.outcome == "done":
+            while kind != "call" and recorded.outcome == "done":
                 value, set_aside = self._take_answer(request, recorded, type)
                 if set_aside is None:
                     return value
@@ -164,18 +168,18 @@ class Steps:
             if name not in self._patched and scope.history.head is None:
                 self._patched[name] = call
                 if pacer.ending is None:
-                    pacer.channel.send(requests.Choose(ev.Patched(*self._whose, name, call)))
+                    pacer.channel.send(Record(ev.Patched(*self.whose, name, call)))
             return call >= self._patched.get(name, math.inf)
 
     def _take_answer(
-        self, request: requests.OpenWait, recorded: Recorded, type: Any
-    ) -> tuple[Any, requests.Choose | None]:
+        self, request: OpenWait, recorded: Recorded, type: Any
+    ) -> tuple[Any, Record | None]:
         """Its value or, if it does not fit, the request that opens its question again."""
-        name, journal = request.name, self._journal
+        name, journal = request.event.name, self._journal
         entry = journal.entries.get(name)
         wait = journal.open_waits.get(name) if entry is None else entry.wait
         is_new = recorded.order > self._pacer.past.acted_until
-        was_asked = request.kind == "answer" and wait and wait.position < recorded.position
+        was_asked = request.event.kind == "answer" and wait and wait.position < recorded.position
         is_accepted = recorded.order <= journal.accepted_until
         if wait and was_asked and is_new and not is_accepted and not self._asks(wait, request.ask):
             raise self._pacer.change_path(Change("other_question", name), request.ask)
@@ -200,10 +204,10 @@ class Steps:
                 self._pacer.channel.send(self._setting_aside(name, recorded, error))
                 raise self._pacer.interrupt() from None
 
-    def _setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> requests.Choose:
+    def _setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Record:
         why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
-        event = ev.AnswerSetAside(*self._whose, name, recorded.position, digest_of(why))
-        return requests.Choose(event, why)
+        event = ev.AnswerSetAside(*self.whose, name, recorded.position, digest_of(why))
+        return Record(event, why)
 
     def _asks(self, wait: Wait, ask: bytes | None) -> bool:
         """Whether people saw that question. The order of keys is no difference."""
@@ -245,7 +249,7 @@ class Steps:
         if known and known.kind != kind:
             raise GraphError(
                 "step_conflict",
-                f"{self._whose[0]!r} has {_KINDS[known.kind]} named {name!r} in the log, and "
+                f"{self.whose[0]!r} has {_KINDS[known.kind]} named {name!r} in the log, and "
                 f"now uses that name for {_KINDS[kind]}. Give it another name.",
             )
         return self._pacer.ask(scope, name, lane)

@@ -3,14 +3,17 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
+from ...eventlog.payloads import digest_of
 from ...projections.content.journal import Recorded
 from ..protocol import run_messages as requests
+from ..protocol.commands import BeginStep, Record
 from ..runtime.replies import Reply
 from .content import Content
 from .errors import skip_in
@@ -109,7 +112,7 @@ class Tries:
                 yield stored
             origin, tries = pacer.origin(scope, turn), next(count)
             if options.is_confirm or self.content.may_have_budget():
-                begin = requests.BeginStep(name, options.is_confirm, origin)
+                begin = BeginStep(ev.StepBegun3(*pacer.whose, name, origin, options.is_confirm))
                 if not (yield pacer.channel.ask(begin)):
                     yield from self._suspend(turn, outer)
             step, started = Try(self, past, turn, outer), pacer.calling(turn, origin)
@@ -134,10 +137,23 @@ class Tries:
             delay = None if is_last else next_delay(recorded, options, tries)
             if stands := options.is_confirm and error is None and cause is not None:
                 self.standing.add(name)
-            keys = (*step.keys,)
-            end = requests.EndStep(
-                name, recorded, step.spent, keys, origin, took, tries, delay, stands
+            ended = ev.StepEnded3(
+                *pacer.whose,
+                name,
+                digest_of(recorded.payload),
+                amounts_of(step.spent),
+                recorded.outcome == "failed",
+                recorded.fatal,
+                recorded.retry_after,
+                (*step.keys,),
+                origin,
+                took,
+                tries,
+                None,
+                recorded.outcome_unknown,
+                stands,
             )
+            end = Record(ended, recorded.payload, delay)
             if delay is None and not step.is_abandoned:
                 yield from pacer.outcome(turn, end)
                 if cause is None:
@@ -183,7 +199,8 @@ class Tries:
 
     def _leave_unstored(self, step: Try) -> None:
         if step.spent:
-            self.pacer.channel.send(requests.Spend(next(self.pacer.event_ids), step.spent))
+            spent = ev.Spent(*self.pacer.whose, next(self.pacer.event_ids), amounts_of(step.spent))
+            self.pacer.channel.send(Record(spent))
         if self.pacer.progress.is_stopped:
             self.pacer.stop()  # A host's own executor may only have set `run.cancelled`.
 
@@ -198,3 +215,7 @@ class Tries:
             self.pacer.park(turn)
             yield from self.pacer.wait(turn)
         raise self.pacer.suspended()
+
+
+def amounts_of(amounts: Mapping[str, float]) -> tuple[ev.Amount, ...]:
+    return tuple([ev.Amount(name, float(value)) for name, value in amounts.items()])

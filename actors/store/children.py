@@ -13,31 +13,31 @@ from ...projections.state.graph import GraphState
 from ...projections.state.links import CallingRun
 from ...projections.state.nodes import Wait
 from ...projections.state.phases import OPEN
-from ..protocol.commands import OpenCall
+from ..protocol.commands import OpenWait
 from ..protocol.work import AnyWorkAdded, Stop, UpdateRequest, as_format_2, shared_key
 from .transaction import Transaction
 from .updates import commit_update, shape_differences
 
 
-def add_children(tx: Transaction, call: OpenCall) -> tuple[str, ...]:
+def add_children(tx: Transaction, call: OpenWait) -> tuple[str, ...]:
     """Returns their ids.
 
     After a redo of the parent, children that are planned again are redone under their ids. If the
     plan has changed their shape, it goes under `<name>~2` instead, and so on.
     """
     state = tx.state
-    refuse_repeats(call.added)
-    siblings = {work.work_id for work in call.added}
+    refuse_repeats(call.children)
+    siblings = {work.work_id for work in call.children}
     names = itertools.chain(
         [call.event.name], (f"{call.event.name}~{n}" for n in itertools.count(2))
     )
     plans = (
-        [_as_child(state, call, siblings, name, work) for work in call.added] for name in names
+        [_as_child(state, call, siblings, name, work) for work in call.children] for name in names
     )
     plan = next(plan for plan in plans if all(_fits(state, child) for child in plan))
     payloads = dict(call.payloads)
     new: list[AnyWorkAdded] = []
-    for work, child in zip(call.added, plan, strict=True):
+    for work, child in zip(call.children, plan, strict=True):
         payload = call.payloads.get(work.work_id)
         if child.work_id in state.nodes:
             payload = _whole_content(child, payload, call.payloads)
@@ -70,7 +70,7 @@ def _run_of(state: GraphState, work_id: str) -> CallingRun:
 
 
 def _as_child(
-    state: GraphState, call: OpenCall, siblings: set[str], name: str, work: WorkAdded
+    state: GraphState, call: OpenWait, siblings: set[str], name: str, work: WorkAdded
 ) -> AnyWorkAdded:
     prefix = f"{call.event.work_id}/{name}/"
 

@@ -13,7 +13,7 @@ from ..protocol import messages as m
 from ..protocol.commands import Command
 from .cache import GraphCache
 from .decide import DECIDE
-from .transaction import History, Transaction, WriterFacts
+from .transaction import CommittedLog, Transaction, WriterFacts
 
 
 class Write(msgspec.Struct, frozen=True):
@@ -38,7 +38,7 @@ class Writer(Protocol):
     ) -> list[Frame]: ...
 
 
-class Audience(Protocol):
+class Listeners(Protocol):
     """Those who hear from the store. None of these may wait."""
 
     def tell_coordinator(self, message: m.Message, /) -> None: ...
@@ -54,7 +54,7 @@ class Audience(Protocol):
 
 class StoreCore:
     def __init__(
-        self, history: History, writer: Writer, audience: Audience, copied_at: int = 0
+        self, history: CommittedLog, writer: Writer, audience: Listeners, copied_at: int = 0
     ) -> None:
         self.facts = WriterFacts(writer.position, copied_at)
         self.cache = GraphCache(history, self._announce)

@@ -1,25 +1,46 @@
 """The one table that says how each command becomes events, or a refusal."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
+import msgspec
+
+from ...eventlog import events as ev
 from ..protocol import commands as c
 from . import control, decisions, erasure, runs, turns, updates, wakes, winding_up
 from .transaction import Transaction
 
+# By the type of a `Record`'s event. Any other is appended as it is.
+_RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
+    ev.Approved: decisions.approve,
+    ev.Rejected: decisions.reject,
+    ev.ReplayConfirmed: decisions.confirm_replay,
+    ev.Retried: decisions.retry,
+    ev.Answered: decisions.send,
+    ev.GraphPaused: decisions.pause,
+    ev.GraphWoken: decisions.unpause,
+    ev.RuntimeEvent: runs.report,
+    **dict.fromkeys((ev.AttemptRearmed, ev.AttemptSuspended, ev.PathChanged), runs.end_attempt),
+    **dict.fromkeys(
+        (ev.StepBegun3, ev.StepEnded3, ev.Spent, *get_args(ev.Choice)), runs.record_once
+    ),
+}
+
+
+def _record(tx: Transaction, command: c.Record) -> None:
+    event = command.event
+    if command.delay is not None:
+        event = msgspec.structs.replace(event, next_try=tx.time + command.delay)
+    _RECORD.get(type(event), Transaction.append)(tx, event, command.payload)
+
+
 DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
+    c.Record: _record,
     c.Update: updates.update,
     c.CommitUpdate: updates.update_for_any_agent,
-    c.Approve: decisions.approve,
-    c.Reject: decisions.reject,
-    c.ConfirmReplay: decisions.confirm_replay,
     c.Resolve: decisions.resolve,
-    c.RetryWork: decisions.retry,
     c.Redo: decisions.redo,
-    c.Send: decisions.send,
     c.SetBudget: decisions.set_budget,
-    c.Pause: decisions.pause,
-    c.Unpause: decisions.unpause,
     c.Forget: erasure.forget,
     c.Provision: control.provision,
     c.ClaimIntent: control.claim,
@@ -32,14 +53,10 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.CompleteWake: wakes.complete,
     c.ExhaustWake: wakes.exhaust,
     c.SupersedeWakes: wakes.supersede,
-    c.Append: runs.append,
     c.Start: runs.start,
-    c.RecordOnce: runs.record_once,
-    c.EndAttempt: runs.end_attempt,
     c.WindUp: winding_up.wind_up,
     c.BeginStep: runs.begin_step,
     c.OpenWait: runs.open_wait,
-    c.OpenCall: runs.open_call,
     c.Barrier: lambda tx, command: None,
     c.PassDeadlines: runs.pass_deadlines,
     c.OpenTurn: turns.open_turn,

@@ -21,21 +21,20 @@ from .updates import commit_update
 from .wakes import supersede_open_wakes
 
 
-def approve(tx: Transaction, command: c.Approve) -> None:
-    if not tx.state.approvals.get(command.event.work_id):
-        tx.append(command.event)
+def approve(tx: Transaction, event: ev.Approved, _: bytes | None) -> None:
+    if not tx.state.approvals.get(event.work_id):
+        tx.append(event)
 
 
-def reject(tx: Transaction, command: c.Reject) -> None:
-    event = command.event
+def reject(tx: Transaction, event: ev.Rejected, _: bytes | None) -> None:
     tx.append(event)
     stop = Stop(event.work_id, event.reason or "rejected")
     commit_update(tx, UpdateRequest([], {}, [stop], None, by=event.by, reason=event.reason), None)
 
 
-def confirm_replay(tx: Transaction, command: c.ConfirmReplay) -> None:
-    _refuse_live_run(tx, command.event.work_id)
-    tx.append(command.event)
+def confirm_replay(tx: Transaction, event: ev.ReplayConfirmed, _: bytes | None) -> None:
+    _refuse_live_run(tx, event.work_id)
+    tx.append(event)
 
 
 def resolve(tx: Transaction, command: c.Resolve) -> None:
@@ -53,9 +52,9 @@ def resolve(tx: Transaction, command: c.Resolve) -> None:
     tx.append(outcome, report.payload)
 
 
-def retry(tx: Transaction, command: c.RetryWork) -> None:
+def retry(tx: Transaction, event: ev.Retried, _: bytes | None) -> None:
     """Also retries the failed items of `each` work, and the failed children of a parent."""
-    state, event = tx.state, command.event
+    state = tx.state
     node = find_work(state, event.work_id)
     if node.work_id in state.dispatch_errors and node.phase in STARTABLE:
         return  # It never ran, and the wake-up that follows tries it again.
@@ -101,15 +100,15 @@ def redo(tx: Transaction, command: c.Redo) -> None:
     tx.append(event, payload)
 
 
-def send(tx: Transaction, command: c.Send) -> None:
-    event, journal = command.event, tx.state.journals.get(command.event.work_id)
+def send(tx: Transaction, event: ev.Answered, payload: bytes | None) -> None:
+    journal = tx.state.journals.get(event.work_id)
     if journal is not None:
         _refuse_in_doubt(tx.state.nodes[event.work_id])
         known = journal.entries.get(event.name) or journal.early_answers.get(event.name)
         if known and (known.kind, known.outcome) == ("answer", "done"):
             if known.digest == event.payload:
                 return
-            if in_key_order(tx.read(known.position, known.digest)) == in_key_order(command.payload):
+            if in_key_order(tx.read(known.position, known.digest)) == in_key_order(payload):
                 return
         wait = journal.open_waits.get(event.name)
         # With no host running, nobody has logged that its time has come.
@@ -120,7 +119,7 @@ def send(tx: Transaction, command: c.Send) -> None:
             and wait.deadline <= tx.time
         ):
             raise answer_too_late(event)
-    tx.append(event, command.payload)
+    tx.append(event, payload)
 
 
 def set_budget(tx: Transaction, command: c.SetBudget) -> None:
@@ -131,17 +130,17 @@ def set_budget(tx: Transaction, command: c.SetBudget) -> None:
         tx.append(ev.BudgetSet(amounts, command.by, command.reason))
 
 
-def pause(tx: Transaction, command: c.Pause) -> None:
+def pause(tx: Transaction, event: ev.GraphPaused, _: bytes | None) -> None:
     if not tx.state.paused:
-        tx.append(command.event)
+        tx.append(event)
     supersede_open_wakes(tx, "the graph was paused")
 
 
-def unpause(tx: Transaction, command: c.Unpause) -> None:
+def unpause(tx: Transaction, event: ev.GraphWoken, _: bytes | None) -> None:
     """Writes only if there is something durable to lift."""
     state, max_turns = tx.state, tx.writer.max_supervisor_turns or 1
     if state.paused or state.wakes.exhausted or state.wakes.turns >= max_turns:
-        tx.append(command.event)
+        tx.append(event)
 
 
 def _refuse_in_doubt(node: Node) -> None:

@@ -22,10 +22,6 @@ from .transaction import Transaction
 _DEADLINES_AT_ONCE = 1000
 
 
-def append(tx: Transaction, command: c.Append) -> None:
-    tx.append(command.event, command.payload)
-
-
 def start(tx: Transaction, command: c.Start) -> None:
     """A later revision is a conflict only if it broke the plan, so many updates starve nothing."""
     state = tx.state
@@ -50,8 +46,17 @@ def hold_attempt(tx: Transaction, work_id: str) -> None:
         tx.append(ev.AttemptRearmed(work_id, claim.attempt, "copied"))
 
 
-def record_once(tx: Transaction, command: c.RecordOnce) -> None:
-    state, event = tx.state, command.event
+def report(tx: Transaction, event: ev.RuntimeEvent, payload: bytes | None) -> None:
+    (end_attempt if event.facet in ev.TERMINALS else record_once)(tx, event, payload)
+
+
+def record_once(
+    tx: Transaction,
+    event: ev.RuntimeEvent | ev.StepBegun | ev.StepEnded | ev.Spent | ev.Choice,
+    payload: bytes | None,
+) -> None:
+    """An executor may deliver these twice."""
+    state = tx.state
     journal = state.journals.get(event.work_id) or Journal()
     if isinstance(event, ev.StepEnded):
         known, begun = journal.entries.get(event.name), journal.begun.get(event.name)
@@ -65,14 +70,17 @@ def record_once(tx: Transaction, command: c.RecordOnce) -> None:
     else:
         is_known = is_repeat(state, find_claim(state, event.work_id)[1], event.event_id)
     if not is_known:
-        tx.append(event, command.payload)
+        tx.append(event, payload)
         if isinstance(event, ev.GaveUp) and event.name in journal.calls:
             stop_children(tx, journal.calls[event.name])
 
 
-def end_attempt(tx: Transaction, command: c.EndAttempt) -> None:
+def end_attempt(
+    tx: Transaction,
+    event: ev.RuntimeEvent | ev.AttemptRearmed | ev.AttemptSuspended | ev.PathChanged,
+    payload: bytes | None,
+) -> None:
     """A run that leaves a confirm step's outcome unknown neither waits nor fails for good."""
-    event, payload = command.event, command.payload
     if (journal := tx.state.journals.get(event.work_id)) is not None:
         whose = event.work_id, event.attempt
         if isinstance(event, ev.AttemptSuspended | ev.PathChanged) and journal.open_steps:
@@ -100,24 +108,21 @@ def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
 
 
 def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:
+    """The first opening under a name stands, with a call's first plan."""
     event = command.event
     if not _is_opened(tx, event):
+        if event.kind == "call":
+            check_call_depth(tx.state, event.work_id)
+            event = msgspec.structs.replace(event, children=add_children(tx, command))
         deadline = None if command.seconds is None else tx.time + command.seconds
         schema = command.schema and _store_schema(tx, event.work_id, command.schema)
         tx.append(msgspec.structs.replace(event, deadline=deadline, schema=schema), command.ask)
-    wait = tx.state.journals[event.work_id].open_waits.get(event.name)
+    journal = tx.state.journals[event.work_id]
+    wait = journal.open_waits.get(event.name)
     if wait is not None and wait.deadline is not None and wait.deadline <= tx.time:
         tx.append(ev.BecameDue(event.work_id, event.name))
-    return _end_of(tx, event)
-
-
-def open_call(tx: Transaction, command: c.OpenCall) -> Recorded | None:
-    """The first plan under a name stands."""
-    event = command.event
-    if not _is_opened(tx, event):
-        check_call_depth(tx.state, event.work_id)
-        tx.append(msgspec.structs.replace(event, children=add_children(tx, command)))
-    return _end_of(tx, event)
+    entry = journal.entries.get(event.name)
+    return entry and read_journal(entry, tx.read)
 
 
 def pass_deadlines(tx: Transaction, command: c.PassDeadlines) -> None:
@@ -143,8 +148,3 @@ def _is_opened(tx: Transaction, event: ev.WaitOpened) -> bool:
     if known and known.kind != event.kind:
         raise duplicate_step(event.work_id, event.name)
     return bool(known)
-
-
-def _end_of(tx: Transaction, event: ev.WaitOpened) -> Recorded | None:
-    entry = tx.state.journals[event.work_id].entries.get(event.name)
-    return entry and read_journal(entry, tx.read)

@@ -20,7 +20,7 @@ from ...projections.state.load import load_graph
 _RETRACTIONS_PER_EVENT = 10_000
 
 
-class History(Protocol):
+class CommittedLog(Protocol):
     """What is already committed. An EventLog is one."""
 
     def frame_pages(self, graph_id: str, /) -> Iterator[list[Frame]]: ...
@@ -53,7 +53,7 @@ class Transaction:
 
     def __init__(
         self,
-        history: History,
+        history: CommittedLog,
         position: int,
         now: float,
         writer: WriterFacts,

@@ -87,7 +87,8 @@ def die_at(moment):
         send(channel, request, on_durable)
 
     def dying_ask(channel, request):
-        here = f"{type(request).__name__} {getattr(request, 'name', '')}"
+        event = getattr(request, "event", request)
+        here = f"{type(event).__name__} {getattr(event, 'name', '')}"
         if moment == f"before {here}":
             die()
         reply = ask(channel, request)

@@ -6,12 +6,14 @@ A script is a generator. It yields None to give others a turn, or a reply that i
 import threading
 from typing import NamedTuple
 
-from graphfold.actors.protocol import run_messages as rq
+from graphfold.actors.protocol.commands import OpenWait
 from graphfold.actors.protocol.work import Retry, Work, encode_work_list
 from graphfold.actors.run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
 from graphfold.actors.run.step_outcomes import check_options
 from graphfold.actors.run.tries import Call
 from graphfold.eventlog.errors import GraphError
+from graphfold.eventlog.events import WaitOpened3
+from graphfold.eventlog.payloads import digest_of
 
 from .scenario import AGENTS, MAX_WORK
 
@@ -153,16 +155,22 @@ class Agent:
             self._checks.on_step_returned(run, part.name, "done", value, bill)
 
     def _answer(self, part):
-        request = rq.OpenWait(
-            part.name, "answer", part.ask, part.seconds, None, b'{"type":"string"}'
+        opened = self._opened(part, digest_of(part.ask))
+        yield from self._wait(
+            part, OpenWait(opened, part.ask, part.seconds, b'{"type":"string"}'), str
         )
-        yield from self._wait(part, request, str)
 
     def _sleep(self, part):
-        yield from self._wait(part, rq.OpenWait(part.name, "sleep", None, part.seconds or 0.0))
+        yield from self._wait(part, OpenWait(self._opened(part), None, part.seconds or 0.0))
 
     def _call(self, part):
-        yield from self._wait(part, rq.OpenCall(part.name, *encode_work_list(self._plan())))
+        children, payloads = encode_work_list(self._plan())
+        yield from self._wait(
+            part, OpenWait(self._opened(part), children=children, payloads=payloads)
+        )
+
+    def _opened(self, part, asked=None):
+        return WaitOpened3(*self._steps.whose, part.name, part.kind, None, asked)
 
     def _wait(self, part, request, type=None):
         run = self._run

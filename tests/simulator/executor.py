@@ -85,7 +85,7 @@ class Run:
         if self.has_ended:
             return
         is_terminal = isinstance(request, Report) and request.facet in TERMINALS
-        if is_terminal or isinstance(request, rq.Suspended | rq.ChangedPath):
+        if is_terminal or isinstance(request, rq.Unwound):
             request = msgspec.structs.replace(request, took=self.age(self.ended_at))
         if is_terminal or isinstance(request, rq.End):
             self.has_ended, self.outcome = True, request if is_terminal else None

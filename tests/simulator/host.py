@@ -100,7 +100,7 @@ class Host:
     def give_up(self, waiter):
         self._world.note("give_up", waiter)
         self.waiters.remove(waiter)
-        self.mailbox.append(m.GaveUp(waiter.graph_id, waiter))
+        self.mailbox.append(m.StopWaiting(waiter.graph_id, waiter))
 
     def close(self, grace):
         self._world.note("close", grace)

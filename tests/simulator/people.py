@@ -58,10 +58,10 @@ class People:
             self._submit(*self._rng.choice(self._sent))
 
     def pause(self, graph):
-        self._write(graph, "pause", c.Pause(ev.GraphPaused()))
+        self._write(graph, "pause", c.Record(ev.GraphPaused()))
 
     def wake(self, graph):
-        self._write(graph, "wake", c.Unpause(ev.GraphWoken()))
+        self._write(graph, "wake", c.Record(ev.GraphWoken()))
 
     def wait(self, graph):
         self._world.host.wait(graph.graph_id)
@@ -88,7 +88,10 @@ class People:
         event = ev.Answered(work.work_id, name, digest(payload))
         checks = self._world.oracle.steps
         self._write(
-            graph, event, c.Send(event, payload), lambda _: checks.on_answer_accepted(graph, event)
+            graph,
+            event,
+            c.Record(event, payload),
+            lambda _: checks.on_answer_accepted(graph, event),
         )
 
     def budget(self, graph):
@@ -146,13 +149,13 @@ class People:
             step = self._rng.choice([None, *work.open_steps, *work.open_steps])
             command = c.Resolve(ev.Resolved(work.work_id), report, step)
         else:
-            decision, event = {
-                "approve": (c.Approve, ev.Approved),
-                "reject": (c.Reject, ev.Rejected),
-                "retry": (c.RetryWork, ev.Retried),
-                "confirm": (c.ConfirmReplay, ev.ReplayConfirmed),
-            }[kind]
-            command = decision(event(work.work_id))
+            events = {
+                "approve": ev.Approved,
+                "reject": ev.Rejected,
+                "retry": ev.Retried,
+                "confirm": ev.ReplayConfirmed,
+            }
+            command = c.Record(events[kind](work.work_id))
         self._write(graph, f"{kind} {work.work_id}", command)
 
     def call_supervisor(self, call):

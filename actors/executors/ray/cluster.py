@@ -23,11 +23,12 @@ from ...run.content import CopiedContent
 from ...runtime.logs import logger
 from ...runtime.workers import Workers, run_on_a_thread
 from . import messages as m
-from . import release1
-from .connection import Connection, require_connection
+from .connection import OwnerConnection, require_connection
 from .owner import AttemptOwner, task_for
 from .worker import api
 
+# Its number changes with the messages, which the owners of another release cannot read.
+_OWNER_PREFIX = "owner3-"
 _ANSWER_SECONDS = 2.0
 _START_SECONDS = 60.0
 _CLOSE_SECONDS = 15.0
@@ -75,8 +76,8 @@ def remote_agent(name: str, function: AgentFunction, options: Mapping[str, Any])
     return agent
 
 
-class _Job:
-    def __init__(self, activation: Activation, connection: Connection | None = None) -> None:
+class _Placement:
+    def __init__(self, activation: Activation, connection: OwnerConnection | None = None) -> None:
         self.activation = activation
         self.key = _key_of(activation)
         # None until it has been sent.
@@ -91,15 +92,15 @@ class ClusterSession:
         self._log = log
         self._agents = agents
         self._kill_after = kill_after
-        self._own_prefix = f"owner-{os.urandom(8).hex()}-"
+        self._own_prefix = f"{_OWNER_PREFIX}{os.urandom(8).hex()}-"
         self._packer = Workers("ray-pack", limit=1)
         self._lock = threading.Lock()
         self._is_closed = False
         # The latest job of each operator session.
-        self._jobs: dict[str, _Job] = {}
+        self._jobs: dict[str, _Placement] = {}
         self._jobs_to_tidy_at = 0
         self._own_lock = threading.Lock()
-        self._own: Connection | None = None
+        self._own: OwnerConnection | None = None
         self._earlier = self._look_for_earlier()
 
     def prepare(self) -> bool:
@@ -113,7 +114,7 @@ class ClusterSession:
         return True
 
     def start(self, activation: Activation) -> None:
-        job = _Job(activation)
+        job = _Placement(activation)
         with self._lock:
             known = self._jobs.get(activation.session_id)
             if known is not None and known.key == job.key:
@@ -127,7 +128,7 @@ class ClusterSession:
             if job is not None:
                 job.is_stopped = True
                 if job.connection is not None:
-                    job.connection.send(m.Stop(job.key, self._kill_after))
+                    job.connection.send(m.StopAttempt(job.key, self._kill_after))
 
     def inspect(self, activation: Activation) -> Inspection:
         key, answer = _key_of(activation), "unknown"
@@ -145,7 +146,7 @@ class ClusterSession:
                 continue
             if found != "unknown":
                 with self._lock:
-                    self._remember(_Job(activation, connection))
+                    self._remember(_Placement(activation, connection))
                     connection.follow(activation, m.Follow(key))
                 return found
         return answer
@@ -170,7 +171,7 @@ class ClusterSession:
                     connection.ended.wait(deadline - time.monotonic())
             connection.leave()
 
-    def _remember(self, job: _Job) -> None:
+    def _remember(self, job: _Placement) -> None:
         if len(self._jobs) >= self._jobs_to_tidy_at:
             self._jobs = {
                 session_id: each
@@ -180,10 +181,10 @@ class ClusterSession:
             self._jobs_to_tidy_at = 2 * len(self._jobs) + 1024
         self._jobs[job.activation.session_id] = job
 
-    def _send(self, job: _Job) -> None:
+    def _send(self, job: _Placement) -> None:
         activation = job.activation
         try:
-            order = m.Start(job.key, activation.agent, _content_of(activation))
+            order = m.StartAttempt(job.key, activation.agent, _content_of(activation))
             connection = self._own_connection()
         except Exception as error:
             activation.fail(error)
@@ -195,7 +196,7 @@ class ClusterSession:
                 job.connection = connection
                 connection.follow(activation, order)
 
-    def _own_connection(self) -> Connection:
+    def _own_connection(self) -> OwnerConnection:
         """Each host has an owner of its own, so that new runs get the new host's code."""
         with self._own_lock:
             if self._is_closed:
@@ -213,38 +214,44 @@ class ClusterSession:
                     enable_task_events=False,
                     max_concurrency=_OWNER_CALLS,
                 )
-                self._own = Connection(
-                    owner.remote(name, namespace, self._agents), name, is_new=True
+                self._own = OwnerConnection(
+                    owner.remote(name, namespace, self._agents), is_new=True
                 )
                 if self._is_closed:  # The close did not wait for a slow cluster.
                     self._own.send(m.Retire())
             return self._own
 
-    def _connections(self, timeout: float) -> list[Connection]:
+    def _connections(self, timeout: float) -> list[OwnerConnection]:
         with self._lock:
             if self._earlier.done() and self._earlier.exception() is not None:
                 self._earlier = self._look_for_earlier()
             earlier = self._earlier
         return earlier.result(timeout) + ([] if self._own is None else [self._own])
 
-    def _look_for_earlier(self) -> Future[list[Connection]]:
+    def _look_for_earlier(self) -> Future[list[OwnerConnection]]:
         """On a thread, as Ray's look-ups take a minute to give up."""
-        found: Future[list[Connection]] = Future()
+        found: Future[list[OwnerConnection]] = Future()
 
         def look(namespace: str) -> None:
             try:
                 require_connection()
-                owners = [
-                    (_owner_named(each["name"], namespace), each["name"])
+                names = [
+                    each["name"]
                     for each in api.util.list_named_actors(all_namespaces=True)
                     if each["namespace"] == namespace
                     and not each["name"].startswith(self._own_prefix)
                 ]
+                if foreign := [name for name in names if not name.startswith(_OWNER_PREFIX)]:
+                    raise ValueError(
+                        f"the actors {foreign} in namespace {namespace!r} may hold runs of another "
+                        "release. Finish those with that release, or kill the actors"
+                    )
+                owners = [api.get_actor(name, namespace) for name in names]
             except Exception as error:
                 logger.warning("the Ray cluster could not be searched: %s", error)
                 found.set_exception(error)
                 return
-            connections = [Connection(*owner, is_new=False) for owner in owners]
+            connections = [OwnerConnection(owner, is_new=False) for owner in owners]
             found.set_result(connections)
             for connection in connections:
                 with _unless_unreachable():
@@ -256,7 +263,7 @@ class ClusterSession:
             found.set_result([])
         return found
 
-    def _sweep(self, connection: Connection, deadline: float) -> bool:
+    def _sweep(self, connection: OwnerConnection, deadline: float) -> bool:
         """Retire the owner, and release what the log is done with. True if it holds more.
 
         A host that died between a commit and its release left a result that nobody will ask for.
@@ -275,12 +282,6 @@ def namespace_of(log: EventLog) -> str:
     """The hash of its first frame names a log wherever it is moved. It must not be empty."""
     _, stored = next(log.stored_pages())[0]
     return f"graphfold-{stored[:16].hex()}"
-
-
-def _owner_named(name: str, namespace: str) -> Any:
-    if name.startswith(release1.NAME_PREFIX):
-        release1.install_old_modules()
-    return api.get_actor(name, namespace)
 
 
 def _key_of(activation: Activation) -> m.AttemptKey:

@@ -21,7 +21,6 @@ from ...runtime.logs import logger
 from ...runtime.replies import Reply
 from ...runtime.workers import run_on_a_thread
 from . import messages as m
-from . import release1
 
 _RETRY_SECONDS = 0.25
 # A release is in no hurry, so it waits this long to share a call with the next start.
@@ -37,28 +36,15 @@ def require_connection() -> None:
         )
 
 
-class _Protocol:
-    apply_method = "apply"
-    page_method = "page"
-
-    def encode(self, orders: list[m.Order]) -> object:
-        return m.encode_orders(orders)
-
-    def decode(self, page: Any) -> m.Page:
-        return page
-
-
-class Connection:
+class OwnerConnection:
     """`ended` is set when the owner has died, or this host has left it."""
 
-    def __init__(self, owner: Any, name: str, is_new: bool) -> None:
+    def __init__(self, owner: Any, is_new: bool) -> None:
         self.ended = threading.Event()
         # Its value is None, or the reason why a new owner never came up.
         self.ready: Future[GraphError | None] = Future()
         self._owner = owner
         self._is_new = is_new
-        is_old = name.startswith(release1.NAME_PREFIX)
-        self._protocol = release1.Release1Protocol() if is_old else _Protocol()
         self._host_id = os.urandom(8).hex()
         self._changed = threading.Condition()
         self._orders: list[m.Order] = []
@@ -72,7 +58,7 @@ class Connection:
         require_connection()
         return getattr(self._owner, method).remote(*args).future().result(timeout)
 
-    def follow(self, activation: Activation, order: m.Start | m.Follow) -> None:
+    def follow(self, activation: Activation, order: m.StartAttempt | m.Follow) -> None:
         """From here on the attempt's end is reported, whatever becomes of the owner."""
         with self._changed:
             if not self.ended.is_set():
@@ -116,8 +102,7 @@ class Connection:
         try:
             for serial in itertools.count(1):
                 # The first call is empty: its answer shows that the owner is up.
-                encoded = self._protocol.encode(orders)
-                self._insist(self._protocol.apply_method, self._host_id, serial, encoded)
+                self._insist("apply", self._host_id, serial, m.encode_orders(orders))
                 if serial == 1:
                     self.ready.set_result(None)
                 for waiter in waiters:
@@ -147,10 +132,10 @@ class Connection:
         self.ready.result()
         try:
             for serial in itertools.count(1):
-                page = self._insist(self._protocol.page_method, self._host_id, serial)
+                page = self._insist("page", self._host_id, serial)
                 if not page:
                     return
-                for key, number, packed in self._protocol.decode(page):
+                for key, number, packed in page:
                     self._deliver(m.AttemptKey(*key), number, packed)
         except ActorDiedError:
             self._end([])
@@ -185,9 +170,9 @@ class Connection:
         if not isinstance(error, GraphError):
             if not isinstance(value := reply.result(), Recorded | bool | None):
                 value = pickle.dumps(value)
-            self.send(m.Answer(key, number, value))
+            self.send(m.PassReply(key, number, value))
         elif error.reason not in _ENDS_OF_A_SYSTEM:
-            self.send(m.Answer(key, number, error=(error.reason, error.message)))
+            self.send(m.PassReply(key, number, error=(error.reason, error.message)))
 
     def _insist(self, method: str, *args: object) -> Any:
         """Only a death ends the wait: an owner that cannot be reached may still have its runs."""

@@ -1,7 +1,7 @@
 """What passes between a host, its owner and the workers of a Ray cluster.
 
-An owner outlives its host, and the next host may be a newer graphfold. So what hosts and owners
-exchange is MessagePack and plain tuples.
+An owner outlives its host, and the next host may have other code. So what hosts and owners exchange
+is MessagePack and plain tuples.
 """
 
 from typing import Any, NamedTuple, get_args
@@ -34,7 +34,7 @@ class _Order(msgspec.Struct, frozen=True, array_like=True):
     pass
 
 
-class Start(_Order, frozen=True, tag="start"):
+class StartAttempt(_Order, frozen=True, tag="start"):
     """`content` stays pickled until it reaches a worker, which runs the same graphfold."""
 
     key: AttemptKey
@@ -48,7 +48,7 @@ class Follow(_Order, frozen=True, tag="follow"):
     key: AttemptKey
 
 
-class Answer(_Order, frozen=True, tag="answer"):
+class PassReply(_Order, frozen=True, tag="answer"):
     """The reply to the attempt's request of that number. `error` is a reason and a message.
 
     A value of another type is pickled, as `Start.content` is.
@@ -60,7 +60,7 @@ class Answer(_Order, frozen=True, tag="answer"):
     error: tuple[str, str] | None = None
 
 
-class Stop(_Order, frozen=True, tag="stop"):
+class StopAttempt(_Order, frozen=True, tag="stop"):
     """Tell the attempt to stop, and kill its worker if it has not after that many seconds."""
 
     key: AttemptKey
@@ -81,7 +81,7 @@ class Leave(_Order, frozen=True, tag="leave"):
     """This host wants no more pages."""
 
 
-Order = Start | Follow | Answer | Stop | Release | Retire | Leave
+Order = StartAttempt | Follow | PassReply | StopAttempt | Release | Retire | Leave
 encode_orders = msgspec.msgpack.encode
 decode_orders = msgspec.msgpack.Decoder(list[Order]).decode
 

@@ -5,7 +5,7 @@ Ray kills the tasks of an owner that dies: what no living owner holds is not run
 Any call from a host may come twice, or late, from a host that has died since.
 
 To adopt its runs, the next host unpickles this class, and so needs its module, its methods and the
-types in their signatures under the same names. release1.py shows what a renaming costs.
+types in their signatures under the same names.
 """
 
 import asyncio
@@ -44,14 +44,14 @@ class _Attempt:
         self.requests: list[m.Packed | None] = []
         self.durable_up_to = 0
         # Replies that its worker has yet to fetch.
-        self.answers: list[m.Answer] = []
+        self.answers: list[m.PassReply] = []
         self.changed = asyncio.Event()
         self.has_begun = False
         self.must_stop = False
         self.has_ended = False
         self.is_released = False
 
-    def answer(self, answer: m.Answer) -> None:
+    def answer(self, answer: m.PassReply) -> None:
         """A reply says that what came before is durable. Other questions keep their own turn."""
         self.requests[answer.number] = None
         while answer.error is None and self.durable_up_to < answer.number:
@@ -102,7 +102,7 @@ class AttemptOwner:
             return
         host.orders_serial = serial
         for order in m.decode_orders(orders):
-            if isinstance(order, m.Start):
+            if isinstance(order, m.StartAttempt):
                 self._start(host, order)
             elif isinstance(order, m.Retire):
                 self._is_retired = True
@@ -115,9 +115,9 @@ class AttemptOwner:
             elif isinstance(order, m.Follow):
                 host.cursors[order.key] = 0
                 self._announce(attempt)
-            elif isinstance(order, m.Answer):
+            elif isinstance(order, m.PassReply):
                 attempt.answer(order)
-            elif isinstance(order, m.Stop):
+            elif isinstance(order, m.StopAttempt):
                 self._stop(attempt, order.kill_after)
             else:
                 attempt.is_released = True
@@ -159,7 +159,7 @@ class AttemptOwner:
 
     async def listen(
         self, key: m.AttemptKey, has_stopped: bool
-    ) -> tuple[list[m.Answer], bool] | None:
+    ) -> tuple[list[m.PassReply], bool] | None:
         """Waits for replies, or for a stop that the worker has not heard of. None after the end."""
         while (attempt := self._attempts.get(key)) is not None and not attempt.has_ended:
             if attempt.answers or attempt.must_stop != has_stopped:
@@ -175,7 +175,7 @@ class AttemptOwner:
             attempt.requests += requests
             self._announce(attempt)
 
-    def _start(self, host: _Host, order: m.Start) -> None:
+    def _start(self, host: _Host, order: m.StartAttempt) -> None:
         if order.key not in self._attempts and order.key not in self._denied:
             attempt = self._attempts[order.key] = _Attempt(order.key)
             host.cursors[order.key] = 0
@@ -183,7 +183,7 @@ class AttemptOwner:
             self._watchers.add(watcher)
             watcher.add_done_callback(self._watchers.discard)
 
-    async def _watch(self, attempt: _Attempt, order: m.Start) -> None:
+    async def _watch(self, attempt: _Attempt, order: m.StartAttempt) -> None:
         last = [m.INTERRUPTED]
         try:
             if not attempt.has_ended:

@@ -106,7 +106,7 @@ class _WorkerChannel:
         self._put(request, reply)
         return reply
 
-    def settle(self, answer: m.Answer) -> None:
+    def settle(self, answer: m.PassReply) -> None:
         with self._changed:
             reply = self._replies.pop(answer.number, None)
         if reply is not None and answer.error is not None:

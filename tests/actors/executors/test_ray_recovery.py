@@ -128,7 +128,12 @@ def test_a_stream_waits_for_the_next_host_and_is_logged_once(
 
 @pytest.mark.parametrize(
     "moment",
-    ["after BeginStep pay", "before EndStep pay", "after EndStep pay", "after OpenWait thanks"],
+    [
+        "after StepBegun3 pay",
+        "before StepEnded3 pay",
+        "after StepEnded3 pay",
+        "after WaitOpened3 thanks",
+    ],
 )
 def test_a_step_that_waits_for_a_killed_host_gets_its_reply_from_the_next(
     start_host, executor, open_system, board, moment

@@ -11,7 +11,7 @@ from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "f29221c1b7e3f4c0"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "4fd9e061654471db"}
 
 
 def shape_of(kind):
@@ -31,7 +31,7 @@ def shape_of(kind):
 
 def test_a_change_to_any_message_needs_a_new_protocol_number():
     results = [p.result_type(command) for command in get_args(HostCommand)]
-    kinds = [p.Hello, p.Call, p.Answer, DriveResult, GraphSummary, PruneOutcome, *results]
+    kinds = [p.Hello, p.Numbered, p.Response, DriveResult, GraphSummary, PruneOutcome, *results]
 
     shape = msgspec.json.encode(list(map(shape_of, inspect.multi_type_info(kinds))))
 
@@ -47,5 +47,5 @@ def test_a_message_never_outgrows_the_room_that_is_taken_for_it():
         SetBudget({"usd": 0.1, "n": None}),
         Redo("a", args=b"1" * 70000),
     ):
-        call = p.Call(2**40, p.Write(["g"], command, True, p.new_receipt()))
+        call = p.Numbered(2**40, p.WriteOnce(["g"], command, True, p.new_receipt()))
         assert 0 <= p.check_size(call) - len(p.pack(call)) < 5000

@@ -45,7 +45,7 @@ def framed(data):
 
 def write_of(work_id):
     command = Update(encode_update([Work(work_id, "echo", args="x" * 50)]))
-    return p.pack(p.Call(0, p.Write(["unruly"], command, True, p.new_receipt())))
+    return p.pack(p.Numbered(0, p.WriteOnce(["unruly"], command, True, p.new_receipt())))
 
 
 @contextlib.contextmanager
@@ -69,7 +69,7 @@ def test_garbage_ends_only_its_own_connection(leader, log_path):
     for data in flipped:
         data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
     after_hello = [*map(framed, flipped), framed(b""), framed(HELLO), b"\x7f\xff\xff\xff"]
-    after_hello.append(framed(p.pack(p.Answer(0, chance.randbytes(100)))))
+    after_hello.append(framed(p.pack(p.Response(0, chance.randbytes(100)))))
     for garbage in [b"GET / HTTP/1.1\r\n\r\n", b"\xff" * 12, b"\x80" * 12] + [
         framed(HELLO) + data for data in after_hello
     ]:
@@ -83,7 +83,7 @@ def test_garbage_ends_only_its_own_connection(leader, log_path):
 
 
 def test_clients_that_stall_or_never_read_hold_up_nobody(leader, log_path):
-    question = framed(p.pack(p.Call(0, p.Summarize("g"))))
+    question = framed(p.pack(p.Numbered(0, p.Summarize("g"))))
     with raw(log_path), raw(log_path) as halfway, raw(log_path) as deaf:
         halfway.sendall(framed(HELLO) + framed(write_of("w"))[:40])
         deaf.sendall(framed(HELLO))

@@ -149,7 +149,7 @@ class Mortal:
         self._lock = threading.Lock()
 
     def send(self, request, on_durable=None):
-        is_end = type(request).__name__ in ("Report", "Suspended", "ChangedPath", "Interrupted")
+        is_end = type(request).__name__ in ("Report", "Unwound", "Interrupted")
         with self._lock:
             if self._passes(request, may_kill_after=not is_end):
                 self._channel.send(request, on_durable)

@@ -3,17 +3,11 @@
 from msgspec import UNSET
 
 from ...eventlog import events as ev
-from ...eventlog.limits import (
-    check_amounts,
-    check_id,
-    check_seconds,
-    check_work_ref,
-    invalid,
-)
+from ...eventlog.limits import check_amounts, check_id, check_seconds, check_work_ref, invalid
 from ...eventlog.payloads import digest_of, encode_value
 from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
-from ..protocol import commands as c
-from ..protocol.work import check_author, check_flag, check_retry, encode_args, encode_instruction
+from . import commands as c
+from .work import check_author, check_flag, check_retry, encode_args, encode_instruction
 
 
 def encode_resolve(
@@ -30,10 +24,10 @@ def encode_resolve(
     return c.Resolve(event, report, _step_name(step, "the step's name"))
 
 
-def encode_send(work_id: str, name: str, value: object, by: str | None, reason: str) -> c.Send:
+def encode_send(work_id: str, name: str, value: object, by: str | None, reason: str) -> c.Record:
     work_id, name = check_work_ref(work_id), check_id(name, "the wait's name")
     payload = encode_value(value, f"the answer to {name!r}")
-    return c.Send(
+    return c.Record(
         ev.Answered(work_id, name, digest_of(payload), *check_author(by, reason)), payload
     )
 
