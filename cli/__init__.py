@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Container
 from importlib import import_module
 from keyword import iskeyword
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -64,10 +64,25 @@ def build_app(to_run: Container[str] = _COMMANDS) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
+    app.callback()(_options)
     for name, (module, summary) in _COMMANDS.items():
         command = _load(module, name) if name in to_run else lambda: None
         app.command(name, short_help=summary)(command)
     return app
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print("graphfold", import_module("importlib.metadata").version("graphfold"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _load(module: str, name: str) -> Callable[..., None]:

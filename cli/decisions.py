@@ -17,8 +17,8 @@ from ..projections.explain.wording import some_names
 from ..projections.state.graph import GraphState, find_work
 from ..projections.state.nodes import Journal
 from ..projections.state.phases import MEANINGS
-from .options import AsJson, GraphId, Log, WorkId
-from .writing import By, Reason, changing, parse_json
+from .options import WorkId
+from .writing import GraphChange, changes_a_graph, parse_json
 
 WorkIds = Annotated[list[str], Argument(metavar="WORK...", help="The ids of the work.")]
 Name = Annotated[str, Argument(metavar="NAME", help="The name that the run waits for.")]
@@ -43,72 +43,47 @@ FromStep = Annotated[str | None, Option(metavar="NAME", help="Keep the steps bef
 Downstream = Annotated[bool, Option(help="Whether what read its result runs again too.")]
 
 
-def approve(
-    path: Log,
-    graph: GraphId,
-    work: WorkId,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
+@changes_a_graph
+def approve(change: GraphChange, work: WorkId) -> None:
     """Let work that waits for approval run."""
-    with changing(path, graph, by, reason, as_json) as change:
-        change.graph.approve(work, **change.author)
-        change.report(f"Approved {work}.", work_id=work)
+    change.graph.approve(work, **change.author)
+    change.report(f"Approved {work}.", work_id=work)
 
 
-def reject(
-    path: Log,
-    graph: GraphId,
-    work: WorkId,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
+@changes_a_graph
+def reject(change: GraphChange, work: WorkId) -> None:
     """Refuse approval, which stops the work."""
-    with changing(path, graph, by, reason, as_json) as change:
-        change.graph.reject(work, **change.author)
-        change.report(f"Rejected {work}.", starts_work=False, work_id=work)
+    change.graph.reject(work, **change.author)
+    change.report(f"Rejected {work}.", starts_work=False, work_id=work)
 
 
+@changes_a_graph
 def send(
-    path: Log,
-    graph: GraphId,
+    change: GraphChange,
     work: WorkId,
     name: Name,
     value: Value = None,
     as_text: AsText = False,
     early: Early = False,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
 ) -> None:
     """Answer a run's open question. With no VALUE, the answer is null."""
-    with changing(path, graph, by, reason, as_json) as change:
-        answer = _value_of(value, as_text)
-        if not early:
-            change.read(partial(_require_question, work, name))
-        change.graph.send(work, name, None if answer is UNSET else answer, **change.author)
-        change.report(f"Sent {name} to {work}.", work_id=work, name=name)
+    answer = _value_of(value, as_text)
+    if not early:
+        change.read(partial(_require_question, work, name))
+    change.graph.send(work, name, None if answer is UNSET else answer, **change.author)
+    change.report(f"Sent {name} to {work}.", work_id=work, name=name)
 
 
-def retry(
-    path: Log,
-    graph: GraphId,
-    work: WorkId,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
+@changes_a_graph
+def retry(change: GraphChange, work: WorkId) -> None:
     """Run failed work again. Its finished steps are kept."""
-    with changing(path, graph, by, reason, as_json) as change:
-        change.graph.retry(work, **change.author)
-        change.report(f"{work} will be tried again.", work_id=work)
+    change.graph.retry(work, **change.author)
+    change.report(f"{work} will be tried again.", work_id=work)
 
 
+@changes_a_graph
 def redo(
-    path: Log,
-    graph: GraphId,
+    change: GraphChange,
     work: WorkId,
     instruction: Instruction = None,
     args: Args = None,
@@ -116,135 +91,101 @@ def redo(
     timeout: Timeout = None,
     from_step: FromStep = None,
     downstream: Downstream = True,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
 ) -> None:
     """Run work again that has ended, or whose path changed. What is not given is kept."""
-    with changing(path, graph, by, reason, as_json) as change:
-        answers = partial(held_answers, work_id=work)
-        before = change.read(answers)
-        change.graph.redo(
-            work,
-            instruction=UNSET if instruction is None else instruction,
-            args=UNSET if args is None else parse_json(args, "--args", "Quote it for the shell."),
-            retry=UNSET if retry is None else _retry_of(retry),
-            timeout=UNSET if timeout is None else _number_or_none(timeout, "--timeout"),
-            from_step=from_step,
-            downstream=downstream,
-            **change.author,
-        )
-        after = change.read(answers)
-        dropped = [name for position, name in before.items() if position not in after]
-        start = "from the start" if from_step is None else f"from {from_step}"
-        lost = f" That drops what was answered to {some_names(dropped)}." if dropped else ""
-        change.report(
-            f"{work} will run again {start}.{lost}", work_id=work, dropped_answers=dropped
-        )
+    answers = partial(held_answers, work_id=work)
+    before = change.read(answers)
+    change.graph.redo(
+        work,
+        instruction=UNSET if instruction is None else instruction,
+        args=UNSET if args is None else parse_json(args, "--args", "Quote it for the shell."),
+        retry=UNSET if retry is None else _retry_of(retry),
+        timeout=UNSET if timeout is None else _number_or_none(timeout, "--timeout"),
+        from_step=from_step,
+        downstream=downstream,
+        **change.author,
+    )
+    after = change.read(answers)
+    dropped = [name for position, name in before.items() if position not in after]
+    start = "from the start" if from_step is None else f"from {from_step}"
+    lost = f" That drops what was answered to {some_names(dropped)}." if dropped else ""
+    change.report(f"{work} will run again {start}.{lost}", work_id=work, dropped_answers=dropped)
 
 
-def confirm(
-    path: Log,
-    graph: GraphId,
-    work: WorkId,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
+@changes_a_graph
+def confirm(change: GraphChange, work: WorkId) -> None:
     """Let a run or step with an unknown outcome go again, or accept a changed path."""
-    with changing(path, graph, by, reason, as_json) as change:
-        changed = change.read(lambda state: last_change(state, find_work(state, work)))
-        change.graph.confirm_replay(work, **change.author)
-        change.report(
-            f"Confirmed that {work} may go again."
-            if changed is None
-            else f"Accepted the new path of {work}: {if_accepted(changed[0])}.",
-            work_id=work,
-            path_accepted=changed is not None,
-        )
+    changed = change.read(lambda state: last_change(state, find_work(state, work)))
+    change.graph.confirm_replay(work, **change.author)
+    change.report(
+        f"Confirmed that {work} may go again."
+        if changed is None
+        else f"Accepted the new path of {work}: {if_accepted(changed[0])}.",
+        work_id=work,
+        path_accepted=changed is not None,
+    )
 
 
+@changes_a_graph
 def resolve(
-    path: Log,
-    graph: GraphId,
+    change: GraphChange,
     work: WorkId,
     value: Value = None,
     as_text: AsText = False,
     error: Error = None,
     step: Step = None,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
 ) -> None:
     """Record how an interrupted run or step really ended: with a VALUE, or with --error."""
-    with changing(path, graph, by, reason, as_json) as change:
-        if (value is None) == (error is None):
-            raise GraphError("invalid_argument", "give either its result as VALUE, or --error.")
-        change.graph.resolve(work, _value_of(value, as_text), error, step=step, **change.author)
-        what = work if step is None else f"step {step} of {work}"
-        change.report(f"Resolved {what}.", work_id=work, step=step)
+    if (value is None) == (error is None):
+        raise GraphError("invalid_argument", "give either its result as VALUE, or --error.")
+    change.graph.resolve(work, _value_of(value, as_text), error, step=step, **change.author)
+    what = work if step is None else f"step {step} of {work}"
+    change.report(f"Resolved {what}.", work_id=work, step=step)
 
 
-def stop(
-    path: Log,
-    graph: GraphId,
-    works: WorkIds,
-    cascade: Cascade = False,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
+@changes_a_graph
+def stop(change: GraphChange, works: WorkIds, cascade: Cascade = False) -> None:
     """Stop work for good. To hold a whole graph for a while, use pause."""
-    with changing(path, graph, by, reason, as_json) as change:
-        stops = [Stop(work, reason, cascade) for work in works]
-        update = change.graph.schedule_update(stop=stops, **change.author)
-        change.report(
-            f"Stopped {', '.join(works)}. Work that had completed keeps its result."
-            if update.created
-            else f"Already stopped: {', '.join(works)}.",
-            starts_work=False,
-            work_ids=works,
-            revision=update.revision,
-            created=update.created,
-        )
+    stops = [Stop(work, change.author["reason"], cascade) for work in works]
+    update = change.graph.schedule_update(stop=stops, **change.author)
+    change.report(
+        f"Stopped {', '.join(works)}. Work that had completed keeps its result."
+        if update.created
+        else f"Already stopped: {', '.join(works)}.",
+        starts_work=False,
+        work_ids=works,
+        revision=update.revision,
+        created=update.created,
+    )
 
 
-def pause(
-    path: Log, graph: GraphId, by: By = None, reason: Reason = "", as_json: AsJson = False
-) -> None:
+@changes_a_graph
+def pause(change: GraphChange) -> None:
     """Pause a graph, and interrupt what runs. Only wake lifts this."""
-    with changing(path, graph, by, reason, as_json) as change:
-        change.graph.stop(**change.author)
-        change.report(f"Paused graph {graph}.", starts_work=False)
+    change.graph.stop(**change.author)
+    change.report(f"Paused graph {change.graph.id}.", starts_work=False)
 
 
-def wake(
-    path: Log, graph: GraphId, by: By = None, reason: Reason = "", as_json: AsJson = False
-) -> None:
+@changes_a_graph
+def wake(change: GraphChange) -> None:
     """Lift a pause and start a drive. A supervisor that is out of turns gets more."""
-    with changing(path, graph, by, reason, as_json) as change:
-        change.graph.wake(**change.author)
-        change.report(f"Woke graph {graph}.")
+    change.graph.wake(**change.author)
+    change.report(f"Woke graph {change.graph.id}.")
 
 
-def budget(
-    path: Log,
-    graph: GraphId,
-    limits: Limits,
-    by: By = None,
-    reason: Reason = "",
-    as_json: AsJson = False,
-) -> None:
+@changes_a_graph
+def budget(change: GraphChange, limits: Limits) -> None:
     """Set or lift limits on a graph's spending. Those that are not named stay."""
-    with changing(path, graph, by, reason, as_json) as change:
-        amounts: dict[str, float | None] = {}
-        for pair in limits:
-            name, _, limit = pair.rpartition("=")
-            if not name or name in amounts or name in ("self", *change.author):
-                raise invalid("a limit", pair, "each amount once, as in usd=5 or usd=none")
-            amounts[name] = _number_or_none(limit, f"the limit of {name!r}")
-        change.graph.set_budget(**amounts, **change.author)
-        change.report(f"Set the budget of graph {graph}: {', '.join(limits)}.", limits=amounts)
+    amounts: dict[str, float | None] = {}
+    for pair in limits:
+        name, _, limit = pair.rpartition("=")
+        if not name or name in amounts or name in ("self", *change.author):
+            raise invalid("a limit", pair, "each amount once, as in usd=5 or usd=none")
+        amounts[name] = _number_or_none(limit, f"the limit of {name!r}")
+    change.graph.set_budget(**amounts, **change.author)
+    change.report(
+        f"Set the budget of graph {change.graph.id}: {', '.join(limits)}.", limits=amounts
+    )
 
 
 def _require_question(work_id: str, name: str, state: GraphState) -> None:

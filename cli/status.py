@@ -7,7 +7,7 @@ import msgspec
 from ..eventlog import EventLog
 from ..eventlog.jsonlines import json_text
 from ..projections.content.erased import erased_note
-from ..projections.explain.entries import Entry
+from ..projections.explain.entries import HistoryEntry
 from ..projections.explain.status import (
     GraphStatus,
     Listed,
@@ -120,7 +120,7 @@ def print_work(graph: GraphStatus, everything: bool, more: str = "--all lists th
         ],
     )
     if graph.omitted:
-        terminal.left_out(f"{terminal.tally(graph.omitted)} ({more})")
+        terminal.left_out(f"{', '.join(f'{n:,} {k}' for k, n in graph.omitted.items())} ({more})")
 
 
 def label(graph: GraphStatus) -> str:
@@ -156,7 +156,7 @@ def _print_graph(graph: GraphStatus, everything: bool, more: str = "--all lists 
         terminal.left_out("more that waits for a person (--all or graphfold inbox lists it)")
 
 
-def _print_entry(entry: Entry, chars: int | None) -> None:
+def _print_entry(entry: HistoryEntry, chars: int | None) -> None:
     subject = "" if entry.work_id is None else f"{entry.work_id}: "
     note = terminal.clip(entry.note, chars)
     terminal.line(f"  {subject}{entry.title.lower()} at {utc(entry.time)} {note}")

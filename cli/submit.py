@@ -23,7 +23,7 @@ from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors
 from .options import AsJson, GraphId, Log
-from .writing import By, Change, Reason, author_of, connected, parse_json
+from .writing import By, GraphChange, Reason, author_of, connected, parse_json
 
 File = Annotated[
     str, Argument(metavar="FILE", help="A JSON list of work, or - for standard input.")
@@ -54,7 +54,7 @@ def submit(
         if not os.path.exists(log_directory(path) / DATA_FILE):
             _check_as_first(graph, works, key, author_of(by), reason)
     with connected(path, as_json, create=True) as backend:
-        change = Change(backend, graph, by, reason, as_json)
+        change = GraphChange(backend, graph, by, reason, as_json)
         update = change.graph.schedule_update(works, key=key, **change.author)
         items = terminal.plural(len(works), "item")
         change.report(

@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from ..eventlog.jsonlines import UNSAFE_CHARACTERS, json_text
+from ..projections.explain.wording import plural as plural
 
 # Importing these takes longer than most commands do, and only a terminal needs them.
 if TYPE_CHECKING:
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 # Text, or text and its style.
 Part = str | tuple[str, str]
-Name = TypeVar("Name", bound=str)
 
 STATE_STYLES = {
     "pending": "yellow",
@@ -42,14 +42,6 @@ def clip(text: str, limit: int | None) -> str:
     if limit is None or len(text) <= limit:
         return text
     return f"{text[:limit]}… (+{len(text) - limit:,} characters)"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def tally(counts: Mapping[Name, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
 def state(name: str) -> Part:

@@ -4,9 +4,15 @@ from collections.abc import Sequence
 
 from ..eventlog.jsonlines import json_text
 from ..projections.content.erased import erased_note
-from ..projections.explain.redos import Redo
+from ..projections.explain.redos import RedoSummary
 from ..projections.explain.steps import Step
-from ..projections.explain.why import Attempt, Explanation, Run, explain_work, input_name
+from ..projections.explain.why import (
+    AttemptSummary,
+    Explanation,
+    RunSummary,
+    explain_work,
+    input_name,
+)
 from ..projections.explain.wording import amounts, joined, kind_of_value, utc
 from . import terminal
 from .events import print_event
@@ -109,7 +115,7 @@ class _Printer:
             terminal.quote(terminal.clip(output, self._chars))
         self._events(found)
 
-    def _run(self, run: Run) -> None:
+    def _run(self, run: RunSummary) -> None:
         terminal.heading(f"Run {run.run_id}", f", claimed at position {run.position}")
         self._table(
             ("input", "role", "from", "position", "record"),
@@ -138,7 +144,7 @@ class _Printer:
             traceback = (attempt.traceback or "").rstrip("\n")
             self._text(f"traceback of attempt {attempt.attempt}", traceback)
 
-    def _redo(self, redo: Redo) -> None:
+    def _redo(self, redo: RedoSummary) -> None:
         by = "" if redo.by is None else f" by {redo.by}"
         terminal.heading("Redone", f"{by} at position {redo.position}: {redo.summary}")
         for change in redo.changes:
@@ -191,7 +197,7 @@ class _Printer:
             step.started is None and f"logged {utc(step.time)}",
         )
 
-    def _attempt(self, attempt: Attempt) -> Sequence[terminal.Part]:
+    def _attempt(self, attempt: AttemptSummary) -> Sequence[terminal.Part]:
         took = "" if attempt.ended is None else f"{attempt.ended - attempt.began:.3f} s"
         outcome = attempt.outcome + (f": {attempt.error}" if attempt.error else "")
         return (

@@ -6,8 +6,9 @@ import os
 from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Concatenate, TypeVar
 
 from typer import Option
 
@@ -19,6 +20,7 @@ from ..projections.explain.graphs import require_graph
 from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors
+from .options import AsJson, GraphId, Log
 
 T = TypeVar("T")
 
@@ -39,7 +41,7 @@ def connected(path: Path, as_json: bool, *, create: bool = False) -> Generator[R
             backend.close(0.0)
 
 
-class Change:
+class GraphChange:
     """One command's write to a graph. `author` holds the `by` and `reason` to pass."""
 
     def __init__(
@@ -68,11 +70,32 @@ class Change:
 @contextmanager
 def changing(
     path: Path, graph_id: str, by: str | None, reason: str, as_json: bool
-) -> Generator[Change]:
+) -> Generator[GraphChange]:
     """Neither the log nor the graph is created, since either may be mistyped."""
     with connected(path, as_json) as backend:
         require_graph(backend.log, graph_id)
-        yield Change(backend, graph_id, by, reason, as_json)
+        yield GraphChange(backend, graph_id, by, reason, as_json)
+
+
+def changes_a_graph(decide: Callable[Concatenate[GraphChange, ...], None]) -> Callable[..., None]:
+    """Makes a command, with the function's own parameters between those that all of them have."""
+
+    def command(
+        path: Log,
+        graph: GraphId,
+        by: By = None,
+        reason: Reason = "",
+        as_json: AsJson = False,
+        **own: object,
+    ) -> None:
+        with changing(path, graph, by, reason, as_json) as change:
+            decide(change, **own)
+
+    path, graph, *options, _ = signature(command).parameters.values()
+    _, *own = signature(decide).parameters.values()
+    vars(command)["__signature__"] = Signature([path, graph, *own, *options])
+    command.__doc__ = decide.__doc__
+    return command
 
 
 def author_of(by: str | None) -> str:

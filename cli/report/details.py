@@ -15,7 +15,7 @@ from ...projections.content.timeline import holds_error, kind_of
 from ...projections.content.values import args_of, instruction_of, prompt_of, read_failure
 from ...projections.content.work import look_up_error
 from ...projections.explain.commands import shell_command
-from ...projections.explain.entries import Entry
+from ...projections.explain.entries import HistoryEntry
 from ...projections.explain.history import GraphHistory
 from ...projections.explain.path_changes import places_of_asks
 from ...projections.explain.why import input_name, result_of, terms_of, with_members
@@ -26,7 +26,7 @@ from ...projections.state.inputs import claimed_inputs
 from ...projections.state.nodes import Claim, Node, Ref
 from ...projections.state.phases import State
 from ..terminal import clip
-from .texts import Content, Numbered, Priority, Texts, error_content, value_content
+from .texts import FullText, Priority, StringNumbers, Texts, error_content, value_content
 
 # The page names no path, since it is passed around.
 LOG = "LOG"
@@ -37,7 +37,7 @@ MAX_INPUTS = 50
 MAX_REMARK = 2_000
 
 # An entry, and the event whose content belongs to it.
-_EntryWithEvent = tuple[Entry, ev.Event | None]
+_EntryWithEvent = tuple[HistoryEntry, ev.Event | None]
 
 _JOINS = ("join", "group")
 PROGRESS_KINDS = ("emitted", "partial", "noted")
@@ -55,14 +55,14 @@ _VALUE_KINDS = {
 }
 
 
-class Question(NamedTuple):
+class TitledText(NamedTuple):
     """A question, or a text that goes with one."""
 
     title: str
     text: int | None
 
 
-class Command(NamedTuple):
+class CommandLine(NamedTuple):
     when: str
     line: str
 
@@ -82,8 +82,8 @@ class Row(NamedTuple):
     output: int | None
     run: int | None
     usage: str
-    questions: tuple[Question, ...]
-    commands: tuple[Command, ...]
+    questions: tuple[TitledText, ...]
+    commands: tuple[CommandLine, ...]
     notes: tuple[int, ...]
 
 
@@ -97,14 +97,14 @@ class Version(NamedTuple):
     item: int | None
 
 
-class Input(NamedTuple):
+class InputText(NamedTuple):
     name: str
     text: int | None
 
 
-class Run(NamedTuple):
+class RunTexts(NamedTuple):
     prompt: int
-    inputs: list[Input]
+    inputs: list[InputText]
     more_inputs: int
 
 
@@ -132,13 +132,13 @@ class Details:
 
     def __init__(self, history: GraphHistory, shown: dict[str, int], read: ReadPayload) -> None:
         self.texts = Texts()
-        self.phrases = Numbered()
+        self.phrases = StringNumbers()
         self._history = history
         self._state = history.state
         self._read = read
         self._versions: dict[str, list[Version]] = defaultdict(list)
         self._latest_versions: dict[str, Node] = {}
-        self._runs: dict[str, list[Run]] = defaultdict(list)
+        self._runs: dict[str, list[RunTexts]] = defaultdict(list)
         self._lines: dict[str, dict[tuple[str, int], _EntryWithEvent]] = defaultdict(dict)
         self._line_counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._max_lines = min(MAX_LINES, max(MIN_LINES, LINE_BUDGET // max(1, len(shown))))
@@ -153,12 +153,12 @@ class Details:
         readers = (partial(instruction_of, then, read), partial(args_of, then, read))
         (words, words_erased), (data, data_erased) = map(unless_erased, readers)
 
-        def text(index: int, content: Callable[[Any], Content]) -> int:
+        def text(index: int, content: Callable[[Any], FullText]) -> int:
             shared = (spec.shared_instruction, spec.shared_args)[index]
             key = index, shared.position if shared else then.spec_position
             return self._text(key, Priority.RESULT, lambda: content(readers[index]()), node.work_id)
 
-        instruction = text(0, Content) if words or words_erased else None
+        instruction = text(0, FullText) if words or words_erased else None
         has_args = data is not None or (data_erased and not words_erased)
         args = text(1, value_content) if has_args else None
         item = node.item and self._record(node.item.source)
@@ -171,19 +171,19 @@ class Details:
         is_hosts = claim.event.prompt_version == HOST_PROMPT
         source = "as the host rendered it" if is_hosts else "rendered again"
 
-        def load() -> Content:
+        def load() -> FullText:
             about = f"{source}; it matches the digest in the log"
-            return Content(prompt_of(then, claim, inputs, read), about)
+            return FullText(prompt_of(then, claim, inputs, read), about)
 
         prompt = self._text(("prompt", claim.position), Priority.PROMPT, load, node.work_id)
         given = [(entry, ref) for entry, ref in with_members(inputs) if entry.role not in _JOINS]
         listed = [
-            Input(input_name(entry.name, entry.key), ref and self._record(ref))
+            InputText(input_name(entry.name, entry.key), ref and self._record(ref))
             for entry, ref in given[:MAX_INPUTS]
         ]
-        self._runs[node.work_id].append(Run(prompt, listed, len(given) - len(listed)))
+        self._runs[node.work_id].append(RunTexts(prompt, listed, len(given) - len(listed)))
 
-    def note_entry(self, entry: Entry, event: ev.Event | None) -> None:
+    def note_entry(self, entry: HistoryEntry, event: ev.Event | None) -> None:
         """`event` is the one whose content belongs to the entry, if any."""
         work_id = entry.work_id or ""
         counts = self._line_counts[work_id]
@@ -191,7 +191,7 @@ class Details:
         self._lines[work_id][entry.kind, min(counts[entry.kind], limit)] = entry, event
         counts[entry.kind] += 1
 
-    def line(self, entry: Entry, event: ev.Event | None) -> Line:
+    def line(self, entry: HistoryEntry, event: ev.Event | None) -> Line:
         text = None if event is None else self._content(event, entry.position)
         remark = clip(entry.note, MAX_REMARK)
         position, time, kind, work_id = entry.position, entry.time, entry.kind, entry.work_id
@@ -213,7 +213,7 @@ class Details:
             len(self._runs[node.work_id]) - 1 if node.claim else None,
             amounts(status.usage),
             tuple(self._questions(status)),
-            tuple(Command(status.advice.get(line, ""), line) for line in status.commands),
+            tuple(CommandLine(status.advice.get(line, ""), line) for line in status.commands),
             tuple(self.phrases[note] for note in status.notes),
         )
 
@@ -248,7 +248,7 @@ class Details:
         return shell_command("events", LOG, self._state.graph_id, options=options)
 
     def _text(
-        self, key: Hashable, priority: Priority, load: Callable[[], Content], work_id: str
+        self, key: Hashable, priority: Priority, load: Callable[[], FullText], work_id: str
     ) -> int:
         return self.texts.add(key, priority, load, lambda: self.why_command(work_id))
 
@@ -269,7 +269,7 @@ class Details:
             if payload is None:
                 return None
 
-            def load() -> Content:
+            def load() -> FullText:
                 return error_content(read_failure(read, position, payload))
 
             def command() -> str:
@@ -291,7 +291,7 @@ class Details:
             searched=kind in ("answered", "skipped", *_ASKING_KINDS),
         )
 
-    def _questions(self, status: WorkStatus) -> Iterator[Question]:
+    def _questions(self, status: WorkStatus) -> Iterator[TitledText]:
         work_id = status.work_id
 
         def text(position: int, payload: bytes | None) -> int | None:
@@ -300,14 +300,14 @@ class Details:
         for question in status.questions:
             wait = self._state.journals[work_id].open_waits[question.name]
             title = f"{wait.name}, asked {utc(wait.since)}"
-            yield Question(title, text(wait.position, wait.digest))
+            yield TitledText(title, text(wait.position, wait.digest))
             if question.schema is not None:
                 load = partial(value_content, question.schema)
                 schema = self._text(("schema", wait.schema), Priority.RESULT, load, work_id)
-                yield Question("The answer must fit this JSON Schema", schema)
+                yield TitledText("The answer must fit this JSON Schema", schema)
             if wait.rejected is not None:
-                yield Question("The last answer was set aside", text(*wait.rejected))
+                yield TitledText("The last answer was set aside", text(*wait.rejected))
         if status.path_change is not None:
             places = places_of_asks(self._state.journals[work_id])
             for title, place in zip(("The answer was to", "It now asks"), places, strict=False):
-                yield Question(title, text(*place))
+                yield TitledText(title, text(*place))

@@ -24,8 +24,8 @@ from ...projections.explain.history import GraphHistory
 from ...projections.explain.status import STATES_FROM_ITEMS
 from ...projections.state.deferrals import describe
 from ...projections.state.phases import State
-from .details import Command, Input, Line, Question, Row, Run, Version
-from .shape import Box, Edge, Frame, Link, NotDrawn, choose_work, draw
+from .details import CommandLine, InputText, Line, Row, RunTexts, TitledText, Version
+from .shape import Box, Dependency, DrawnEdge, NotDrawn, PlacedUnit, choose_work, draw
 from .slider import Bar, GraphRow, Slider, SliderStop
 from .texts import Text
 
@@ -45,8 +45,8 @@ class LeftOutWork(NamedTuple):
 
 # The page holds these as arrays, and their fields' names once.
 _TABLES = (
-    *(Command, Input, Line, Question, Row, Run, Version, Text),
-    *(Box, Edge, Frame, Link, NotDrawn, Bar, GraphRow, SliderStop, LeftOutWork),
+    *(CommandLine, InputText, Line, TitledText, Row, RunTexts, Version, Text),
+    *(Box, DrawnEdge, PlacedUnit, Dependency, NotDrawn, Bar, GraphRow, SliderStop, LeftOutWork),
 )
 
 

@@ -45,7 +45,7 @@ _NEEDS_A_LOOK = (
 LinkKind = Literal["after", "each", "record", "operator", "replaces", "child"]
 
 
-class Link(NamedTuple):
+class Dependency(NamedTuple):
     """It holds from one position, and until another if its source was replaced before use."""
 
     source: str
@@ -83,7 +83,7 @@ class NotDrawn(NamedTuple):
     total: int
 
 
-class Frame(NamedTuple):
+class PlacedUnit(NamedTuple):
     """A unit in its place. `owner` and `cells` are numbers of work on the page."""
 
     x: int
@@ -95,7 +95,7 @@ class Frame(NamedTuple):
     not_drawn: list[NotDrawn]
 
 
-class Edge(NamedTuple):
+class DrawnEdge(NamedTuple):
     """All links of one kind between two frames. It lasts as long as any of them."""
 
     source: int
@@ -142,7 +142,7 @@ def draw(history: GraphHistory, shown: dict[str, int], stops: Sequence[int]) -> 
         for work_id in (unit.owner, *unit.cells, *unit.left_out)
         if work_id is not None
     }
-    edges: dict[tuple[int, int, LinkKind], list[Link]] = defaultdict(list)
+    edges: dict[tuple[int, int, LinkKind], list[Dependency]] = defaultdict(list)
     for work_id, target in unit_of.items():
         for link in all_links[work_id]:
             if unit_of.get(link.source, target) != target:
@@ -153,7 +153,7 @@ def draw(history: GraphHistory, shown: dict[str, int], stops: Sequence[int]) -> 
     layout = lay_out([grid.size for grid in grids], list(dict.fromkeys(e[:2] for e in edges)))
 
     boxes: dict[str, Box] = {}
-    frames: list[Frame] = []
+    frames: list[PlacedUnit] = []
     for unit, grid, (x, y) in zip(units, grids, layout.corners, strict=True):
         box = Box(x, y, *grid.size)
         if unit.owner is not None:
@@ -161,7 +161,7 @@ def draw(history: GraphHistory, shown: dict[str, int], stops: Sequence[int]) -> 
         boxes.update(zip(unit.cells, grid.cells(x, y), strict=True))
         not_drawn = _totals([added_at[each] for each in unit.left_out], stops)
         cells = [shown[cell] for cell in unit.cells]
-        frames.append(Frame(*box, shown.get(unit.owner or ""), cells, not_drawn))
+        frames.append(PlacedUnit(*box, shown.get(unit.owner or ""), cells, not_drawn))
     return {
         "size": layout.size,
         "units": frames,
@@ -169,7 +169,9 @@ def draw(history: GraphHistory, shown: dict[str, int], stops: Sequence[int]) -> 
         "labels": [labels[work_id] for work_id in shown],
         "links": [[(shown[link.source], *link[1:]) for link in links[each]] for each in shown],
         "moreLinks": [len(all_links[each]) - len(links[each]) for each in shown],
-        "edges": [Edge(*edge, *_lifetime(edges[edge]), layout.path(*edge[:2])) for edge in drawn],
+        "edges": [
+            DrawnEdge(*edge, *_lifetime(edges[edge]), layout.path(*edge[:2])) for edge in drawn
+        ],
         "moreEdges": len(edges) - len(drawn),
     }
 
@@ -180,9 +182,11 @@ def _totals(positions: list[int], stops: Sequence[int]) -> list[NotDrawn]:
     return [NotDrawn(*pair) for pair in reached.items()]
 
 
-def _kept_links(links: dict[str, list[Link]], shown: dict[str, int]) -> dict[str, list[Link]]:
+def _kept_links(
+    links: dict[str, list[Dependency]], shown: dict[str, int]
+) -> dict[str, list[Dependency]]:
     """Each shown item's links from shown work, as far as the page has room."""
-    kept: dict[str, list[Link]] = {}
+    kept: dict[str, list[Dependency]] = {}
     spare = MAX_LINKS
     for work_id in shown:
         kept[work_id] = [link for link in links[work_id] if link.source in shown][: max(spare, 10)]
@@ -190,19 +194,19 @@ def _kept_links(links: dict[str, list[Link]], shown: dict[str, int]) -> dict[str
     return kept
 
 
-def _links(history: GraphHistory, node: Node) -> Iterator[Link]:
+def _links(history: GraphHistory, node: Node) -> Iterator[Dependency]:
     """What the work depends on, and for how long: a link moves on to each replacement."""
     state, added_at = history.state, history.added_at
     spec, since = node.spec, added_at[node.work_id]
     fixed_at = node.claim.position if node.claim else math.inf
 
-    def through_replacements(name: str, kind: LinkKind) -> Iterator[Link]:
+    def through_replacements(name: str, kind: LinkKind) -> Iterator[Dependency]:
         start = since
         while (successor := state.replaced_by.get(name)) and added_at[successor] < fixed_at:
             if added_at[successor] > start:
-                yield Link(name, kind, start, added_at[successor])
+                yield Dependency(name, kind, start, added_at[successor])
             name, start = successor, max(start, added_at[successor])
-        yield Link(name, kind, start)
+        yield Dependency(name, kind, start)
         if kind == "after" and name in state.groups:  # Its replaced items lie outside it.
             for old in state.replaced_by:
                 if old != name and state.nodes[old].spec.work_id == name:
@@ -211,27 +215,27 @@ def _links(history: GraphHistory, node: Node) -> Iterator[Link]:
                     )
 
     if node.item is not None:
-        yield Link(node.item.source.event.work_id, "each", since)
+        yield Dependency(node.item.source.event.work_id, "each", since)
     else:
         if spec.each is not None:
             yield from through_replacements(spec.each, "each")
         if spec.replaces is not None:
-            yield Link(spec.replaces, "replaces", since)
+            yield Dependency(spec.replaces, "replaces", since)
     for name in spec.after:
         yield from through_replacements(name, "after")
-    yield from (Link(owner, "record", since) for owner in record_owners(state, spec))
+    yield from (Dependency(owner, "record", since) for owner in record_owners(state, spec))
     if node.item is None and (adder := history.adder_of(node)) is not None:
-        yield Link(adder, "child", since)
+        yield Dependency(adder, "child", since)
     if spec.operator is not None:
-        yield Link(spec.operator, "operator", since)
+        yield Dependency(spec.operator, "operator", since)
 
 
-def _lifetime(links: list[Link]) -> tuple[int, int | None]:
+def _lifetime(links: list[Dependency]) -> tuple[int, int | None]:
     ends = [link.until for link in links if link.until is not None]
     return min(link.since for link in links), max(ends) if len(ends) == len(links) else None
 
 
-def _units(state: GraphState, links: dict[str, list[Link]]) -> list[Unit]:
+def _units(state: GraphState, links: dict[str, list[Dependency]]) -> list[Unit]:
     items: dict[str, list[str]] = {}
     for work_id in links:
         members = items.setdefault(state.nodes[work_id].spec.work_id, [])

@@ -9,7 +9,7 @@ from ...eventlog import events as ev
 from ...eventlog.storage.reader import EventLog
 from ...projections.content.timeline import kind_of
 from ...projections.content.work import as_numbers, usage_of
-from ...projections.explain.entries import Entry, attempt_outcome
+from ...projections.explain.entries import HistoryEntry, attempt_outcome
 from ...projections.explain.history import GraphHistory
 from ...projections.explain.status import graph_label, repeats_items, supervisor_status
 from ...projections.explain.wording import amounts
@@ -87,7 +87,7 @@ class Slider:
         self._counts: Counter[str] = Counter()
         self._open_bars: dict[str | tuple[str, str], Bar] = {}
         self._sharing_operator: dict[str, set[str]] = defaultdict(set)
-        self._pause_and_finish: dict[str, Entry] = {}
+        self._pause_and_finish: dict[str, HistoryEntry] = {}
         self._closed_and_over_budget = False, False
         for event in self.history.replay(end):
             self._apply(event)

@@ -26,7 +26,7 @@ class Priority(IntEnum):
     PROGRESS = 3
 
 
-class Content(NamedTuple):
+class FullText(NamedTuple):
     """`about` says what the text is. `quoted` is for a value that is a string."""
 
     text: str
@@ -47,17 +47,17 @@ class Text(NamedTuple):
 
 
 class _Source(NamedTuple):
-    load: Callable[[], Content]
+    load: Callable[[], FullText]
     priority: Priority
     searched: bool
     command: Callable[[], str]
 
-    def content(self) -> Content:
+    def content(self) -> FullText:
         content, erased = unless_erased(self.load)
-        return Content("", erased_note(erased)) if erased else cast("Content", content)
+        return FullText("", erased_note(erased)) if erased else cast("FullText", content)
 
 
-class Numbered(dict[str, int]):
+class StringNumbers(dict[str, int]):
     """Gives each distinct string a number, so that the page holds it once."""
 
     def __missing__(self, text: str) -> int:
@@ -69,7 +69,7 @@ class Texts:
     """Texts by number. They are read last, once it is known how many share the page."""
 
     def __init__(self) -> None:
-        self.commands = Numbered()
+        self.commands = StringNumbers()
         self._numbers: dict[Hashable, int] = {}
         self._sources: list[_Source] = []
 
@@ -77,7 +77,7 @@ class Texts:
         self,
         key: Hashable,
         priority: Priority,
-        load: Callable[[], Content],
+        load: Callable[[], FullText],
         command: Callable[[], str],
         searched: bool = False,
     ) -> int:
@@ -90,7 +90,7 @@ class Texts:
     def load(self) -> list[Text]:
         """Reads each long text twice, so that only one is ever in memory uncut."""
         lengths: dict[Priority, list[int]] = {priority: [] for priority in Priority}
-        short: list[Content | None] = []
+        short: list[FullText | None] = []
         for source in self._sources:
             content = source.content()
             lengths[source.priority].append(len(content.text))
@@ -101,7 +101,7 @@ class Texts:
             for source, content in zip(self._sources, short, strict=True)
         ]
 
-    def _cut(self, source: _Source, content: Content, limit: int) -> Text:
+    def _cut(self, source: _Source, content: FullText, limit: int) -> Text:
         text, about, quoted = content
         if len(text) <= limit:
             return Text(text, 0, "", about, quoted, source.searched, None)
@@ -111,15 +111,15 @@ class Texts:
         return Text(text[: limit - end], cut, text[-end:], about, quoted, source.searched, rest)
 
 
-def value_content(value: object) -> Content:
+def value_content(value: object) -> FullText:
     if isinstance(value, str):
-        return Content(value, kind_of_value(value), quoted=True)
+        return FullText(value, kind_of_value(value), quoted=True)
     text = "" if value is None else msgspec.json.format(msgspec.json.encode(value)).decode()
-    return Content(text, kind_of_value(value))
+    return FullText(text, kind_of_value(value))
 
 
-def error_content(failure: Failure | None) -> Content:
-    return Content("" if failure is None else f"{failure}\n\n{failure.traceback}".rstrip())
+def error_content(failure: Failure | None) -> FullText:
+    return FullText("" if failure is None else f"{failure}\n\n{failure.traceback}".rstrip())
 
 
 def _limits(lengths: dict[Priority, list[int]]) -> dict[Priority, int]:

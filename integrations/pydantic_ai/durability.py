@@ -43,7 +43,7 @@ from pydantic_ai.toolsets import DynamicToolset
 
 from ...actors import Fatal, Suspended, current_run
 from ..calls import Conversation, fingerprint, has_callback_steps, next_name
-from .steps import Steps, Waits, agent_run, current, label_of, output_label, this_run
+from .steps import StepBackend, Waits, agent_run, current, label_of, output_label, this_run
 
 
 class GraphfoldDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
@@ -87,7 +87,7 @@ class GraphfoldDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
         return current_run() is not None
 
     def get_durable_operation_backend(self) -> durable_exec.DurableOperationBackend[None]:
-        return Steps(self.name, self.default_model_id)
+        return StepBackend(self.name, self.default_model_id)
 
     def get_ordering(self) -> CapabilityOrdering:
         """An agent's own handler of deferred calls is asked before ours."""

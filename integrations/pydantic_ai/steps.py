@@ -34,7 +34,7 @@ agent_run: ContextVar[Conversation] = ContextVar("conversation")
 _passed_on: ContextVar[tuple[RunUsage, RunUsage] | None] = ContextVar("passed_on", default=None)
 
 
-class Steps(durable_exec.JournalCallableOperationBackend[None]):
+class StepBackend(durable_exec.JournalCallableOperationBackend[None]):
     def __init__(self, agent_name: str, default_model_id: str | None) -> None:
         config = durable_exec.RoleBasedOperationConfig(
             model=None, event=None, capability=None, tool=None

@@ -55,7 +55,7 @@ class FinishGraph(Arguments):
     reason: Reason = ""
 
 
-class Update(Arguments):
+class UpdateGraph(Arguments):
     add_work: Annotated[tuple[NewWork, ...], Meta(max_length=MAX_ADDED)] = ()
     stop: Annotated[tuple[StopWork, ...], Meta(max_length=MAX_STOPS)] = ()
     finish: Annotated[
@@ -68,7 +68,7 @@ class Yield(Arguments):
     reason: Annotated[str, Meta(description="What you wait for.")] = ""
 
 
-class Read(Arguments):
+class ReadOutput(Arguments):
     work_id: str
     offset: Annotated[int, Meta(ge=0, description="The next_offset of the page before.")] = 0
 

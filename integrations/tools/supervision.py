@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from ...actors import AsyncGraph, AsyncTurn, Finish, Graph, Permission, Stop, Turn, Work, WorkState
 from ...eventlog import GraphError
-from .arguments import NewWork, Read, Update, View, Yield
+from .arguments import NewWork, ReadOutput, UpdateGraph, View, Yield
 from .replies import PAGE_ENTRIES, UNTRUSTED, Reply, clip, largest_page, refusal
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class Supervision:
 
         return await largest_page(PAGE_ENTRIES, page)
 
-    async def read(self, call: Read) -> Reply:
+    async def read(self, call: ReadOutput) -> Reply:
         try:
             output = await _result(self._graph.output(call.work_id))
         except GraphError as error:
@@ -103,7 +103,7 @@ class Supervision:
 
         return await largest_page(_OUTPUT_CHARS, page)
 
-    async def update(self, call: Update) -> Reply:
+    async def update(self, call: UpdateGraph) -> Reply:
         added: dict[str, Work] = {}
         works: list[Work] = []
         for new in call.add_work:

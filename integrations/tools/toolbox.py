@@ -9,7 +9,7 @@ import msgspec
 
 from ...actors import AsyncGraph, AsyncTurn, Graph, Permission, Turn, Work
 from ...eventlog import GraphError
-from .arguments import Arguments, Read, Update, View, Yield, schema_of
+from .arguments import Arguments, ReadOutput, UpdateGraph, View, Yield, schema_of
 from .replies import Reply, encode, refusal
 from .supervision import Supervision, Target
 
@@ -26,7 +26,7 @@ ACTIONS: dict[str, tuple[type[Arguments], Callable[[Supervision, Any], Awaitable
         "each waits or failed. Outputs are not shown: get them with read_work_output.",
     ),
     "update_agent_graph": (
-        Update,
+        UpdateGraph,
         Supervision.update,
         "Add work, stop work, or finish the graph. All of a call takes effect, or none of it. "
         "Work runs side by side unless `after` orders it. To redo failed work, add work with a "
@@ -40,7 +40,7 @@ ACTIONS: dict[str, tuple[type[Arguments], Callable[[Supervision, Any], Awaitable
         "fails. Use this rather than viewing the graph again and again.",
     ),
     "read_work_output": (
-        Read,
+        ReadOutput,
         Supervision.read,
         "Read the output of completed work, a page at a time.",
     ),
@@ -116,7 +116,7 @@ def describe_agents(agents: Agents | None) -> dict[str, str] | None:
 def parameters_of(name: str, agents: dict[str, str] | None) -> dict[str, Any]:
     arguments = ACTIONS[name][0]
     schema = schema_of(arguments)
-    if agents and arguments is Update:
+    if agents and arguments is UpdateGraph:
         agent = schema["properties"]["add_work"]["items"]["properties"]["agent"]
         agent["enum"] = list(agents)
         agent["description"] += "".join(f"\n{n}: {text}" for n, text in agents.items() if text)

@@ -34,6 +34,22 @@ _DECISIONS: dict[type, str] = {
     ev.GraphPaused: "Graph paused",
     ev.GraphWoken: "Graph woken",
 }
+# By kind: the title and the remark, which may name the event's fields, and the category.
+_PLAIN: dict[str, tuple[str, str, Category]] = {
+    "intent_claimed": ("Claimed", "run {0.run_id}", ""),
+    "claim_cancelled": ("Run cancelled", "{0.reason}", ""),
+    "provision_deferred": ("The host had no operator", "", ""),
+    "dispatch_failed": ("Could not be dispatched", "", "failures"),
+    "approval_requested": ("Approval requested", "", ""),
+    "reopened": ("Reopened", "what it read has changed, so it runs again", ""),
+    "gave_up": ("Gave up {0.name}", "", ""),
+    "failure_stands": ("The failure of {0.name} stands", "", ""),
+    "patched": ("Patch {0.name}", "", ""),
+    "answer_set_aside": ("Answer to {0.name} set aside", "", "failures"),
+    "path_changed": ("Path changed in attempt {0.attempt}", "", "failures"),
+    "wake_exhausted": ("Supervisor gave up", "{0.reason}", "failures"),
+    "wake_superseded": ("Supervisor's wake-up dropped", "{0.reason}", "turns"),
+}
 _WAITS: dict[ev.WaitKind, str] = {"answer": "Question", "sleep": "Sleep", "call": "Call"}
 _MEANINGS = {
     "gave_up": "the agent cancelled it, so it never runs again, and no result of it is used",
@@ -49,7 +65,7 @@ _TURN_ENDS: dict[ev.WakeOutcome, str] = {
 }
 
 
-class Entry(msgspec.Struct, frozen=True):
+class HistoryEntry(msgspec.Struct, frozen=True):
     """One thing that happened, to a work item or, with no `work_id`, to the graph."""
 
     position: int
@@ -79,14 +95,14 @@ def attempt_outcome(event: ev.Event) -> str | None:
     return kind_of(event) if is_terminal else None
 
 
-def describe_finish(request: Request, finish: ev.Finished) -> Entry:
+def describe_finish(request: Request, finish: ev.Finished) -> HistoryEntry:
     results = bool(finish.result_ids) and plural(len(finish.result_ids), "result")
     remark = joined(finish.reason or request.reason, results)
     position, time, by = request.position, request.time, request.asker
-    return Entry(position, time, "finished", None, "Graph finished", by, remark, "decisions")
+    return HistoryEntry(position, time, "finished", None, "Graph finished", by, remark, "decisions")
 
 
-def describe_decision(event: ev.Event, position: int, time: float) -> Entry | None:
+def describe_decision(event: ev.Event, position: int, time: float) -> HistoryEntry | None:
     """None unless the event is something that a person did."""
     remark = ""
     match event:
@@ -105,10 +121,10 @@ def describe_decision(event: ev.Event, position: int, time: float) -> Entry | No
             return None
     kind, work_id = kind_of(event), getattr(event, "work_id", None)
     remark = joined(remark, event.reason)
-    return Entry(position, time, kind, work_id, title, event.by, remark, "decisions")
+    return HistoryEntry(position, time, kind, work_id, title, event.by, remark, "decisions")
 
 
-def describe_loss(state: GraphState, loss: Loss) -> Entry:
+def describe_loss(state: GraphState, loss: Loss) -> HistoryEntry:
     names = some_names([answer.name for answer in loss.answers])
     senders = some_names(list(dict.fromkeys(answer.by for answer in loss.answers if answer.by)))
     title = f"{'Answer' if len(loss.answers) == 1 else 'Answers'} to {names}"
@@ -117,7 +133,9 @@ def describe_loss(state: GraphState, loss: Loss) -> Entry:
     else:
         title, why = f"{title} never taken", "the work ended first"
     kind, remark = f"answer_{loss.fate}", joined(senders and f"sent by {senders}", why)
-    return Entry(state.position, state.time, kind, loss.work_id, title, None, remark, "decisions")
+    return HistoryEntry(
+        state.position, state.time, kind, loss.work_id, title, None, remark, "decisions"
+    )
 
 
 def meaning_of(kind: str, facts: dict[str, Any]) -> str:
@@ -139,20 +157,24 @@ def meaning_of(kind: str, facts: dict[str, Any]) -> str:
             return _MEANINGS.get(kind, "")
 
 
-def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) -> Entry | None:
+def describe_event(
+    state: GraphState, event: ev.Event, turns: dict[str, int]
+) -> HistoryEntry | None:
     """None for an event that tells a reader nothing of its own."""
 
-    def entry(title: str, remark: str = "", category: Category = "") -> Entry:
+    def entry(title: str, remark: str = "", category: Category = "") -> HistoryEntry:
         work_id: str | None = getattr(event, "work_id", None)
         kind = kind_of(event)
-        return Entry(state.position, state.time, kind, work_id, title, None, remark, category)
+        return HistoryEntry(
+            state.position, state.time, kind, work_id, title, None, remark, category
+        )
 
     def meaning() -> str:
         return meaning_of(kind_of(event), msgspec.structs.asdict(event))
 
+    if (plain := _PLAIN.get(kind_of(event))) is not None:
+        return entry(plain[0].format(event), plain[1].format(event) or meaning(), plain[2])
     match event:
-        case ev.IntentClaimed():
-            return entry("Claimed", f"run {event.run_id}")
         case ev.AttemptBegun():
             version = joined(event.version and f"host version {event.version}")
             return entry(f"Attempt {event.attempt} began", version)
@@ -163,18 +185,8 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             return entry("Failed", f"in attempt {event.attempt}", "failures")
         case ev.RuntimeEvent():
             return entry(event.facet.capitalize(), joined(event.key and f"key {event.key}"))
-        case ev.ClaimCancelled():
-            return entry("Run cancelled", event.reason)
-        case ev.ProvisionDeferred():
-            return entry("The host had no operator")
-        case ev.DispatchFailed():
-            return entry("Could not be dispatched", "", "failures")
-        case ev.ApprovalRequested():
-            return entry("Approval requested")
         case ev.AttemptSuspended():
             return entry(f"Attempt {event.attempt} ended to wait", f"for {some_names(event.names)}")
-        case ev.Reopened():
-            return entry("Reopened", "what it read has changed, so it runs again")
         case ev.Copied():
             which = some_names(event.work_ids) or "unfinished work"
             remark = f"{which} may have gone further in the original"
@@ -188,16 +200,6 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
             if event.failed:
                 return entry(f"Step {event.name} failed", remark, "failures")
             return entry(f"Step {event.name}", remark)
-        case ev.GaveUp():
-            return entry(f"Gave up {event.name}", meaning())
-        case ev.FailureStands():
-            return entry(f"The failure of {event.name} stands", meaning())
-        case ev.Patched():
-            return entry(f"Patch {event.name}", meaning())
-        case ev.AnswerSetAside():
-            return entry(f"Answer to {event.name} set aside", meaning(), "failures")
-        case ev.PathChanged():
-            return entry(f"Path changed in attempt {event.attempt}", meaning(), "failures")
         case ev.Retracted():
             return entry(f"Retracted {plural(len(event.positions), 'partial emit')}", meaning())
         case ev.ReplayConfirmed() if _has_accepted_path(state, event.work_id):
@@ -226,10 +228,6 @@ def describe_event(state: GraphState, event: ev.Event, turns: dict[str, int]) ->
         case ev.WakeAttemptCompleted():
             title = f"Supervisor's turn {turns[event.attempt_id]} {_TURN_ENDS[event.outcome]}"
             return entry(title, "", "failures" if event.outcome == "retryable_failed" else "turns")
-        case ev.WakeExhausted():
-            return entry("Supervisor gave up", event.reason, "failures")
-        case ev.WakeSuperseded():
-            return entry("Supervisor's wake-up dropped", event.reason, "turns")
         case _:
             return describe_decision(event, state.position, state.time)
 

@@ -10,8 +10,8 @@ from ..state.links import whole_of
 from ..state.load import replay_events
 from ..state.nodes import Node
 from .answers import Answers, Loss
-from .entries import Category, Entry, describe_event, describe_finish, describe_loss
-from .redos import Redo, redo_of
+from .entries import Category, HistoryEntry, describe_event, describe_finish, describe_loss
+from .redos import RedoSummary, redo_of
 from .requests import Request, request_of
 from .wording import joined, plural
 
@@ -61,12 +61,12 @@ class GraphHistory:
         is_here = caller and caller.graph_id == state.graph_id and caller.work_id in state.nodes
         return caller.work_id if caller and is_here else None
 
-    def redo(self, event: ev.Redone) -> Redo:
+    def redo(self, event: ev.Redone) -> RedoSummary:
         state, old = self.state, self._earlier_versions[event.work_id]
         new = state.nodes[event.work_id]
         return redo_of(event, state.position, state.time, old, new, self._log.payload)
 
-    def entries(self, event: ev.Event) -> list[Entry]:
+    def entries(self, event: ev.Event) -> list[HistoryEntry]:
         """What the latest event did. The first entry is the one that its content belongs to."""
         if isinstance(event, ev.ScheduleUpdated):
             entries = list(self._update_entries(event))
@@ -129,7 +129,7 @@ class GraphHistory:
         added = next(iter(state.updates[update.update_id].added), None)
         return request_of(state, update, state.position, state.time, added)
 
-    def _update_entries(self, update: ev.ScheduleUpdated) -> Iterator[Entry]:
+    def _update_entries(self, update: ev.ScheduleUpdated) -> Iterator[HistoryEntry]:
         request, parts = self._request(update), self.state.updates[update.update_id]
         by = request.asker
         added = sum(spec.replaces is None for spec in parts.added)
@@ -157,6 +157,6 @@ class GraphHistory:
         by: str | None,
         remark: str,
         category: Category = "decisions",
-    ) -> Entry:
+    ) -> HistoryEntry:
         state = self.state
-        return Entry(state.position, state.time, kind, work_id, title, by, remark, category)
+        return HistoryEntry(state.position, state.time, kind, work_id, title, by, remark, category)

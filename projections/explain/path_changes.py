@@ -37,7 +37,7 @@ _WORDS: dict[ev.PathChange, tuple[str, str]] = {
 }
 
 
-class ChangedPath(msgspec.Struct, frozen=True):
+class PathDifference(msgspec.Struct, frozen=True):
     """For `other_question`, `asked` is what the person saw, and `asks` what the code now asks."""
 
     change: ev.PathChange
@@ -53,7 +53,7 @@ def both_sides(change: ev.PathChange, recorded: str, wanted: str | None) -> str:
     return _WORDS[change][0].format(recorded=recorded, wanted=wanted)
 
 
-def if_accepted(change: ev.PathChanged | ChangedPath) -> str:
+def if_accepted(change: ev.PathChanged | PathDifference) -> str:
     return _WORDS[change.change][1].format(recorded=change.recorded, wanted=change.wanted)
 
 
@@ -62,13 +62,13 @@ def last_change(state: GraphState, node: Node) -> tuple[ev.PathChanged, int] | N
     return state.journals[node.work_id].path_change if node.phase == PATH_CHANGED else None
 
 
-def changed_path(state: GraphState, node: Node, read: ReadPayload) -> ChangedPath | None:
+def changed_path(state: GraphState, node: Node, read: ReadPayload) -> PathDifference | None:
     if (found := last_change(state, node)) is None:
         return None
     (event, position), places = found, places_of_asks(state.journals[node.work_id])
     asks, erased = unless_erased(lambda: [decode_value(read(*place)) for place in places])
     old, new = asks or (None, None)
-    return ChangedPath(event.change, event.recorded, event.wanted, position, old, new, erased)
+    return PathDifference(event.change, event.recorded, event.wanted, position, old, new, erased)
 
 
 def places_of_asks(journal: Journal) -> list[Place]:
@@ -81,7 +81,7 @@ def places_of_asks(journal: Journal) -> list[Place]:
     return [(wait.position, wait.digest), (position, event.payload)] if wait else []
 
 
-def ways_out(change: ChangedPath, work_id: str) -> Iterator[Advice]:
+def ways_out(change: PathDifference, work_id: str) -> Iterator[Advice]:
     yield Advice("wake", when="Roll the code back. The work goes on at the next recover(), or with")
     yield Advice("confirm", (work_id,), when=f"Or accept the new path ({if_accepted(change)})")
     if change.change == "other_question":

@@ -15,13 +15,13 @@ from ..state.nodes import Node
 from .wording import joined
 
 
-class Change(msgspec.Struct, frozen=True):
+class FieldChange(msgspec.Struct, frozen=True):
     field: str
     old: Any
     new: Any
 
 
-class Redo(msgspec.Struct, frozen=True):
+class RedoSummary(msgspec.Struct, frozen=True):
     """With `erased`, the instruction or the args changed too, but can no longer be compared."""
 
     position: int
@@ -30,7 +30,7 @@ class Redo(msgspec.Struct, frozen=True):
     reason: str
     from_step: str | None
     downstream: bool
-    changes: list[Change]
+    changes: list[FieldChange]
     erased: Removal | None
 
     @property
@@ -47,9 +47,9 @@ class Redo(msgspec.Struct, frozen=True):
 
 def redo_of(
     event: ev.Redone, position: int, time: float, old: Node, new: Node, read: ReadPayload
-) -> Redo:
-    def changes(fields: tuple[str, ...], values: Callable[[Node], Any]) -> list[Change]:
-        compared = map(Change, fields, values(old), values(new))
+) -> RedoSummary:
+    def changes(fields: tuple[str, ...], values: Callable[[Node], Any]) -> list[FieldChange]:
+        compared = map(FieldChange, fields, values(old), values(new))
         # As JSON, since 1 equals True.
         return [c for c in compared if msgspec.json.encode(c.old) != msgspec.json.encode(c.new)]
 
@@ -61,4 +61,4 @@ def redo_of(
     terms = changes(("retry", "timeout"), lambda n: (named_fields(n.spec.retry), n.spec.timeout))
     found = [*(content or ()), *terms]
     by, reason = event.by, event.reason
-    return Redo(position, time, by, reason, event.from_step, event.downstream, found, erased)
+    return RedoSummary(position, time, by, reason, event.from_step, event.downstream, found, erased)

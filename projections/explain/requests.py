@@ -8,7 +8,7 @@ from ..state.graph import GraphState
 from ..state.links import calling_run
 
 
-class Caller(msgspec.Struct, frozen=True):
+class RequestingRun(msgspec.Struct, frozen=True):
     """The run that made an update. `call` is the name that it gave, if it used `run.call`."""
 
     graph_id: str
@@ -27,7 +27,7 @@ class Request(msgspec.Struct, frozen=True):
     by: str | None
     reason: str
     source: dict[str, str]
-    caller: Caller | None
+    caller: RequestingRun | None
 
     @property
     def asker(self) -> str:
@@ -50,15 +50,17 @@ def request_of(
     return Request(update.revision, position, time, origin, by, reason, source, caller)
 
 
-def _caller(state: GraphState, source: ev.Source, added: ev.WorkAdded | None) -> Caller | None:
+def _caller(
+    state: GraphState, source: ev.Source, added: ev.WorkAdded | None
+) -> RequestingRun | None:
     if added is not None and added.parent is not None:
         claim = state.claimed(added.parent)[1]
-        return Caller(state.graph_id, added.parent, claim.event.run_id, added.call)
+        return RequestingRun(state.graph_id, added.parent, claim.event.run_id, added.call)
     run = calling_run(source)
-    return run and Caller(run.graph_id, run.work_id, run.run_id)
+    return run and RequestingRun(run.graph_id, run.work_id, run.run_id)
 
 
-def _origin(state: GraphState, source: ev.Source, caller: Caller | None) -> str:
+def _origin(state: GraphState, source: ev.Source, caller: RequestingRun | None) -> str:
     if caller is not None:
         graph = "" if caller.graph_id == state.graph_id else f" of graph {caller.graph_id}"
         call = "" if caller.call is None else f", call {caller.call}"

@@ -18,7 +18,7 @@ from ..state.graph import GraphState
 from ..state.load import load_graph
 from ..state.nodes import Node
 from ..state.phases import State
-from .entries import Entry, describe_decision, describe_finish
+from .entries import HistoryEntry, describe_decision, describe_finish
 from .requests import request_of
 from .work_status import NEEDS_A_PERSON, WorkStatus, needs_a_person, work_status
 
@@ -59,10 +59,10 @@ class GraphStatus(msgspec.Struct, frozen=True):
     work: list[WorkStatus]
     omitted: dict[State, int]
     group_counts: dict[State, int]
-    decision: Entry | None
+    decision: HistoryEntry | None
     usage: dict[str, float]
     budget: dict[str, float]
-    erasures: list[Entry]
+    erasures: list[HistoryEntry]
 
 
 class Listed(NamedTuple):
@@ -160,7 +160,7 @@ def supervisor_status(state: GraphState, read: ReadPayload) -> str | None:
     )
 
 
-def _decision_in_force(log: EventLog, state: GraphState) -> Entry | None:
+def _decision_in_force(log: EventLog, state: GraphState) -> HistoryEntry | None:
     if state.closed or state.paused:
         for event, position, time in _events_backwards(log, state):
             if isinstance(event, ev.ScheduleUpdated) and event.finish is not None:
@@ -170,8 +170,8 @@ def _decision_in_force(log: EventLog, state: GraphState) -> Entry | None:
     return None
 
 
-def _erasures(log: EventLog, state: GraphState) -> list[Entry]:
-    found: list[Entry] = []
+def _erasures(log: EventLog, state: GraphState) -> list[HistoryEntry]:
+    found: list[HistoryEntry] = []
     unexplained, events = set(state.erased), _events_backwards(log, state)
     while unexplained:
         event, position, time = next(events)

@@ -55,7 +55,7 @@ class Step(msgspec.Struct):
     from_call: int | None = None
 
 
-class Steps:
+class StepCollector:
     def __init__(self) -> None:
         self._all: list[Step] = []
         # By name, until a redo drops it. A patch may have the name of a step.

@@ -20,12 +20,12 @@ from ..state.inputs import GroupInput, ResolvedInput, claimed_inputs
 from ..state.links import Relation, causes_of
 from ..state.nodes import Journal, Node, Ref
 from ..state.phases import State
-from .entries import Entry, attempt_outcome
+from .entries import HistoryEntry, attempt_outcome
 from .graphs import require_work
 from .history import GraphHistory
-from .redos import Redo
+from .redos import RedoSummary
 from .requests import Request
-from .steps import Step, Steps
+from .steps import Step, StepCollector
 from .wording import joined, utc
 from .work_status import WorkStatus, work_status
 
@@ -66,7 +66,7 @@ class Reading(msgspec.Struct, frozen=True):
     position: int | None
 
 
-class Attempt(msgspec.Struct):
+class AttemptSummary(msgspec.Struct):
     """`outcome` is a terminal, the cause of a setback, "waiting", "path_changed" or "open"."""
 
     attempt: int
@@ -79,7 +79,7 @@ class Attempt(msgspec.Struct):
     traceback: str | None = None
 
 
-class Run(msgspec.Struct, frozen=True):
+class RunSummary(msgspec.Struct, frozen=True):
     """One claim. A retry or a redo adds another. With `erased`, the prompt cannot be had."""
 
     run_id: str
@@ -87,7 +87,7 @@ class Run(msgspec.Struct, frozen=True):
     inputs: list[Reading]
     prompt: str
     prompt_is_hosts: bool
-    attempts: list[Attempt]
+    attempts: list[AttemptSummary]
     erased: Removal | None
 
 
@@ -104,13 +104,13 @@ class Explanation(msgspec.Struct, frozen=True):
     instruction: str
     args: Any
     causes: list[Cause]
-    runs: list[Run]
+    runs: list[RunSummary]
     output: Any
     events: list[GraphEvent]
-    decisions: list[Entry]
+    decisions: list[HistoryEntry]
     terms: str
     steps: list[Step]
-    redos: list[Redo]
+    redos: list[RedoSummary]
     erased: dict[str, Removal]
 
 
@@ -212,10 +212,10 @@ class _Collector:
 
     def __init__(self, history: GraphHistory, work_id: str, read: ReadPayload) -> None:
         self.events: list[GraphEvent] = []
-        self.runs: list[Run] = []
-        self.decisions: list[Entry] = []
-        self.steps = Steps()
-        self.redos: list[Redo] = []
+        self.runs: list[RunSummary] = []
+        self.decisions: list[HistoryEntry] = []
+        self.steps = StepCollector()
+        self.redos: list[RedoSummary] = []
         self._history = history
         self._work_id = work_id
         self._read = read
@@ -261,7 +261,7 @@ class _Collector:
         if isinstance(event, ev.IntentClaimed):
             self.runs.append(self._run(state, event.work_id))
         elif isinstance(event, ev.AttemptBegun):
-            attempt = Attempt(event.attempt, state.position, state.time, event.version)
+            attempt = AttemptSummary(event.attempt, state.position, state.time, event.version)
             self.runs[-1].attempts.append(attempt)
         elif (outcome := attempt_outcome(event)) is not None:
             attempt = self.runs[-1].attempts[-1]
@@ -274,7 +274,7 @@ class _Collector:
                 failure = read_failure(self._read, state.position, payload)
                 attempt.error, attempt.traceback = str(failure), failure.traceback
 
-    def _run(self, state: GraphState, work_id: str) -> Run:
+    def _run(self, state: GraphState, work_id: str) -> RunSummary:
         node, claim = state.claimed(work_id)
         inputs = claimed_inputs(state, claim.event.inputs)
         readings = [
@@ -290,4 +290,6 @@ class _Collector:
         ]
         prompt, erased = unless_erased(lambda: prompt_of(node, claim, inputs, self._read))
         is_hosts = claim.event.prompt_version == HOST_PROMPT
-        return Run(claim.event.run_id, claim.position, readings, prompt or "", is_hosts, [], erased)
+        return RunSummary(
+            claim.event.run_id, claim.position, readings, prompt or "", is_hosts, [], erased
+        )

@@ -19,7 +19,7 @@ from ..state.phases import DROPPED, SLEEPING, STOPPING, State
 from .commands import Advice, shell_command
 from .entries import SETBACKS
 from .journal_notes import between_tries, notes_on
-from .path_changes import START_OVER, ChangedPath, both_sides, changed_path, ways_out
+from .path_changes import START_OVER, PathDifference, both_sides, changed_path, ways_out
 from .wording import some_names, utc
 
 # The deferred reasons that only a person can clear, if only by rolling code back.
@@ -100,7 +100,7 @@ class WorkStatus(msgspec.Struct, frozen=True):
     commands: list[str]
     advice: dict[str, str]
     notes: list[str]
-    path_change: ChangedPath | None
+    path_change: PathDifference | None
 
 
 def work_status(state: GraphState, row: WorkProgress, read: ReadPayload, log: str) -> WorkStatus:
@@ -160,7 +160,9 @@ def _question(wait: Wait, read: ReadPayload) -> OpenQuestion:
     return OpenQuestion(name, ask, position, since, deadline, erased, schema, rejected)
 
 
-def _advice(state: GraphState, row: WorkProgress, change: ChangedPath | None) -> Iterator[Advice]:
+def _advice(
+    state: GraphState, row: WorkProgress, change: PathDifference | None
+) -> Iterator[Advice]:
     work_id, reason = row.work_id, row.deferred and row.deferred.reason
     if change is not None:
         yield from ways_out(change, work_id)

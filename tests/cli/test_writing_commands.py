@@ -4,6 +4,7 @@ import getpass
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from support import PATIENCE
@@ -241,6 +242,11 @@ def test_a_command_imports_only_what_it_needs(graph, log_path, words, unwanted):
 
     assert "typer" in printed
     assert [name for name in unwanted if name in printed] == []
+
+
+def test_version_is_that_of_the_installed_package():
+    done = subprocess.run([*COMMAND, "--version"], capture_output=True, text=True, check=True)
+    assert done.stdout == f"graphfold {version('graphfold')}\n"
 
 
 def test_send_refuses_a_name_that_is_not_an_open_question_unless_it_is_early(graph, run):

@@ -11,7 +11,7 @@ from agents import Agent, RunConfig, Runner, function_tool
 from agents.realtime import RealtimeAgent
 from agents.run_config import SandboxRunConfig
 from support.chat_server import tool_results, turn_of
-from support.guide_tables import replayed, rows_of
+from support.guide_tables import replayed, table_tests
 
 from graphfold.integrations.openai_agents import durable
 
@@ -344,22 +344,7 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("streams", [False, True], ids=["run", "run_streamed"])
-@pytest.mark.parametrize("case", DURABLE.values())
-def test_it_is_durable(desk, case, streams):
-    case(desk, streams)
-
-
-@pytest.mark.parametrize("case", REFUSED.values())
-def test_it_is_refused_before_any_effect(desk, case):
-    error, remedy = case(desk)
-    assert remedy in error
-    assert (desk.trace, desk.chat.requests) == ([], [])
-
-
-def test_the_guide_has_these_rows():
-    assert rows_of("openai-agents", "What is durable") == list(DURABLE)
-    assert rows_of("openai-agents", "What is refused") == list(REFUSED)
+TestTheGuide = table_tests("openai-agents", DURABLE, REFUSED, ways=[False, True])
 
 
 def test_a_tripped_guardrail_trips_again(desk):

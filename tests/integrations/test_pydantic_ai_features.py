@@ -13,7 +13,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import DynamicToolset
 from support.chat_server import tool_results, turn_of
-from support.guide_tables import replayed, rows_of
+from support.guide_tables import replayed, table_tests
 
 from graphfold.actors import Retry
 from graphfold.integrations.pydantic_ai import GraphfoldDurability
@@ -258,22 +258,9 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("how", ["run", "run_stream", "run_stream_events", "iter"])
-@pytest.mark.parametrize("case", DURABLE.values())
-def test_it_is_durable(desk, case, how):
-    case(desk, how)
-
-
-@pytest.mark.parametrize("case", REFUSED.values())
-def test_it_is_refused_before_any_effect(desk, case):
-    error, remedy = case(desk)
-    assert remedy in error
-    assert (desk.trace, desk.chat.requests) == ([], [])
-
-
-def test_the_guide_has_these_rows():
-    assert rows_of("pydantic-ai", "What is durable") == list(DURABLE)
-    assert rows_of("pydantic-ai", "What is refused") == list(REFUSED)
+TestTheGuide = table_tests(
+    "pydantic-ai", DURABLE, REFUSED, ways=["run", "run_stream", "run_stream_events", "iter"]
+)
 
 
 def test_a_tool_that_a_capabilitys_wrapper_adds_is_a_step(desk):

@@ -2,7 +2,30 @@
 
 import re
 
+import pytest
 from support.hosting import REPOSITORY, drive
+
+
+def table_tests(page, durable, refused, ways):
+    """Tests of a case for each row. Its module has the `desk`, and `ways` to run an agent."""
+
+    class Tests:
+        @pytest.mark.parametrize("way", ways)
+        @pytest.mark.parametrize("case", durable.values())
+        def test_it_is_durable(self, desk, case, way):
+            case(desk, way)
+
+        @pytest.mark.parametrize("case", refused.values())
+        def test_it_is_refused_before_any_effect(self, desk, case):
+            error, remedy = case(desk)
+            assert remedy in error
+            assert (desk.trace, desk.chat.requests) == ([], [])
+
+        def test_it_has_these_rows(self):
+            assert rows_of(page, "What is durable") == list(durable)
+            assert rows_of(page, "What is refused") == list(refused)
+
+    return Tests
 
 
 def rows_of(page, heading):

@@ -30,10 +30,10 @@ function leftOutDetails(workId) {
 function whySection(row) {
   const detail = data.phrases[row.detail];
   const title = row.state === "pending" ? "Why it waits" : "Status";
-  const questions = table("Question", row.questions).map(({ title, text }) =>
+  const questions = table("TitledText", row.questions).map(({ title, text }) =>
     html("div", "question", html("b", "", title), text !== null && textBox(text)),
   );
-  const commands = table("Command", row.commands).map(({ when, line }) =>
+  const commands = table("CommandLine", row.commands).map(({ when, line }) =>
     html("p", "", when && html("span", "when", `${when}:`), command(line)),
   );
   const notes = row.notes.map((note) => aside(`Note: ${data.phrases[note]}.`));

@@ -11,7 +11,7 @@ function createGraph(select) {
   const READABLE = 0.55;
   const canvas = byId("graph");
   const [worldWidth, worldHeight] = data.drawing.size;
-  const edges = table("Edge", data.drawing.edges);
+  const edges = table("DrawnEdge", data.drawing.edges);
   const unitOf = new Map();
   const shapes = [];
   const camera = { x: 0, y: 0, scale: 1, fitted: true };

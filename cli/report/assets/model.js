@@ -18,11 +18,11 @@ const works = data.work.map((work, number) => ({
   number,
   rows: work.rows.map((rows) => table("Row", rows)),
   versions: table("Version", work.versions),
-  runs: table("Run", work.runs).map((run) => ({ ...run, inputs: table("Input", run.inputs) })),
+  runs: table("RunTexts", work.runs).map((run) => ({ ...run, inputs: table("InputText", run.inputs) })),
   lines: table("Line", work.lines),
   box: boxes[number],
   label: data.drawing.labels[number],
-  links: table("Link", data.drawing.links[number]),
+  links: table("Dependency", data.drawing.links[number]),
   moreLinks: data.drawing.moreLinks[number],
   uses: [],
   items: [],
@@ -34,7 +34,7 @@ for (const work of works) {
   if (work.group !== null) workById.get(work.group).items.push(work);
 }
 
-const units = table("Frame", data.drawing.units);
+const units = table("PlacedUnit", data.drawing.units);
 for (const unit of units) {
   unit.notDrawn = table("NotDrawn", unit.notDrawn);
   for (const member of [unit.owner, ...unit.cells]) if (member !== null) works[member].unit = unit;

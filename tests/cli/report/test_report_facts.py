@@ -26,7 +26,7 @@ def test_the_prompt_and_the_inputs_are_those_that_why_gives(log_path, renderer):
     run_graph(log_path, works, renderer=renderer)
     run_graph(log_path, [Work("a2", "echo", "count again", replaces="a")])
     data = data_of(page_of(log_path))
-    (run,) = table(data, "Run", work_of(data, "b")["runs"])
+    (run,) = table(data, "RunTexts", work_of(data, "b")["runs"])
     prompt = text_of(data, run.prompt)
     assert prompt.start == cli_json("why", log_path, "-g", "g", "b")["runs"][0]["prompt"]
     assert ("the host rendered it" in prompt.about) == (renderer is not None)
