@@ -40,7 +40,7 @@ Txn: TypeAlias = "lmdb.Transaction[bytes]"
 Table: TypeAlias = "lmdb._Database"  # pyright: ignore[reportPrivateUsage]
 
 
-class Connection:
+class OpenFiles:
     def __init__(self, path: Path, map_sizes: list[int], *, writable: bool, is_new: bool) -> None:
         """Takes the first of `map_sizes` that the address space has room for."""
         self.path = path
@@ -215,13 +215,18 @@ def create_data_file(path: Path) -> None:
         )
         with env, env.begin(write=True) as txn:
             tables = {name: env.open_db(name, txn=txn) for name in _FIRST_TABLES}
-            txn.put(FORMAT_KEY, b"%d" % FORMATS[0], db=tables[META])
+            txn.put(FORMAT_KEY, b"%d" % FORMATS[-1], db=tables[META])
             txn.put(INDEX_KEY, b"%d" % INDEX_VERSION, db=tables[META])
     except lmdb.Error as error:
         draft.unlink(missing_ok=True)
         raise write_failed(path, error) from None
     draft.replace(path / DATA_FILE)
     sync_directory(path)
+
+
+def noted(key: bytes, number: int) -> list[tuple[bytes, bytes]]:
+    """As rows for `meta`."""
+    return [(key, b"%d" % number)]
 
 
 def make_directory(path: Path) -> None:

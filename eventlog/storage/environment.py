@@ -22,7 +22,7 @@ from .connection import (
     META,
     MORE_ADDRESS_SPACE,
     PAYLOADS,
-    Connection,
+    OpenFiles,
     Table,
     Txn,
     sync_directory,
@@ -134,7 +134,7 @@ class Environment:
         return table
 
     def read(self, reader: Callable[[Txn], T]) -> T:
-        """Run a short read. One that lingered would stop LMDB from reusing pages."""
+        """Run a short read."""
         if self._pid != os.getpid():
             raise forked()
         for _ in range(_READ_TRIES):
@@ -215,7 +215,7 @@ class Environment:
             self._connect()
             time.sleep(SECONDS_TO_NOTICE)  # So that no reader misses the next commit.
 
-    def _commit(self, connection: Connection, writer: Callable[[Txn], T]) -> T:
+    def _commit(self, connection: OpenFiles, writer: Callable[[Txn], T]) -> T:
         self._check_open()
         if self._is_lost:
             raise self._lost_data_file()
@@ -242,7 +242,7 @@ class Environment:
         connection.tables.update(self._new_tables)
         return result
 
-    def _after_commit(self, connection: Connection) -> None:
+    def _after_commit(self, connection: OpenFiles) -> None:
         """Readers of a new lock.mdb are unknown to us, and one commit more could harm them."""
         is_replaced = connection.lost_reader_table()
         if (is_replaced or self._may_look()) and connection.lost_data_file():
@@ -290,14 +290,14 @@ class Environment:
                 self._writable = self._writers > 0
                 raise
 
-    def _grow(self, full: Connection) -> None:
+    def _grow(self, full: OpenFiles) -> None:
         size = full.map_size
         is_new = self._reconnect(full, [2 * size, size + _SMALL_MAP_STEP, size])
         if is_new and self._connection.map_size <= size:
             cause = f"this process cannot get address space for more than {size:,} bytes of it"
             raise write_failed(self.path, cause, MORE_ADDRESS_SPACE)
 
-    def _reconnect(self, outdated: Connection, map_sizes: list[int] | None = None) -> bool:
+    def _reconnect(self, outdated: OpenFiles, map_sizes: list[int] | None = None) -> bool:
         """False if another thread was first."""
         with self._writing, self._reading:
             if self._closed or self._connection is not outdated:
@@ -320,7 +320,7 @@ class Environment:
             sizes = map_sizes or [roomy, size + min(size, _SMALL_MAP_STEP), size]
             # A live writer may outgrow the map between our sizing it and our first read.
             with contextlib.suppress(lmdb.MapResizedError):
-                connection = Connection(self.path, sizes, writable=self._writable, is_new=is_new)
+                connection = OpenFiles(self.path, sizes, writable=self._writable, is_new=is_new)
         self._connection, self._is_connected = connection, True
         self._must_pause |= connection.displaced_readers
         self._committed = connection.last_commit()

@@ -8,6 +8,8 @@ from ..payloads import digest
 
 INDEX_VERSION = 1
 GRAPH_KEY_BYTES = 16
+# Sorts after the key of every position.
+PAST_THE_END = b"\xff" * 8
 
 # A summary is a graph's state after one of its frames, as a set of bits. A row is as long as its
 # highest bit needs, so there is room for more.

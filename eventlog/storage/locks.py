@@ -89,31 +89,16 @@ if sys.platform != "win32":
     )
 
 
-class WriterLock:
-    """Locks the directory, which outlasts any file in it, and the file that release 1 locks."""
+def take_writer_lock(directory: Path, held: contextlib.ExitStack) -> bool:
+    """Neither lock is enough alone.
 
-    def __init__(self) -> None:
-        self._files: list[LockedFile] = []
-
-    @classmethod
-    def take(cls, directory: Path) -> Self | None:
-        """None if another writer has it."""
-        targets = [(directory / WRITER_FILE, os.O_RDWR | os.O_CREAT)]
-        if sys.platform != "win32":  # There an open file cannot be deleted.
-            targets.insert(0, (directory, os.O_RDONLY))
-        lock = cls()
-        with contextlib.ExitStack() as undo:
-            undo.callback(lock.release)
-            for path, flags in targets:
-                lock._files.append(LockedFile(path, flags))
-                if not lock._files[-1].lock():
-                    return None
-            undo.pop_all()
-        return lock
-
-    def release(self) -> None:
-        while self._files:
-            self._files.pop().close()
+    The file can be deleted under a writer. Release 1 and Windows cannot see the directory's lock.
+    """
+    targets = [(directory, os.O_RDONLY), (directory / WRITER_FILE, os.O_RDWR | os.O_CREAT)]
+    return all(
+        held.enter_context(contextlib.closing(LockedFile(*target))).lock()
+        for target in (targets[1:] if sys.platform == "win32" else targets)
+    )
 
 
 def is_writer_here(directory: Path) -> bool:

@@ -1,6 +1,7 @@
 """Finding a log's directory, and becoming its writer."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import cast
 
@@ -8,7 +9,7 @@ from ..errors import GraphError
 from ..limits import invalid
 from .connection import create_data_file, make_directory
 from .environment import Environment
-from .locks import DATA_FILE, WriterLock
+from .locks import DATA_FILE, take_writer_lock
 
 
 def path_text(path: object, what: str, wanted: str) -> str:
@@ -21,11 +22,7 @@ def path_text(path: object, what: str, wanted: str) -> str:
 
 def log_directory(path: object) -> Path:
     """The absolute path that a user means, with `~` expanded."""
-    text = path_text(path, "the log's path", "a directory")
-    # Release 1 took `~` for a folder's name, and a log that it made there must still be found.
-    if not os.path.exists(os.path.join(text, DATA_FILE)):
-        text = os.path.expanduser(text)
-    return Path(text).absolute()
+    return Path(os.path.expanduser(path_text(path, "the log's path", "a directory"))).absolute()
 
 
 def require_log(directory: Path) -> None:
@@ -36,20 +33,15 @@ def require_log(directory: Path) -> None:
         )
 
 
-def open_as_writer(directory: Path) -> tuple[Environment, WriterLock]:
+def open_as_writer(directory: Path, held: ExitStack) -> Environment:
     if not (directory / DATA_FILE).exists():
         make_directory(directory)
-    lock = WriterLock.take(directory)
-    if lock is None:
+    if not take_writer_lock(directory, held):
         raise GraphError(
             "log_locked",
             f"another writer has the log at {directory}. "
             "Close that one first, or open the log with readonly=True.",
         )
-    try:
-        if not (directory / DATA_FILE).exists():
-            create_data_file(directory)
-        return Environment.acquire(directory, writable=True), lock
-    except BaseException:
-        lock.release()
-        raise
+    if not (directory / DATA_FILE).exists():
+        create_data_file(directory)
+    return Environment.acquire(directory, writable=True)

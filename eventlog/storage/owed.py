@@ -11,7 +11,7 @@ from .reader import EventLog
 
 
 def oldest_owed_removal(log: EventLog) -> Frame | None:
-    if log.format == 1:  # It has no event that removes anything.
+    if log.format == 1:  # It has no event that removes anything, and no note that says so.
         return None
     clean_until = log.noted_position(CLEAN_KEY)
     for page in log.stored_pages(clean_until):

@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import ExitStack
 from operator import itemgetter
 from typing import Self
 
@@ -13,22 +13,35 @@ from ..frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ..identity import identity_key
 from ..limits import check_choice, check_id, invalid
 from ..payloads import digest
-from .connection import COPIED_KEY, FORMAT_KEY, INDEX_KEY, PRUNED, RECEIPTS, Txn
+from .connection import (
+    COPIED_KEY,
+    FORMAT_KEY,
+    FRAMES,
+    HOLDS,
+    INDEX,
+    INDEX_KEY,
+    META,
+    PAYLOADS,
+    PRUNED,
+    RECEIPTS,
+    Txn,
+)
 from .environment import Environment, closed
 from .erasure import NO_PRUNE_LOGGED, erased_at, pruned_at, pruned_error, removal_of, tombstone_of
 from .gaps import Gaps
-from .graph_pages import LAST_POSITION, PAGE_BYTES, PAGE_ROWS, graph_pages, key_before
+from .graph_pages import graph_pages
 from .index import (
     CLOSED,
     DEFERRED_REASONS,
     GRAPH_KEY_BYTES,
     INDEX_VERSION,
+    PAST_THE_END,
     WAITING,
     graph_key,
     position_key,
 )
-from .locks import WriterLock
 from .opening import log_directory, open_as_writer, require_log
+from .pages import Row, pages, row_before, table_pages
 
 _KEPT_ERASURES = 16
 
@@ -36,10 +49,12 @@ _KEPT_ERASURES = 16
 class EventLog:
     """A handle on one log directory. Any thread may read through it."""
 
-    def __init__(self, environment: Environment, lock: WriterLock | None) -> None:
+    def __init__(self, environment: Environment, held: ExitStack) -> None:
         self.path = environment.path
+        # What `close` lets go of, the last first.
+        self.held = held
         self._environment: Environment | None = environment
-        self._lock = lock
+        held.callback(setattr, self, "_environment", None)
         self._erasures: dict[int, tuple[ContentErased, Removal]] = {}
 
     @classmethod
@@ -52,10 +67,14 @@ class EventLog:
                     "not_a_directory",
                     f"{directory} is a file, and a log is a directory. Give a directory's path.",
                 )
-            if readonly:
-                require_log(directory)
-                return cls(Environment.acquire(directory, writable=False), None)
-            return cls(*open_as_writer(directory))
+            with ExitStack() as held:
+                if readonly:
+                    require_log(directory)
+                    environment = Environment.acquire(directory, writable=False)
+                else:
+                    environment = open_as_writer(directory, held)
+                held.callback(environment.release, writable=not readonly)
+                return cls(environment, held.pop_all())
         except OSError as error:
             raise GraphError(
                 "log_unavailable",
@@ -64,11 +83,7 @@ class EventLog:
             ) from None
 
     def close(self) -> None:
-        environment, self._environment = self._environment, None
-        if environment is not None:
-            environment.release(writable=self._lock is not None)
-            if self._lock is not None:
-                self._lock.release()
+        self.held.close()
 
     def __enter__(self) -> Self:
         return self
@@ -114,18 +129,26 @@ class EventLog:
 
     @property
     def format(self) -> int:
-        """The lowest format that holds all of the log's events."""
-        environment = self.environment
-        return int(environment.read(lambda txn: txn.get(FORMAT_KEY, b"0", environment.meta)))
+        """That of the newest release that has written to it."""
+        return self.noted_position(FORMAT_KEY)
 
     @property
     def copied_at(self) -> int:
         """Where the log ended when `backup` or `import` made it, or 0 for an original."""
         return self.noted_position(COPIED_KEY)
 
-    def noted_position(self, key: bytes) -> int:
+    def value(self, name: bytes, key: bytes) -> bytes | None:
+        """One row of a table, as it is stored."""
         environment = self.environment
-        noted = environment.read(lambda txn: txn.get(key, b"0", environment.meta))
+
+        def read(txn: Txn) -> bytes | None:
+            table = environment.table(txn, name)
+            return None if table is None else txn.get(key, None, table)
+
+        return environment.read(read)
+
+    def noted_position(self, key: bytes) -> int:
+        noted = self.value(META, key) or b"0"
         if not noted.isdigit():
             raise corrupt(1, f"its {key.decode()} is no position")
         return int(noted)
@@ -161,14 +184,14 @@ class EventLog:
     def stored_frames(self, graph_id: str) -> Iterator[tuple[Frame, bytes]]:
         """A graph's checked frames, each with its stored bytes."""
         self._require_index()
-        for frames, stored in graph_pages(self.environment, graph_id, 0):
-            yield from zip(frames, stored, strict=True)
+        for frames, rows in graph_pages(self.environment, graph_id, 0):
+            yield from zip(frames, map(itemgetter(1), rows), strict=True)
 
     def last_frame_position(self, graph_id: str) -> int:
         """Where the graph's last frame starts, or 0 if it has none."""
         self._require_index()
-        environment, prefix = self.environment, graph_key(graph_id)
-        key = environment.read(lambda txn: key_before(txn, environment, prefix + LAST_POSITION))
+        prefix = graph_key(graph_id)
+        key, _ = self._last_row(INDEX, prefix + PAST_THE_END)
         return int.from_bytes(key[GRAPH_KEY_BYTES:]) if key.startswith(prefix) else 0
 
     def hash_before(self, position: int) -> bytes:
@@ -191,33 +214,18 @@ class EventLog:
 
     def stored_pages(self, after: int = 0) -> Iterator[list[tuple[int, bytes]]]:
         """Frames as they are stored, unchecked, from the one that holds position `after`."""
-        last = self._row_before(None)
-        first = self._row_before(after + 1)
-        start = 0 if first is None else first[0]
-
-        def read_page(txn: Txn) -> list[tuple[int, bytes]]:
-            page: list[tuple[int, bytes]] = []
-            size = 0
-            cursor = txn.cursor(self.environment.frames)
-            if last is not None and cursor.set_range(position_key(start)):
-                for key, stored in cursor:
-                    position = int.from_bytes(key)
-                    if position > last[0] or len(page) == PAGE_ROWS or size > PAGE_BYTES:
-                        break
-                    page.append((position, stored))
-                    size += len(stored)
-            return page
-
-        while page := self.environment.read(read_page):
-            yield page
-            start = page[-1][0] + 1
+        last, _ = self._last_row(FRAMES, PAST_THE_END)
+        first, _ = self._last_row(FRAMES, position_key(after + 1))
+        for page in table_pages(self.environment, FRAMES, first):
+            yield [(int.from_bytes(key), stored) for key, stored in page if key <= last]
+            if page[-1][0] >= last:
+                return
 
     def payload(self, position: int, expected: bytes | None) -> bytes | None:
         """The content of the event at `position`, checked against the digest in that event."""
         if expected is None:
             return None
-        environment, key = self.environment, position_key(position)
-        data = environment.read(lambda txn: txn.get(key, None, environment.payloads))
+        data = self.value(PAYLOADS, position_key(position))
         if data is None:
             if gap := Gaps(self.tombstones()).at(position):
                 raise pruned_error(self.frame_at(gap.pruned_at))
@@ -240,8 +248,7 @@ class EventLog:
 
     def pruned_at(self, graph_id: str) -> int:
         """The position of the graph's tombstone, or 0."""
-        environment, key = self.environment, graph_key(graph_id)
-        return environment.read(lambda txn: pruned_at(environment, txn, key))
+        return int.from_bytes(self.value(PRUNED, graph_key(graph_id)) or b"")
 
     def pruned_count(self) -> int:
         environment = self.environment
@@ -258,37 +265,20 @@ class EventLog:
 
     def tombstones(self) -> Iterator[Frame]:
         """The one frame that stays of each pruned graph, in no order."""
-        environment, start = self.environment, b""
-
-        def read_page(txn: Txn) -> list[tuple[bytes, bytes, bytes | None]]:
-            table = environment.table(txn, PRUNED)
-            if table is None or not (cursor := txn.cursor(table)).set_range(start):
-                return []
-            rows = islice(cursor, PAGE_ROWS)
-            return [(key, at, txn.get(at, db=environment.frames)) for key, at in rows]
-
-        while page := environment.read(read_page):
-            for key, at, stored in page:
-                position = int.from_bytes(at)
+        for page in table_pages(self.environment, PRUNED):
+            for key, at in page:
+                position, stored = int.from_bytes(at), self.value(FRAMES, at)
                 frame = None if stored is None else unpack_frame(position, stored)
                 if frame is None or not tombstone_of(frame) or graph_key(frame.graph_id) != key:
                     raise corrupt(position, NO_PRUNE_LOGGED)
                 yield frame
-            start = page[-1][0] + b"\0"
 
     def is_held(self, hold: bytes) -> bool:
-        environment = self.environment
-        return environment.read(lambda txn: txn.get(hold, db=environment.holds)) is not None
+        return self.value(HOLDS, hold) is not None
 
     def receipt(self, key: bytes) -> bytes | None:
         """What was committed under that key, if that was within the last day."""
-        environment = self.environment
-
-        def read(txn: Txn) -> bytes | None:
-            table = environment.table(txn, RECEIPTS)
-            return None if table is None else txn.get(key, db=table)
-
-        return environment.read(read)
+        return self.value(RECEIPTS, key)
 
     def summaries(self, *, pruned: bool = False) -> Iterator[tuple[str, int]]:
         """Each graph's id and latest summary, at two seeks a graph.
@@ -296,26 +286,22 @@ class EventLog:
         With `pruned`, those of the pruned graphs whose rows are yet to be removed.
         """
         self._require_index()
-        start = b"\0"
+        environment = self.environment
 
-        def read_page(txn: Txn) -> list[tuple[bytes, bytes, bytes, bool]]:
-            page: list[tuple[bytes, bytes, bytes, bool]] = []
-            cursor = txn.cursor(self.environment.index)
+        def rows_from(txn: Txn, start: bytes) -> Iterator[tuple[bytes, bytes, bytes, bool]]:
+            cursor = txn.cursor(environment.index)
             more = cursor.set_range(start)
-            while more and len(page) < PAGE_ROWS:
-                key, name = cursor.item()
-                end = key[:GRAPH_KEY_BYTES] + LAST_POSITION
-                _ = cursor.prev() if cursor.set_range(end) else cursor.last()
-                is_pruned = bool(pruned_at(self.environment, txn, key[:GRAPH_KEY_BYTES]))
-                page.append((end, name, cursor.value(), is_pruned))
+            while more:
+                prefix, name = cursor.key()[:GRAPH_KEY_BYTES], cursor.value()
+                _ = cursor.prev() if cursor.set_range(prefix + PAST_THE_END) else cursor.last()
+                is_pruned = bool(pruned_at(environment, txn, prefix))
+                yield prefix + PAST_THE_END, name, cursor.value(), is_pruned
                 more = cursor.next()
-            return page
 
-        while page := self.environment.read(read_page):
+        for page in pages(environment, rows_from):
             for _, name, summary, is_pruned in page:
                 if is_pruned == pruned:
                     yield name.decode(errors="replace"), int.from_bytes(summary)
-            start = page[-1][0]
 
     def index_is_current(self) -> bool:
         environment = self.environment
@@ -379,12 +365,10 @@ class EventLog:
 
     def _row_before(self, position: int | None) -> tuple[int, bytes] | None:
         """The last frame that starts before `position`, or the last of all."""
+        end = PAST_THE_END if position is None else position_key(position)
+        key, stored = self._last_row(FRAMES, end)
+        return (int.from_bytes(key), stored) if key else None
 
-        def read(txn: Txn) -> tuple[int, bytes] | None:
-            cursor = txn.cursor(self.environment.frames)
-            inside = position is not None and cursor.set_range(position_key(position))
-            if cursor.prev() if inside else cursor.last():
-                return int.from_bytes(cursor.key()), cursor.value()
-            return None
-
-        return self.environment.read(read)
+    def _last_row(self, table: bytes, before: bytes) -> Row:
+        environment = self.environment
+        return environment.read(lambda txn: row_before(environment, table, txn, before))

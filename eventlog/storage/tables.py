@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Literal, TypeVar
 
 import msgspec
@@ -10,12 +11,11 @@ from ..errors import CorruptLog, GraphError, Pruned
 from .connection import INDEX_KEY, Txn
 from .index import INDEX_VERSION
 from .locks import DATA_FILE, file_id, removal_lock
+from .pages import table_pages
 from .reader import EventLog
 
 Table = Literal["frames", "payloads", "index", "holds"]
 
-_PAGE_ROWS = 256
-_PAGE_BYTES = 1 << 20
 _SCAN_TRIES = 5
 
 T = TypeVar("T")
@@ -78,26 +78,8 @@ def take_census(log: EventLog) -> Census:
 
 def stored_rows(log: EventLog, table: Table) -> Iterator[tuple[bytes, bytes]]:
     """Every row in key order, read in short transactions."""
-    environment = log.environment
-    start = b""
-
-    def read_page(txn: Txn) -> list[tuple[bytes, bytes]]:
-        page: list[tuple[bytes, bytes]] = []
-        size = 0
-        cursor = txn.cursor(getattr(environment, table))
-        if cursor.set_range(start):
-            for key, value in cursor:
-                page.append((key, value))
-                size += len(value)
-                if len(page) == _PAGE_ROWS or size > _PAGE_BYTES:
-                    break
-        return page
-
-    while page := environment.read(read_page):
-        yield from page
-        start = page[-1][0] + b"\0"
+    return chain.from_iterable(table_pages(log.environment, table.encode()))
 
 
 def stored_value(log: EventLog, table: Table, key: bytes) -> bytes | None:
-    environment = log.environment
-    return environment.read(lambda txn: txn.get(key, db=getattr(environment, table)))
+    return log.value(table.encode(), key)

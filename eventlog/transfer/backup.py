@@ -7,21 +7,32 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import GraphError
-from ..storage.connection import CLEAN_KEY, COPIED_KEY, Txn, make_directory, sync_directory
+from ..storage.batch import BulkWriter
+from ..storage.connection import (
+    CLEAN_KEY,
+    COPIED_KEY,
+    FORMAT_KEY,
+    META,
+    make_directory,
+    noted,
+    sync_directory,
+)
 from ..storage.locks import DATA_FILE
 from ..storage.opening import log_directory
 from ..storage.reader import EventLog
 from ..storage.tables import despite_compactions, scanning
 from ..storage.writer import LogWriter, Segment
 from .compacting import compact
-from .copying import Chain, Loader, OnProgress, Tip, copy_frames, no_progress
+from .copying import Chain, OnProgress, Tip, no_progress
 
 # The indexes follow from the folds, which lie a layer above.
 IndexSegments = Callable[[EventLog], Iterable[Segment]]
 
 
 @contextmanager
-def new_log(destination: Path, index_segments: IndexSegments) -> Generator[Loader]:
+def new_log(
+    destination: Path, index_segments: IndexSegments
+) -> Generator[tuple[EventLog, BulkWriter]]:
     """The log is built aside, and appears at `destination` only once it is whole."""
     destination = Path(os.path.abspath(log_directory(destination)))
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
@@ -30,9 +41,9 @@ def new_log(destination: Path, index_segments: IndexSegments) -> Generator[Loade
     nearest = next(path for path in (destination, *destination.parents) if path.exists())
     with tempfile.TemporaryDirectory(prefix="graphfold-partial-", dir=nearest) as aside:
         with EventLog.open(aside) as log:
-            loader = Loader(log)
-            yield loader
-            _finish(loader, index_segments)
+            rows = BulkWriter(log.environment)
+            yield log, rows
+            _finish(log, rows, index_segments)
         make_directory(destination)
         if (destination / DATA_FILE).exists():
             raise _taken(destination)
@@ -52,27 +63,22 @@ def back_up(
     """
 
     def copy() -> Tip:
-        with new_log(destination, index_segments) as loader, scanning(log):
+        with new_log(destination, index_segments) as (_, rows), scanning(log):
             chain = Chain(log, on_progress)
-            copy_frames(chain, loader)
+            chain.copy_into(rows)
+            rows.add(META, noted(FORMAT_KEY, log.format))
         return chain.tip
 
     return despite_compactions(copy)
 
 
-def _finish(loader: Loader, index_segments: IndexSegments) -> None:
-    loader.flush()
-    log, environment = loader.log, loader.log.environment
-    end = b"%d" % log.position
-
-    def mark(txn: Txn) -> None:
-        for key in (COPIED_KEY, CLEAN_KEY):
-            txn.put(key, end, db=environment.meta)
-
-    environment.write(mark)
+def _finish(log: EventLog, rows: BulkWriter, index_segments: IndexSegments) -> None:
+    rows.flush()
+    rows.add(META, noted(COPIED_KEY, log.position) + noted(CLEAN_KEY, log.position))
+    rows.flush()
     writer = LogWriter(log)
     writer.rebuild_index(index_segments(log))
-    if loader.has_removed:  # In the original, while it was being read.
+    if rows.has_removed:  # In the original, while it was being read.
         compact(writer)
 
 

@@ -7,8 +7,7 @@ and the copy takes the file's place.
 
 import shutil
 import time
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import cast
 
@@ -16,19 +15,29 @@ import msgspec
 
 from ..errors import GraphError
 from ..frames import Frame
-from ..storage.connection import CLEAN_KEY, NO_RESULT, RECEIPTS, Txn, sync_directory
-from ..storage.erasure import removes_something
-from ..storage.index import frame_rows
+from ..storage.batch import Batch, BulkWriter
+from ..storage.connection import (
+    CLEAN_KEY,
+    HOLDS,
+    INDEX,
+    META,
+    NO_RESULT,
+    RECEIPTS,
+    Txn,
+    noted,
+    sync_directory,
+)
+from ..storage.index import GRAPH_KEY_BYTES, graph_key
 from ..storage.locks import DATA_FILE
+from ..storage.pages import Row, table_pages
 from ..storage.pruning import possible_holds
 from ..storage.reader import EventLog
 from ..storage.tables import scanning
 from ..storage.writer import LogWriter
-from .copying import Chain, Loader, OnProgress, Rows, copy_frames, no_progress
+from .copying import Chain, OnProgress, no_progress
 
 # Inside the log's directory, so that the last step is a rename and the next run clears up.
 _DRAFT_DIRECTORY = "compacting"
-_ROWS_AT_ONCE = 2_000
 # The copy catches up until a round adds no more events than this, or for this many rounds.
 _FEW_EVENTS, _ROUNDS = 100, 20
 # Else each turn of a host's actors would wait 5 ms for the interpreter.
@@ -64,7 +73,7 @@ def compact(writer: LogWriter, on_progress: OnProgress = no_progress) -> Compact
             "Check its folder's permissions, and for a full or failing disk.",
         ) from None
     finally:
-        writer.new_receipts = None
+        writer.recent = None
         shutil.rmtree(draft, ignore_errors=True)
 
 
@@ -98,88 +107,84 @@ def _check_room(log: EventLog) -> None:
 def _replace_with_copy(writer: LogWriter, copy: EventLog, on_progress: OnProgress) -> Compacted:
     log, data_file = writer.log, writer.log.path / DATA_FILE
     with writer.lock:
-        start, receipts = writer.position, Rows()
-        writer.new_receipts = receipts
-    chain, loader = Chain(log, on_progress, start), _IndexedLoader(copy, log, start)
-    _copy_receipts(log, copy)
+        start, writer.recent = writer.position, Batch()
+    chain, rows, removals = (
+        Chain(log, on_progress, start),
+        BulkWriter(copy.environment),
+        list[Frame](),
+    )
+    give_way = _giving_way()
+
+    def catch_up() -> int:
+        """Returns how many events that took."""
+        with writer.lock:
+            reached, recent, writer.recent = chain.tip.position, writer.recent or Batch(), Batch()
+            chain.extend()
+        chain.copy_into(rows, give_way)
+        for table, added in recent.rows.items():
+            rows.add(table, added)
+        removals.extend(recent.removals)
+        rows.flush()
+        return chain.tip.position - reached
+
+    chain.copy_into(rows, give_way)
+    for table, page in _other_rows(log, start):
+        rows.add(table, page)
+        give_way(page)
     for _ in range(_ROUNDS):
-        reached = chain.tip.position
-        copy_frames(chain, loader)
-        loader.flush()
-        if chain.tip.position - reached <= _FEW_EVENTS:
+        if catch_up() <= _FEW_EVENTS:
             break
-        chain.extend()
     with writer.lock:
-        chain.extend()
-        copy_frames(chain, loader)
-        loader.flush()
+        catch_up()
         # A reader that meets the old lock.mdb may be shown the commit before the last, which
         # therefore has all of the history too.
-        _finish(log, copy, start, receipts)
+        rows.add(META, noted(CLEAN_KEY, start))
+        rows.flush()
         copy.close()
         bytes_before = data_file.stat().st_size
         log.environment.replace_data_file(copy.path / DATA_FILE)
-        writer.note_compacted(start, loader.owed_since)
+        writer.note_compacted(start, removals[0].time if removals else None)
         done = Compacted(writer.position, chain.tip.head, bytes_before, data_file.stat().st_size)
     shutil.rmtree(copy.path)
     sync_directory(log.path)
     return done
 
 
-class _IndexedLoader(Loader):
-    """Brings each frame's index rows along, since a rebuild would hold each graph in memory."""
+def _giving_way() -> Callable[[object], None]:
+    due = 0.0
 
-    def __init__(self, copy: EventLog, source: EventLog, start: int) -> None:
-        super().__init__(copy)
-        # The time of the first removal after `start`.
-        self.owed_since: float | None = None
-        self._source = source
-        self._start = start
-        self._yield_at = 0.0
-        self._index_keys: list[bytes] = []
-        self._holds: list[bytes] = []
-
-    def add_frame(self, frame: Frame, stored: bytes) -> None:
-        if self.owed_since is None and frame.position > self._start and removes_something(frame):
-            self.owed_since = frame.time
-        rows = frame_rows(frame.graph_id, frame.position, frame.prior, summary=0)
-        self._index_keys += (key for key, _ in rows)
-        self._holds += possible_holds(frame)
-        super().add_frame(frame, stored)
-        if time.monotonic() >= self._yield_at:
+    def give_way(_: object) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
             time.sleep(0)
-            self._yield_at = time.monotonic() + _SECONDS_PER_YIELD
+            due = time.monotonic() + _SECONDS_PER_YIELD
 
-    def write_more(self, txn: Txn) -> None:
-        environment = self.log.environment
-        txn.cursor(environment.index).putmulti(self._rows("index", self._index_keys))
-        txn.cursor(environment.holds).putmulti(self._rows("holds", self._holds))
-
-    def flush(self) -> None:
-        super().flush()
-        self._index_keys, self._holds = [], []
-
-    def _rows(self, table: str, keys: list[bytes]) -> Rows:
-        """Those that the source has, in short reads. A tombstone has none."""
-        source, found, rest = self._source.environment, Rows(), iter(sorted(keys))
-        while page := list(islice(rest, _ROWS_AT_ONCE)):
-            found += source.read(lambda txn: txn.cursor(getattr(source, table)).getmulti(page))
-        return found
+    return give_way
 
 
-def _copy_receipts(log: EventLog, copy: EventLog) -> None:
-    start = b""
+def _other_rows(log: EventLog, start: int) -> Iterator[tuple[bytes, list[Row]]]:
+    """The tables beside the history, without what graphs that were pruned by `start` have left.
 
-    def read_page(txn: Txn) -> Rows:
-        table = log.environment.table(txn, RECEIPTS)
-        if table is None or not (cursor := txn.cursor(table)).set_range(start):
-            return []
-        return list(islice(cursor, _ROWS_AT_ONCE))
+    The indexes are copied, since a rebuild would hold each graph in memory.
+    """
+    leftovers = (graph_id for graph_id, _ in log.summaries(pruned=True))
+    gone = {graph_key(graph_id) for graph_id in leftovers if log.pruned_at(graph_id) <= start}
+    released = set[bytes]()
+    for page in table_pages(log.environment, INDEX):
+        yield INDEX, [row for row in page if row[0][:GRAPH_KEY_BYTES] not in gone]
+        for key, _ in page if gone else ():
+            if key[:GRAPH_KEY_BYTES] in gone and (at := int.from_bytes(key[GRAPH_KEY_BYTES:])):
+                released.update(possible_holds(log.frame_at(at)))
+    for page in table_pages(log.environment, HOLDS):
+        yield HOLDS, [row for row in page if row[0] not in released]
+    for page in table_pages(log.environment, RECEIPTS):
+        yield RECEIPTS, without_text(page)
+    for page in table_pages(log.environment, META):
+        yield META, page
 
-    while page := log.environment.read(read_page):
-        rows = [(key, NO_RESULT if _may_quote(result) else result) for key, result in page]
-        copy.environment.write(lambda txn, rows=rows: _put_receipts(copy, txn, rows))
-        start = page[-1][0] + b"\0"
+
+def without_text(receipts: list[Row]) -> list[Row]:
+    return [(key, NO_RESULT if _may_quote(result) else result) for key, result in receipts]
 
 
 def _may_quote(result: bytes) -> bool:
@@ -196,20 +201,3 @@ def _may_quote(result: bytes) -> bool:
         elif isinstance(value, str | bytes):
             return True
     return False
-
-
-def _put_receipts(copy: EventLog, txn: Txn, rows: Iterable[tuple[bytes, bytes]]) -> None:
-    txn.cursor(copy.environment.writable_table(txn, RECEIPTS)).putmulti(rows)
-
-
-def _finish(log: EventLog, copy: EventLog, start: int, receipts: Rows) -> None:
-    source, environment = log.environment, copy.environment
-    meta = dict(source.read(lambda txn: list(txn.cursor(source.meta))))
-    meta[CLEAN_KEY] = b"%d" % start
-
-    def write(txn: Txn) -> None:
-        txn.cursor(environment.meta).putmulti(meta.items())
-        if receipts:
-            _put_receipts(copy, txn, receipts)
-
-    environment.write(write)

@@ -1,4 +1,4 @@
-"""Reading whole frames out of one log, and building a new log from them."""
+"""Reading whole frames out of a log, checked, for a copy of any kind."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,19 +7,15 @@ import msgspec
 from ..errors import Erased, corrupt
 from ..events import payload_digest
 from ..frames import GENESIS, Frame, unpack_frame
-from ..storage.connection import FORMAT_KEY, FORMATS, Txn
-from ..storage.erasure import carry_out, erasure_mark, removes_something
+from ..storage.batch import Batch
+from ..storage.connection import PAYLOADS
+from ..storage.erasure import erasure_mark
 from ..storage.gaps import Gaps, Links
 from ..storage.index import position_key
 from ..storage.reader import EventLog
-from ..storage.writer import format_needed
 
 # Told how much is done, and of what total.
 OnProgress = Callable[[int, int], None]
-Rows = list[tuple[bytes, bytes]]
-
-# A larger sync would hold up those of a writer on the same disk.
-_COMMIT_BYTES = 1 << 20
 
 
 class Tip(msgspec.Struct, frozen=True):
@@ -73,70 +69,21 @@ class Chain:
             self.extend()
         return content
 
+    def copy_into(self, batch: Batch, after_each: Callable[[Frame], None] | None = None) -> None:
+        for frame, stored in self.frames():
+            for position, event in enumerate(frame.events, frame.position):
+                content = self.content(position, payload_digest(event))
+                if isinstance(content, Erased):
+                    content = erasure_mark(content.removal.position)
+                if content is not None:
+                    batch.add(PAYLOADS, [(position_key(position), content)])
+            batch.add_frame(frame, stored)
+            if after_each is not None:
+                after_each(frame)
+
 
 def content_at(log: EventLog, position: int, expected: bytes | None) -> bytes | Erased | None:
     try:
         return log.payload(position, expected)
     except Erased as erased:
         return erased
-
-
-class Loader:
-    """Appends frames and payloads that are already encoded, a megabyte a commit."""
-
-    def __init__(self, log: EventLog) -> None:
-        self.log = log
-        # Whether a later frame removed something that had already been added.
-        self.has_removed = False
-        self._frames: Rows = []
-        self._payloads: Rows = []
-        self._removals: list[Frame] = []
-        self._size = 0
-        self.format = FORMATS[0]
-
-    def add_frame(self, frame: Frame, stored: bytes) -> None:
-        self.format = max(self.format, format_needed([frame]))
-        if removes_something(frame):
-            self._removals.append(frame)
-        self._add(self._frames, frame.position, stored)
-
-    def add_payload(self, position: int, payload: bytes) -> None:
-        self._add(self._payloads, position, payload)
-
-    def flush(self) -> None:
-        environment = self.log.environment
-
-        def write(txn: Txn) -> None:
-            for table, rows in (
-                (environment.frames, self._frames),
-                (environment.payloads, self._payloads),
-            ):
-                if txn.cursor(table).putmulti(rows, append=True)[1] != len(rows):
-                    raise ValueError("rows must be added in the order of their positions")
-            for frame in self._removals:
-                self.has_removed |= carry_out(environment, txn, frame)
-            self.write_more(txn)
-            txn.put(FORMAT_KEY, b"%d" % self.format, db=environment.meta)
-
-        environment.write(write)
-        self._frames, self._payloads, self._removals, self._size = [], [], [], 0
-
-    def write_more(self, txn: Txn) -> None:
-        """What a subclass adds to each commit."""
-
-    def _add(self, rows: Rows, position: int, data: bytes) -> None:
-        rows.append((position_key(position), data))
-        self._size += len(data)
-        if self._size > _COMMIT_BYTES:
-            self.flush()
-
-
-def copy_frames(chain: Chain, loader: Loader) -> None:
-    for frame, stored in chain.frames():
-        for position, event in enumerate(frame.events, frame.position):
-            content = chain.content(position, payload_digest(event))
-            if isinstance(content, Erased):
-                content = erasure_mark(content.removal.position)
-            if content is not None:
-                loader.add_payload(position, content)
-        loader.add_frame(frame, stored)

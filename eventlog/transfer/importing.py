@@ -7,6 +7,8 @@ from pathlib import Path
 
 from ..errors import CorruptLog
 from ..events import Event
+from ..storage.connection import FORMAT_KEY, META, PAYLOADS, noted
+from ..storage.index import position_key
 from ..storage.reader import EventLog
 from .backup import IndexSegments, new_log
 from .copying import Tip
@@ -27,21 +29,18 @@ def import_log(
         positions.append(position)
         line_numbers.append(reader.line)
         if payload is not None:
-            loader.add_payload(position, payload)
+            rows.add(PAYLOADS, [(position_key(position), payload)])
 
-    with new_log(destination, index_segments) as loader:
+    with new_log(destination, index_segments) as (log, rows):
         reader = ExportReader(lines)
         if reader.header.partial:
             problem = "the file holds only some graphs of a log"
             raise BadExport(reader.line, problem, "Import an export of the whole log.")
         for frame, stored in reader.frames(add_event):
-            loader.add_frame(frame, stored)
-        loader.flush()
-        # The events that raised the log's format may have been pruned since.
-        if reader.header.format > loader.format and not loader.log.pruned_count():
-            problem = f"no event has the header's format {reader.header.format}"
-            raise BadExport(reader.header_line, problem)
+            rows.add_frame(frame, stored)
+        rows.add(META, noted(FORMAT_KEY, reader.header.format))
+        rows.flush()
         line_numbers.append(reader.line)
-        if fault := find_fault(loader.log):
+        if fault := find_fault(log):
             raise BadExport(line_numbers[bisect_left(positions, fault.position)], fault.problem)
-        return Tip(loader.log.position, loader.log.head)
+        return Tip(log.position, log.head)

@@ -76,7 +76,6 @@ class ExportReader:
         self._objects = self._parse(lines)
         self._position, self._head = 0, GENESIS
         self.header = self._read_header()
-        self.header_line = self.line
 
     def frames(self, on_event: OnEvent) -> Iterator[tuple[Frame, bytes]]:
         """Each frame with its stored bytes, after `on_event` has had its events."""

@@ -113,11 +113,11 @@ class Builders:
             return partial(build_mapping, *map(self.needed, arguments or (Any, Any)))
         self.has_met_record |= is_record(origin)
         if is_model(origin):
-            return _Model(origin)
+            return _ModelBuilder(origin)
         if is_record(origin) or is_typed_dict(origin) or is_named_tuple(origin):
             fields = declared_fields(kind)
             builds = [(self.needed if f.is_required else self.of)(f.annotation) for f in fields]
-            return _Record(origin, list(zip(fields, builds, strict=True)))
+            return _RecordBuilder(origin, list(zip(fields, builds, strict=True)))
         if origin is datetime.datetime or origin is datetime.time:
             return partial(build_time, origin)
         return self._scalar(kind)
@@ -158,7 +158,7 @@ class Builders:
         return partial(build_best_fit, members)
 
 
-class _Record:
+class _RecordBuilder:
     def __init__(self, kind: Any, fields: list[tuple[Field, Build]]) -> None:
         self._kind = kind
         self._fields = fields
@@ -229,7 +229,7 @@ class _Record:
         return record
 
 
-class _Model:
+class _ModelBuilder:
     def __init__(self, kind: Any) -> None:
         self._kind = kind
         self._adapter = adapter_for(kind)

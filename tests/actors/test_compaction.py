@@ -224,8 +224,7 @@ def test_a_subscription_goes_on_across_it(path):
 @pytest.mark.parametrize("job", ["verify", "backup"])
 def test_a_read_of_the_whole_log_starts_over_if_it_loses_rows(path, tmp_path, monkeypatch, job):
     monkeypatch.setattr("graphfold.actors.retention.PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("graphfold.eventlog.storage.reader.PAGE_ROWS", 1)
-    monkeypatch.setattr("graphfold.eventlog.storage.tables._PAGE_ROWS", 1)
+    monkeypatch.setattr("graphfold.eventlog.storage.pages.PAGE_ROWS", 1)
     with EventLog.open(path, readonly=True) as log:
 
         def meddle(done, total):
@@ -242,8 +241,8 @@ def test_a_read_of_the_whole_log_starts_over_if_it_loses_rows(path, tmp_path, mo
 
 
 def test_a_backup_has_nothing_that_was_erased_while_it_was_made(log_path, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphfold.eventlog.storage.reader.PAGE_ROWS", 1)
-    monkeypatch.setattr("graphfold.eventlog.transfer.copying._COMMIT_BYTES", 0)
+    monkeypatch.setattr("graphfold.eventlog.storage.pages.PAGE_ROWS", 1)
+    monkeypatch.setattr("graphfold.eventlog.storage.batch._COMMIT_BYTES", 0)
     with System(log_path, AGENTS) as system:
         graph = run_graph(system, "secret", Work("w", "echo", SECRET * 3000))
         back_up(system.log, tmp_path / "copy", index_segments, lambda *_: graph.forget())

@@ -162,8 +162,7 @@ def test_a_reader_of_the_whole_log_survives_a_prune_and_a_forget(
     open_system, log_path, tmp_path, monkeypatch, job
 ):
     monkeypatch.setattr(retention, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("graphfold.eventlog.storage.reader.PAGE_ROWS", 2)
-    monkeypatch.setattr("graphfold.eventlog.storage.tables._PAGE_ROWS", 2)
+    monkeypatch.setattr("graphfold.eventlog.storage.pages.PAGE_ROWS", 2)
     write_interleaved(log_path)
     system = open_system(AGENTS)
     head = system.log.head
@@ -225,7 +224,7 @@ def test_exports_backups_and_compaction_keep_the_proof(pruned, tmp_path):
         assert not files_with(path, "the topic of a")
         assert cli_json("verify", path, "--archive", tmp_path / "archive")["unproved"] == []
         with EventLog.open(path, readonly=True) as log, refused("graph_pruned"):
-            assert log.format == 2
+            assert log.format == 3
             replay(log, "a")
 
 

@@ -105,16 +105,12 @@ def test_a_map_that_cannot_be_had_is_smaller_or_a_clear_error(log_path):
     run_child(fill_a_scarce_address_space, log_path)
 
 
-def test_a_tilde_is_the_home_folder_unless_a_log_lies_under_that_name(tmp_path, monkeypatch):
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     with System("~/state") as system:
         assert system.log.path == tmp_path / "home" / "state"
     assert os.listdir(tmp_path) == ["home"]
-    EventLog.open(tmp_path / "~" / "old").close()
-    for readonly in (True, False):
-        with EventLog.open(Path("~/old"), readonly) as log:
-            assert log.path == tmp_path / "~" / "old"
 
 
 @pytest.fixture

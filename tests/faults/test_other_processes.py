@@ -182,13 +182,24 @@ def test_deleting_the_lock_file_cannot_fork_the_history(log_path, open_system, n
     assert completed(log_path) == set(stored_work(log_path)) == {"w0", "w1"}
 
 
-def test_a_writer_of_release_1_and_one_of_ours_exclude_each_other(log_path):
-    """Release 1 takes an flock on writer.lock."""
-    with EventLog.open(log_path) as log, open(log_path / "writer.lock") as file:
-        with pytest.raises(BlockingIOError):
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        log.close()
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+def lock_as(release, path):
+    """Takes what a writer of that release takes, and says whether it got in."""
+    names = {1: ["writer.lock"], 2: [".", "writer.lock"]}[release]
+    try:
+        for name in names:
+            fcntl.flock(os.open(f"{path}/{name}", os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return say("refused")
+    say("in")
+    return await_parent()
+
+
+@pytest.mark.parametrize("release", [1, 2])
+def test_a_writer_of_an_older_release_and_one_of_ours_exclude_each_other(log_path, release):
+    with EventLog.open(log_path):
+        assert run_child(lock_as, release, log_path) == [["refused"]]
+    with Child(lock_as, release, log_path) as older:
+        assert older.hear() == ["in"]
         try_to_write(log_path)
     EventLog.open(log_path).close()
 

@@ -25,7 +25,6 @@ from graphfold.actors import System, Work
 from graphfold.actors.remote.hostless import compact_log
 from graphfold.actors.store import compactor
 from graphfold.eventlog import EventLog
-from graphfold.eventlog.events import format_of
 from graphfold.eventlog.storage import pruning
 from graphfold.eventlog.transfer.compacting import compact
 from graphfold.projections import verify
@@ -65,11 +64,7 @@ def recorded_run(root, without):
     with System(path, AGENTS) as system:
         acknowledge("create")
         system.graph("paused").stop()
-        assert system.log.format == 1
         acknowledge("commit")
-        system.graph("paused").set_budget(usd=1)
-        assert system.log.format == 2
-        acknowledge("format 2")
         for graph_id in PRUNED:
             run_graph(system, graph_id, graph_id)
             acknowledge("commit")
@@ -106,8 +101,6 @@ def check_image(image, stages, head):
             found = verify(log, head if int(head, 16) else None, archives=archives)
             assert found.unproved_graphs == 0
             assert found.noted_head_proves_from in (None, 1)
-            events = [event for frame in log.frames() for event in frame.events]
-            assert log.format == format_of(events)
     if "prune" in stages:
         assert (found.pruned_graphs, found.leftover_graphs) == (len(PRUNED), 0)
     if archive.exists():
@@ -184,7 +177,7 @@ def test_every_image_opens_with_all_that_was_acknowledged(recorder, tmp_path):
     opened = Counter(map(tuple, run_child(check_images, tmp_path, cuts, kills)))
     print(dict(opened))
     by_stage = {stage: count for (kind, stage), count in opened.items() if kind == "cut"}
-    assert by_stage.keys() == {"create", "commit", "format 2", "prune"}.union(*SECRETS.values())
+    assert by_stage.keys() == {"create", "commit", "prune"}.union(*SECRETS.values())
     assert sum(by_stage.values()) == cuts
 
 

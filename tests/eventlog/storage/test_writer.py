@@ -1,16 +1,20 @@
 """What a commit writes beside its frames: the format, and receipts."""
 
+import shutil
 import time
+from pathlib import Path
 
 import pytest
 from faults.processes import Child, await_parent, say
 from support import refused
-from support.audit import table
+from support.audit import cli, table
 from support.storage import add_event
 
+from graphfold.actors import System
 from graphfold.eventlog import EventLog
-from graphfold.eventlog.events import Reopened
 from graphfold.eventlog.storage.writer import LogWriter
+
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 @pytest.fixture
@@ -23,16 +27,19 @@ def receipt_key(age, name=b"a"):
     return int(time.time() - age).to_bytes(8) + name
 
 
-def test_a_log_becomes_format_2_in_the_commit_that_needs_it(log):
-    writer, outrun = LogWriter(log), LogWriter(log)
-    add_event(writer, receipts=[(receipt_key(0), b"")])
-    with refused("log_write_failed"):
-        add_event(outrun, event=Reopened("w"))
-    assert log.format == 1
-    add_event(writer, event=Reopened("w"))
-    assert log.format == 2
-    add_event(LogWriter(log))
-    assert log.format == 2
+@pytest.mark.parametrize("old", [1, 2])
+def test_an_old_log_keeps_its_format_until_the_first_commit(log_path, tmp_path, old):
+    shutil.copytree(FIXTURES / f"format{old}" / "log", log_path)
+    System(log_path).close()
+    cli("compact", log_path)
+    cli("backup", log_path, tmp_path / "backup")
+    cli("export", log_path, "-o", tmp_path / "export")
+    cli("import", tmp_path / "export", tmp_path / "imported")
+    for path in (log_path, tmp_path / "backup", tmp_path / "imported"):
+        with System(path) as system:
+            assert system.log.format == old
+            system.graph("new").stop()
+            assert system.log.format == 3
 
 
 def test_a_later_format_is_refused(log):
