@@ -92,14 +92,14 @@ class AsyncGraph(_Twin):
     async def reconcile_and_wait(self, timeout: Duration | None = None) -> DriveResult:
         """Waiting takes no thread, and cancelling the wait cancels no work."""
         timeout = check_timeout(timeout)
-        reply = join_drive(self._backend, self.id)
+        reply, leave = join_drive(self._backend, self.id)
         try:
             async with asyncio.timeout(timeout):
                 load = await awaited(reply)
         except TimeoutError:
             raise still_running(self.id, timeout) from None
         finally:
-            self._backend.leave_drive(self.id, reply)
+            leave()
         return await self._backend.calls.call(load)
 
     def subscribe(self, after: int = 0) -> AsyncSubscription:

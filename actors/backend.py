@@ -1,17 +1,17 @@
 """What the public handles need of a log, whether its actors run in this process or in another."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from ..eventlog.storage.pruning import Prune, PruneOutcome
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView
 from ..projections.state.graph import GraphState
-from ..projections.summary import GraphSummary
 from .protocol.commands import Command
+from .protocol.wire import Request, WriteOnce
+from .runtime.loop import Loop
+from .runtime.notifier import CommitNotifier
 from .runtime.replies import Replies, Reply
 from .runtime.workers import Workers
-from .subscriptions import CommitNotifier
 
 T = TypeVar("T")
 
@@ -19,51 +19,43 @@ DEFAULT_GRACE = 5.0
 # How many of an async host's calls may be under way at once.
 ASYNC_CALLS = 16
 
+# A reply, which is a function that gives a drive's result, and the function that stops waiting.
+Joined = tuple[Reply, Callable[[], object]]
+
 
 class Store(Protocol):
     """All that a `ControlStore` needs."""
 
-    @property
-    def log(self) -> EventLog: ...
+    log: EventLog
+    replies: Replies
 
-    @property
-    def replies(self) -> Replies: ...
-
-    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
-        """Returns once it is durable. With `wakes`, a drive of each graph follows."""
+    def submit(self, request: Request, /) -> Any:
+        """Returns the request's result, once that is durable."""
         ...
 
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
-        """`ask` sees all that was acknowledged, and must not keep the state."""
+        """`ask` sees all that was acknowledged. It must be quick, and not keep the state."""
         ...
 
 
 class Backend(Store, Protocol):
-    @property
-    def calls(self) -> Workers:
-        """The threads on which an async handle's calls block."""
-        ...
-
-    @property
-    def notifier(self) -> CommitNotifier: ...
+    notifier: CommitNotifier
+    # The threads on which an async handle's calls block, and the loop of async agents.
+    calls: Workers
+    loop: Loop | None
 
     @property
     def is_leader(self) -> bool: ...
 
-    def prune(self, command: Prune) -> PruneOutcome: ...
-
-    def summary(self, graph_id: str) -> GraphSummary: ...
-
     def view(self, graph_id: str, routes: bool = True) -> GraphView: ...
 
-    def is_on_agents_loop(self) -> bool: ...
-
-    def join_drive(self, graph_id: str) -> Reply:
-        """The reply is a function that gives the drive's result. This must not block."""
+    def join(self, graph_id: str) -> Joined:
+        """Wait for the graph's drive. This must not block."""
         ...
 
-    def leave_drive(self, graph_id: str, reply: Reply) -> None: ...
-
-    def recover(self) -> list[str]: ...
-
     def close(self, grace: float) -> None: ...
+
+
+def write(store: Store, graph_id: str, command: Command[T], wakes: bool = True) -> T:
+    """With `wakes`, a drive of the graph follows."""
+    return store.submit(WriteOnce([graph_id], command, wakes))[0]  # pyright: ignore[reportArgumentType]

@@ -51,7 +51,7 @@ class Client:
     ) -> list[str]:
         """Remove the graphs with no unfinished work and no event since then. Returns their ids."""
         self._backend.replies.check()
-        commit = self._backend.prune
+        commit = self._backend.submit
         return retention.prune(self.log, commit, idle_before, archive, by, reason).pruned
 
     def close(self, grace: Duration = DEFAULT_GRACE) -> None:

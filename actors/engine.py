@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 from ..eventlog.errors import GraphError
 from ..eventlog.events import AttemptBegun, GraphPruned
 from ..eventlog.identity import identity_key
-from ..eventlog.storage.pruning import Prune, PruneOutcome
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView, assemble_view
 from ..projections.state.graph import GraphState
-from ..projections.summary import GraphSummary, summary_of
-from .backend import ASYNC_CALLS, DEFAULT_GRACE
+from ..projections.summary import summary_of
+from .backend import ASYNC_CALLS, DEFAULT_GRACE, Joined
 from .coordinator.actor import CoordinatorActor
 from .coordinator.core import Coordinator
 from .coordinator.prepare import Renderer
@@ -26,7 +25,7 @@ from .coordinator.state import Settings
 from .executors.dispatch import Dispatcher
 from .executors.executor import Executor
 from .protocol import messages as m
-from .protocol.commands import Command
+from .protocol import wire as p
 from .run.agents import Agent
 from .runtime.actor import Address, send, stop
 from .runtime.callers import current_caller
@@ -63,9 +62,10 @@ class Engine:
         self.replies = store.replies
         self.notifier = store.notifier
         self.settings = settings
-        self.loop = loop
+        self.loop: Any = loop
         self.calls = Workers("call", limit=ASYNC_CALLS)
         self.turns = Workers("supervisor", limit=_SUPERVISOR_TURNS)
+        self.on_recover: Callable[[], object] = lambda: None
         self._close_lock = threading.Lock()
         self._is_closed = False
         self._dispatcher = Dispatcher(
@@ -84,7 +84,7 @@ class Engine:
             self._monitor = ShortageMonitor()
             undo.callback(self._monitor.close)
             for view in VIEW_ACTORS:
-                self.views.append(view.start(self.replies))
+                self.views.append(view.start(self.replies, self.log))
                 undo.callback(stop, self.views[-1])
             self.coordinator = CoordinatorActor.start(
                 self.replies, core, store.address, self.log.payload, self._dispatcher.perform
@@ -109,44 +109,38 @@ class Engine:
     def tell(self, message: m.Message) -> None:
         send(self.coordinator, message)
 
-    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
-        return self.store.write_each(graph_ids, command, wakes)
+    def submit(self, request: p.Request) -> Any:
+        return self.start(request).result()
 
-    def prune(self, command: Prune) -> PruneOutcome:
-        return self.store.prune(command)
+    def start(self, request: p.Request) -> Reply:
+        if isinstance(request, p.Summarize):
+            return self.store.start_read(request.graph_id, summary_of)
+        if isinstance(request, p.Recover):
+            self.replies.check()
+            self.on_recover()
+            self.replies.settle(reply := self.replies.new(), self._recover())
+            return reply
+        return self.store.start(request)
 
     def view(self, graph_id: str, routes: bool = True) -> GraphView:
         whole = methodcaller("snapshot")
         asks = (whole, whole, methodcaller("snapshot", routes), whole)
-        queries = [Query(graph_id, ask, self.replies.new()) for ask in asks]
-        send(self.store.address, ReadViews(graph_id, [*queries]))
-        parts: list[Any] = [query.reply.result() for query in queries]
-        return assemble_view(*parts)
-
-    def summary(self, graph_id: str) -> GraphSummary:
-        return self.read(graph_id, summary_of)
+        replies = [self.replies.new() for _ in asks]
+        queries = [Query(graph_id, *each) for each in zip(asks, replies, strict=True)]
+        send(self.store.address, ReadViews(graph_id, queries))
+        return assemble_view(*[reply.result() for reply in replies])
 
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
-        return self.start_read(graph_id, ask).result()
+        return self.store.read(graph_id, ask)
 
-    def start_read(self, graph_id: str, ask: Callable[[GraphState], object]) -> Reply:
-        """Ask the readiness actor, which leaves the store free to write."""
-        query = Query(graph_id, lambda fold: ask(fold.state), self.replies.new())
-        send(self.store.address, ReadViews(graph_id, [None, None, None, query]))
-        return query.reply
-
-    def is_on_agents_loop(self) -> bool:
-        return self.loop.is_current()
-
-    def recover(self) -> list[str]:
+    def _recover(self) -> list[str]:
         found = sorted(self.log.summaries(), key=lambda row: identity_key(row[0]))
         graph_ids, messages = recovery(found, self.settings.has_supervisor)
         for message in messages:
             self.tell(message)
         return graph_ids
 
-    def join_drive(self, graph_id: str) -> Reply:
-        """The reply is a function that gives the drive's result."""
+    def join(self, graph_id: str) -> Joined:
         caller = current_caller.get()
         if caller is not None and caller.system is not self.store:
             caller = None
@@ -155,9 +149,9 @@ class Engine:
             self.turns.widen(1)
             reply.add_done_callback(lambda _: self.turns.widen(-1))
         self.tell(m.WakeUp(graph_id, reply, caller and caller.agent, caller))
-        return reply
+        return reply, partial(self._leave, graph_id, reply)
 
-    def leave_drive(self, graph_id: str, reply: Reply) -> None:
+    def _leave(self, graph_id: str, reply: Reply) -> None:
         if not reply.done():
             self.tell(m.StopWaiting(graph_id, reply))
             self.replies.settle(reply, None)

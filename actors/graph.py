@@ -25,15 +25,16 @@ from ..projections.policies import Policy, PolicyReadiness
 from ..projections.replay import GraphView, judge_policies
 from ..projections.state.links import CallingRun
 from ..projections.summary import GraphSummary, WorkPage, check_page, page_of
-from .backend import Backend
+from .backend import Backend, Joined, write
 from .coordinator.status import DriveResult
 from .protocol import commands as c
 from .protocol.decisions import encode_budget, encode_redo, encode_resolve, encode_send
+from .protocol.wire import Summarize
 from .protocol.work import Finish, Permission, Stop, Work, check_author, check_flag, encode_update
 from .run.run import current_run
 from .runtime.callers import Caller, current_caller, current_traceparent
 from .runtime.logs import logger
-from .runtime.replies import Reply, check_timeout
+from .runtime.replies import check_timeout
 from .store.client import StoreClient
 from .subscriptions import Subscription
 
@@ -98,19 +99,19 @@ class Graph:
     def reconcile_and_wait(self, timeout: Duration | None = None) -> DriveResult:
         """Join the drive until nothing runs or is due. On TimeoutError the work goes on."""
         timeout = check_timeout(timeout)
-        if self._backend.is_on_agents_loop():
+        if (loop := self._backend.loop) is not None and loop.is_current():
             raise GraphError(
                 "reentrant_wait",
                 f"waiting for graph {self.id!r} here would block every async agent. "
                 "Use await asyncio.to_thread(graph.reconcile_and_wait).",
             )
-        reply = join_drive(self._backend, self.id)
+        reply, leave = join_drive(self._backend, self.id)
         try:
             load = reply.result(timeout)
         except TimeoutError:
             raise still_running(self.id, timeout) from None
         finally:
-            self._backend.leave_drive(self.id, reply)
+            leave()
         return load()
 
     @overload
@@ -140,7 +141,7 @@ class Graph:
 
     def summary(self) -> GraphSummary:
         """Totals, at a cost that does not grow with the graph."""
-        return self._backend.summary(self.id)
+        return self._backend.submit(Summarize(self.id))
 
     def list_work(
         self, state: str | None = None, *, cursor: str | None = None, limit: int = 100
@@ -265,13 +266,13 @@ class Graph:
         return self._decide(c.Forget(work_id, *check_author(by, reason)), wakes=False)
 
     def _decide(self, command: c.Command[T], wakes: bool = True) -> T:
-        return self._backend.write_each([self.id], command, wakes)[0]
+        return write(self._backend, self.id, command, wakes)
 
     def __repr__(self) -> str:
         return f"<Graph {self.id!r}>"
 
 
-def join_drive(backend: Backend, graph_id: str) -> Reply:
+def join_drive(backend: Backend, graph_id: str) -> Joined:
     caller = _caller_in(backend)
     if caller is not None and caller.graph_id == graph_id:
         raise GraphError(
@@ -279,7 +280,7 @@ def join_drive(backend: Backend, graph_id: str) -> Reply:
             f"an agent or the supervisor of graph {graph_id!r} would wait for itself. "
             "Add the work and return, or put the work in another graph.",
         )
-    return backend.join_drive(graph_id)
+    return backend.join(graph_id)
 
 
 def _caller_in(backend: Backend) -> Caller | None:

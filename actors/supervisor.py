@@ -1,10 +1,10 @@
 """Calling the host's supervisor, off the data path."""
 
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextvars import copy_context
-from functools import partial
+from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakSet
 
 import msgspec
@@ -25,6 +25,8 @@ from .runtime.loop import is_async
 from .runtime.replies import Reply, awaited
 from .store.turns import TurnBuffer
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Supervisor = Callable[[Any], object]
 
 # The systems whose supervisor read `turn.view` in its latest turn.
@@ -37,6 +39,11 @@ class _PendingUpdate:
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
         self.was_awaited = False
+
+    def wait(self) -> UpdateResult:
+        self.was_awaited = True
+        plan = self.reply.result()
+        return UpdateResult(plan.revision, plan.created)
 
     def __await__(self) -> Generator[Any, None, UpdateResult]:
         self.was_awaited = True
@@ -94,14 +101,16 @@ class _TurnState:
 
     def submit(
         self,
-        add_work: Iterable[Work],
-        stop: Iterable[Stop],
-        finish: Finish | None,
-        key: str | None,
-        by: str | None,
-        reason: str,
-        permission: Permission | None,
+        add_work: Iterable[Work] = (),
+        stop: Iterable[Stop] = (),
+        finish: Finish | None = None,
+        key: str | None = None,
+        *,
+        by: str | None = None,
+        reason: str = "",
+        permission: Permission | None = None,
     ) -> _PendingUpdate:
+        """Checked at once, and committed only when the turn returns."""
         if self._is_over:
             raise GraphError(
                 "turn_ended", "this turn has ended. Use graph.schedule_update instead."
@@ -138,62 +147,50 @@ class _TurnState:
         )
 
 
-class Turn:
+def _identity(value: T) -> T:
+    return value
+
+
+def _finished(
+    submit: Callable[Concatenate[_TurnState, P], _PendingUpdate],
+    finish: Callable[[_PendingUpdate], T],
+) -> "Callable[Concatenate[_BaseTurn, P], T]":
+    @wraps(submit)
+    def method(self: _BaseTurn, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(submit(self._state, *args, **kwargs))  # pyright: ignore[reportPrivateUsage]
+
+    return method
+
+
+class _BaseTurn:
+    def __init__(self, state: _TurnState) -> None:
+        self.reason = state.call.reason
+        self._state = state
+
+    @property
+    def view(self) -> GraphView:
+        """The graph as it stood when the turn began. It is built when it is first read."""
+        return self._state.read_view()
+
+
+class Turn(_BaseTurn):
     """What `supervisor(turn)` gets. `reason` is "idle" or "failed"."""
 
-    def __init__(self, state: _TurnState) -> None:
-        self.graph = Graph(state.engine, state.call.graph_id)
-        self.reason = state.call.reason
-        self._state = state
-
     @property
-    def view(self) -> GraphView:
-        """The graph as it stood when the turn began. It is built when it is first read."""
-        return self._state.read_view()
+    def graph(self) -> Graph:
+        return Graph(self._state.engine, self._state.call.graph_id)
 
-    def schedule_update(
-        self,
-        add_work: Iterable[Work] = (),
-        stop: Iterable[Stop] = (),
-        finish: Finish | None = None,
-        key: str | None = None,
-        *,
-        by: str | None = None,
-        reason: str = "",
-        permission: Permission | None = None,
-    ) -> UpdateResult:
-        """Checked at once, and committed only when the turn returns."""
-        check = self._state.submit(add_work, stop, finish, key, by, reason, permission)
-        check.was_awaited = True
-        plan = check.reply.result()
-        return UpdateResult(plan.revision, plan.created)
+    schedule_update = _finished(_TurnState.submit, _PendingUpdate.wait)
 
 
-class AsyncTurn:
+class AsyncTurn(_BaseTurn):
     """What an `async def` supervisor gets."""
 
-    def __init__(self, state: _TurnState) -> None:
-        self.graph = AsyncGraph(state.engine, state.call.graph_id)
-        self.reason = state.call.reason
-        self._state = state
-
     @property
-    def view(self) -> GraphView:
-        """The graph as it stood when the turn began. It is built when it is first read."""
-        return self._state.read_view()
+    def graph(self) -> AsyncGraph:
+        return AsyncGraph(self._state.engine, self._state.call.graph_id)
 
-    def schedule_update(
-        self,
-        add_work: Iterable[Work] = (),
-        stop: Iterable[Stop] = (),
-        finish: Finish | None = None,
-        key: str | None = None,
-        *,
-        by: str | None = None,
-        reason: str = "",
-        permission: Permission | None = None,
-    ) -> Awaitable[UpdateResult]:
-        return self._state.submit(add_work, stop, finish, key, by, reason, permission)
+    schedule_update = _finished(_TurnState.submit, _identity)
 
 
 def call_supervisor(supervisor: Supervisor, engine: Engine, call: CallSupervisor) -> None:
@@ -227,7 +224,7 @@ def _take_turn(supervisor: Supervisor, state: _TurnState) -> None:
                 state.end(None)
                 return
             # A wrapper around an async function, whose body has yet to look at its turn.
-            turn.__class__, turn.graph = AsyncTurn, AsyncGraph(engine, state.call.graph_id)
+            turn.__class__ = AsyncTurn
             start = partial(_identity, outcome)
         engine.loop.spawn(partial(await_turn, start), partial(ended.put, None), copy_context())
         error = ended.get()  # This thread is the turn's place under the limit.
@@ -248,7 +245,3 @@ def _view_that_fits(build: Callable[..., GraphView]) -> GraphView:
         if error.reason != "view_too_large":
             raise
     return build(routes=False)
-
-
-def _identity(value: object) -> object:
-    return value

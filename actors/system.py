@@ -18,14 +18,15 @@ from .coordinator.state import Settings
 from .engine import Engine, agent_limits
 from .executors.executor import Executor
 from .executors.local import LocalExecutor
+from .protocol.wire import Recover
 from .protocol.work import check_flag
-from .remote.opening import open_unshared
 from .remote.shared import SharedBackend
 from .run.agents import Agent, AgentFunction, check_agents
 from .run.run import RunWrapper
 from .runtime.logs import logger
 from .runtime.loop import Loop, is_async
 from .store.client import StoreClient, check_callable, check_clock, random_ids
+from .store.opening import open_unshared
 from .supervisor import Supervisor, call_supervisor
 
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")
@@ -127,7 +128,7 @@ class System(Client):
     def recover(self) -> list[str]:
         """Wake every graph with unfinished work or a due wake. Returns their ids at once."""
         self._backend.replies.check()
-        return self._backend.recover()
+        return self._backend.submit(Recover())
 
     def wrap_runs(self, wrapper: RunWrapper) -> None:
         """Enter `wrapper(run, None)` around each agent, and `wrapper(run, name)` around each step.

@@ -1,10 +1,10 @@
 """The four views of a graph at one position, live or replayed."""
 
 from collections.abc import Iterable
+from typing import Any, cast
 
 import msgspec
 
-from ..eventlog.frames import Frame
 from ..eventlog.limits import invalid
 from ..eventlog.storage.reader import EventLog
 from .policies import Policy, PolicyReadiness, SettledInput, build_readiness_snapshot
@@ -12,7 +12,7 @@ from .readiness import Readiness, ReadinessFold, readiness_of
 from .records import Record, RecordFold, RecordProjection
 from .routes import Operator, Route, RouteFold, Trace
 from .schedule import Schedule, ScheduleFold
-from .state.load import load_graph
+from .state.load import catch_up
 from .topology import Edge
 
 FOLDS = (ScheduleFold, RecordFold, RouteFold, ReadinessFold)
@@ -52,14 +52,15 @@ def replay(
     log: EventLog, graph_id: str, at: int | None = None, *, routes: bool = True
 ) -> GraphView:
     """The graph as it stood once the event at position `at` was applied, or as it stands now."""
-    schedule, records, trace = ScheduleFold(graph_id), RecordFold(graph_id), RouteFold(graph_id)
-
-    def fold(page: list[Frame]) -> None:
-        for view in (schedule, records, trace):
-            view.apply(page)
-
-    readiness = readiness_of(load_graph(check_log(log), graph_id, at, fold))
-    return assemble_view(schedule.snapshot(), records.snapshot(), trace.snapshot(routes), readiness)
+    folds = [new_fold(graph_id) for new_fold in FOLDS]
+    catch_up(check_log(log), graph_id, [fold.apply for fold in folds], 0, at)
+    schedule, records, trace, readiness = cast("list[Any]", folds)
+    return assemble_view(
+        schedule.snapshot(),
+        records.snapshot(),
+        trace.snapshot(routes),
+        readiness_of(readiness.state),
+    )
 
 
 def check_log(log: EventLog) -> EventLog:

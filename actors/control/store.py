@@ -25,7 +25,7 @@ from ...projections.content.failures import encode_failure, failure_of
 from ...projections.content.reports import encode_report
 from ...projections.schedule import ScheduleUpdate
 from ...projections.state.graph import GraphState
-from ..backend import Store
+from ..backend import Store, write
 from ..coordinator.prepare import encode_prompt, fresh_ids
 from ..protocol import commands as c
 from ..protocol.decisions import encode_resolve
@@ -38,9 +38,10 @@ from ..protocol.rows import (
     WakeRow,
     with_errors,
 )
+from ..protocol.wire import WriteOnce
 from ..protocol.work import Finish, Stop, Work, check_author, encode_update, many
-from ..remote.opening import open_unshared
 from ..store.client import check_callable, random_ids
+from ..store.opening import open_unshared
 from . import reads
 
 T = TypeVar("T")
@@ -278,7 +279,7 @@ class ControlStore:
         if graph_ids is not None:
             graphs = sorted(set(graphs).intersection(many(graph_ids, str, "graph_ids")))
         command = c.SupersedeWakes(check_reason(reason), frozenset(roots))
-        return sum(self._client.write_each(graphs, command))
+        return sum(self._client.submit(WriteOnce(graphs, command, wakes=False)))
 
     def recover_supervisor_wakes(self) -> list[WakeRow]:
         """The wakes that are not final. It changes none: only their runner knows how they ended."""
@@ -321,7 +322,7 @@ class ControlStore:
         return [self._with_errors(row) for row in self._read(graph_id, reads.wakes)]
 
     def _write(self, graph_id: str, command: c.Command[T]) -> T:
-        return self._client.write_each([check_id(graph_id, "the graph id")], command)[0]
+        return write(self._client, check_id(graph_id, "the graph id"), command, wakes=False)
 
     def _read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
         return self._client.read(check_id(graph_id, "the graph id"), ask)

@@ -108,7 +108,7 @@ def _is_settled_as(state: GraphState, node: Node) -> bool:
         return True
     return node.outcome == DOOMED and any(
         (reader := state.nodes[work_id]).spec.join == "all_settled"
-        and reader.spec.version > 1
+        and reader.spec.settles_doomed
         and reader.work_id != node.spec.work_id
         and (
             _can_be_claimed(state, reader)

@@ -4,7 +4,7 @@ A `waiter` or a `receipt` is the actor's own token. The step only hands it back 
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -87,12 +87,11 @@ class Preparation(_Message, frozen=True):
 
 
 class Loaded(_Message, frozen=True):
-    """A large graph comes with a state for the coordinator and each view's fold, already made."""
+    """A large graph comes with a state for the coordinator, already made."""
 
     graph_id: str
     frames: list[Frame]
     state: GraphState | None = None
-    folds: dict[object, Any] = {}
 
 
 class LoadFailed(_Message, frozen=True):

@@ -1,12 +1,11 @@
 """What a leader and the other processes say to each other.
 
-Each side begins with a `Hello`. Then the client sends `Call`s, and the leader sends an `Answer` to
-each, in any order. A message is a CRC-32 and MessagePack.
+Each side begins with a `Hello`. Then the client sends numbered requests, and the leader a
+`Response` to each, in any order. A message is MessagePack.
 """
 
 import os
 import time
-import zlib
 from functools import cache
 from itertools import chain
 from typing import Annotated, Any, TypeVar, get_args
@@ -16,7 +15,6 @@ import msgspec
 from ...eventlog.events import Stored
 from ...eventlog.limits import MAX_CALL_BYTES, message_too_large
 from ...eventlog.storage.pruning import Prune
-from ...eventlog.values.parts import brief
 from ...projections.content.failures import Failure
 from .commands import Command, HostCommand
 
@@ -28,7 +26,6 @@ MAX_HELLO_BYTES = 1 << 10
 MAX_REQUEST_BYTES = MAX_CALL_BYTES
 MAX_ANSWER_BYTES = 1 << 30
 
-_CHECKSUM_BYTES = 4
 _RECEIPT_BYTES = 24
 # The most that MessagePack takes for a number, or to say what follows.
 _HEAD_BYTES = 9
@@ -53,12 +50,17 @@ class _Request(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True
 
 
 class WriteOnce(_Request, frozen=True):
-    """It takes effect once for its `receipt`, however many leaders it is sent to."""
+    """A command for each graph, whose result is a list.
+
+    It takes effect once for its `receipt`, however many leaders it is sent to.
+    """
 
     graph_ids: list[str]
     command: HostCommand
     wakes: bool
-    receipt: Annotated[bytes, msgspec.Meta(min_length=_RECEIPT_BYTES, max_length=_RECEIPT_BYTES)]
+    receipt: (
+        Annotated[bytes, msgspec.Meta(min_length=_RECEIPT_BYTES, max_length=_RECEIPT_BYTES)] | None
+    ) = None
 
 
 class JoinDrive(_Request, frozen=True):
@@ -97,42 +99,16 @@ class Response(msgspec.Struct, frozen=True, array_like=True):
     refusal: tuple[str, str] | None = None
 
 
-class Garbled(Exception):
-    """What arrived is no message of this protocol."""
-
-
-class NoMemory(Exception):
-    """The call or answer of that `number` did not fit in memory. The next message can be read."""
-
-    def __init__(self, start: bytes, size: int) -> None:
-        # Past the checksum and the array's head, an integer says how many more bytes it has.
-        marker, *rest = start[_CHECKSUM_BYTES + 1 :]
-        self.number = marker if marker < 0x80 else int.from_bytes(rest[: 1 << (marker & 3)])
-        self.size = size
-
-
 def pack(message: Hello | Numbered | Response) -> bytearray:
     """Its room is taken first, since msgspec can crash when its own buffer cannot grow."""
     packed = bytearray(check_size(message))
-    _encoder.encode_into(message, packed, _CHECKSUM_BYTES)
-    with memoryview(packed) as view:
-        view[:_CHECKSUM_BYTES] = zlib.crc32(view[_CHECKSUM_BYTES:]).to_bytes(_CHECKSUM_BYTES)
+    _encoder.encode_into(message, packed)
     return packed
-
-
-def unpack(packed: bytes | bytearray, kind: type[T]) -> T:
-    data = memoryview(packed)[_CHECKSUM_BYTES:]
-    if zlib.crc32(data).to_bytes(_CHECKSUM_BYTES) != packed[:_CHECKSUM_BYTES]:
-        raise Garbled("its checksum is wrong")
-    try:
-        return _decoder(kind).decode(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise Garbled(brief(str(error))) from None
 
 
 def check_size(message: Hello | Numbered | Response) -> int:
     """Returns a little more than it takes."""
-    size = _CHECKSUM_BYTES + _size_of(message)
+    size = _size_of(message)
     if isinstance(message, Numbered) and size > MAX_REQUEST_BYTES:
         raise message_too_large("the call", MAX_REQUEST_BYTES)
     if size > MAX_ANSWER_BYTES:

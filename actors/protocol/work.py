@@ -319,7 +319,7 @@ def _encode_named_work(work_id: str, work: Work, contents: _Contents) -> AnyWork
         shared_instruction,
         shared_args,
     )
-    # Work that format 2 changes nothing for leaves a log in format 1.
+    # The shorter event serves work that format 2 changes nothing for.
     if any(new_fields) or added.each or added.replaces or added.join == "all_settled":
         fields: tuple[Any, ...] = (*msgspec.structs.astuple(added), *new_fields)
         return WorkAdded2(*fields)

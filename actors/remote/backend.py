@@ -4,7 +4,9 @@ import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, TypeVar
+
+import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.storage.connection import NO_RESULT
@@ -13,16 +15,17 @@ from ...eventlog.storage.reader import EventLog
 from ...projections.replay import GraphView, replay
 from ...projections.state.graph import GraphState
 from ...projections.summary import GraphSummary, summary_of
-from ..backend import ASYNC_CALLS
+from ..backend import ASYNC_CALLS, Joined
 from ..coordinator.status import DriveResult, look_up_result
 from ..protocol import wire as p
-from ..protocol.commands import Command, HostCommand
-from ..runtime.replies import Replies, Reply
+from ..runtime.loop import Loop
+from ..runtime.notifier import CommitNotifier
+from ..runtime.replies import Replies
 from ..runtime.workers import Workers
 from ..store.client import closed_error
+from ..store.opening import open_reader
 from . import hostless
 from .link import Link, PendingCall
-from .opening import open_reader
 from .reading import LocalStates, PollingNotifier
 
 T = TypeVar("T")
@@ -36,11 +39,11 @@ class RemoteBackend:
         self.log = open_reader(path)
         self.replies = Replies()
         self.calls = Workers("call", limit=ASYNC_CALLS)
-        self.notifier = PollingNotifier(self.replies, self.log)
+        self._poller = PollingNotifier(self.replies, self.log)
+        self.notifier: CommitNotifier = self._poller
         self._states = LocalStates(self.log, cache_events)
         self._link = Link(self.log.path, self.replies, self)
-        # The reply that a waiter has → that of its call.
-        self._joined: dict[Reply, Reply] = {}
+        self.loop: Loop | None = None
 
     @property
     def is_leader(self) -> bool:
@@ -50,14 +53,22 @@ class RemoteBackend:
     def has_met_a_leader(self) -> bool:
         return self._link.has_met_a_leader
 
-    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
-        request = p.WriteOnce(graph_ids, cast("HostCommand", command), wakes, p.new_receipt())
-        reply = self._link.start(request)
+    def submit(self, request: p.Request, /) -> Any:
+        if isinstance(request, p.WriteOnce):
+            return self._write(request, p.new_receipt())
+        if isinstance(request, Prune):
+            return self.prune(request)
+        if isinstance(request, p.Summarize):
+            return self._summary(request.graph_id)
+        return p.decode_value(self._link.start(request).result(), list[str])
+
+    def _write(self, request: p.WriteOnce, receipt: bytes) -> list[object]:
+        reply = self._link.start(msgspec.structs.replace(request, receipt=receipt))
         try:
             results = reply.result()
         except GraphError:
             # A leader may have committed it and died, before whatever went wrong since.
-            if self.replies.ended_with or not (results := self.log.receipt(request.receipt)):
+            if self.replies.ended_with or not (results := self.log.receipt(receipt)):
                 raise
         if results == NO_RESULT:
             raise GraphError(
@@ -65,7 +76,7 @@ class RemoteBackend:
                 "the call took effect, but its leader died before it replied, and the log was "
                 "compacted since. Do not repeat it: read the graph.",
             )
-        return p.decode_results(results, command)
+        return p.decode_results(results, request.command)
 
     def prune(self, command: Prune) -> PruneOutcome:
         began_at, lost_at = self.log.position, self._link.lost_at
@@ -77,14 +88,11 @@ class RemoteBackend:
         pruned = tuple(each for each in graph_ids if self.log.pruned_at(each) > began_at)
         return PruneOutcome(pruned, pruned)
 
-    def recover(self) -> list[str]:
-        return p.decode_value(self._link.start(p.Recover()).result(), list[str])
-
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
         self.replies.check()
         return self._states.read(graph_id, ask)
 
-    def summary(self, graph_id: str) -> GraphSummary:
+    def _summary(self, graph_id: str) -> GraphSummary:
         """The leader has a busy graph in memory, so asking it spares this process the fold."""
         with contextlib.suppress(GraphError):  # The log has the answer too, or the same refusal.
             if answer := self._link.start(p.Summarize(graph_id)).result():
@@ -95,22 +103,15 @@ class RemoteBackend:
         self.replies.check()
         return replay(self.log, graph_id, routes=routes)
 
-    def is_on_agents_loop(self) -> bool:
-        return False
-
-    def join_drive(self, graph_id: str) -> Reply:
-        reply = self.replies.new()
-        called = self._joined[reply] = self._link.start(p.JoinDrive(graph_id))
+    def join(self, graph_id: str) -> Joined:
+        reply, called = self.replies.new(), self._link.start(p.JoinDrive(graph_id))
 
         def pass_on(_: object) -> None:
             load = called.exception() or partial(p.decode_value, called.result(), DriveResult)
             self.replies.settle(reply, load)
 
         called.add_done_callback(pass_on)
-        return reply
-
-    def leave_drive(self, graph_id: str, reply: Reply) -> None:
-        self._link.withdraw(self._joined.pop(reply))
+        return reply, partial(self._link.withdraw, called)
 
     def close(self, grace: float) -> None:
         if not self.replies.in_forked_child:

@@ -18,8 +18,8 @@ from ..protocol import wire as p
 from ..store.client import writer_of
 from ..store.compactor import ask_the_host, compact_if_owed
 from ..store.core import StoreCore, Write
+from ..store.opening import explained, opening_lock
 from .link import PendingCall
-from .opening import explained, opening_lock
 from .reading import LocalStates
 
 # For a host to take a request, unless it is busy with an earlier compaction.
@@ -27,7 +27,7 @@ HOST_PATIENCE_SECONDS = 10.0
 
 
 class _Answers:
-    """A store's audience of callers alone."""
+    """A store's listeners of callers alone."""
 
     def __init__(self) -> None:
         self.by_call: dict[PendingCall, object] = {}

@@ -16,9 +16,9 @@ from ...eventlog.limits import out_of_memory
 from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
+from ..runtime.sockets import Garbled, NoMemory, Peer, dial
 from ..runtime.threads import spawn_thread
-from .channel import Peer, dial
-from .opening import explained, not_shared, opening_lock
+from ..store.opening import explained, not_shared, opening_lock
 
 _RETRY_SECONDS = 0.02
 # A dead leader's socket and lock do not go in the same instant.
@@ -192,7 +192,7 @@ class Link:
             if self._is_greeted:
                 self._count_loss()
             return 0.0 if self._is_greeted else _RETRY_SECONDS
-        except p.Garbled as error:
+        except Garbled as error:
             raise self._mismatch(f"sent a message that this one cannot read ({error})") from None
         finally:
             with self._changed:
@@ -254,6 +254,6 @@ class Link:
 def _next_answer(channel: Peer) -> tuple[int, bytes | GraphError]:
     try:
         answer = channel.receive(p.Response, p.MAX_ANSWER_BYTES)
-    except p.NoMemory as lost:
+    except NoMemory as lost:
         return lost.number, out_of_memory("this process", f"an answer of {lost.size:,} bytes")
     return answer.number, GraphError(*answer.refusal) if answer.refusal else answer.value

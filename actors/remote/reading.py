@@ -14,12 +14,12 @@ from ...eventlog.limits import MAX_SAFE_INTEGER
 from ...eventlog.storage.reader import EventLog
 from ...projections.state.apply import apply_frames
 from ...projections.state.graph import GraphState
-from ...projections.state.load import folding, load_graph
+from ...projections.state.load import catch_up, load_graph
 from ..protocol.messages import Loaded
+from ..runtime.notifier import CommitNotifier
 from ..runtime.replies import Replies, Reply
 from ..runtime.threads import spawn_thread
 from ..store.cache import GraphCache
-from ..subscriptions import CommitNotifier
 
 T = TypeVar("T")
 
@@ -79,10 +79,8 @@ class LocalStates:
         state, log = self._cache.get(graph_id), self._log
         try:
             if log.pruned_at(graph_id) or log.last_frame_position(graph_id) > state.position:
-                for page in log.frame_pages(graph_id, state.position):
-                    with folding(page[0].position):
-                        apply_frames(state, page)
-                    self._cache.count(page)
+                folds = partial(apply_frames, state), self._cache.count
+                catch_up(log, graph_id, folds, state.position)
         except GraphError:  # Loading it afresh says what is wrong.
             self._drop([graph_id])
 

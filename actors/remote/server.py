@@ -9,15 +9,13 @@ from functools import partial
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_id, out_of_memory
-from ...eventlog.storage.pruning import Prune
-from ...projections.summary import summary_of
 from ..engine import Engine
 from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Reply
+from ..runtime.sockets import Garbled, Listener, NoMemory, Peer
 from ..runtime.threads import spawn_thread
-from .channel import Listener, Peer
-from .opening import opening_lock
+from ..store.opening import opening_lock
 from .reminder import Reminder
 
 MAX_CLIENTS = 512
@@ -37,6 +35,7 @@ class Server:
         self._is_closed = False
         self._has_recovered = False
         self._reminder = Reminder(engine.log, engine.settings)
+        engine.on_recover = self._reminder.cancel
         self._listener = Listener(engine.log.path)
         try:
             self._reminder.start()
@@ -45,11 +44,6 @@ class Server:
             self._reminder.cancel()
             self._listener.close()
             raise
-
-    def recover(self) -> list[str]:
-        self._engine.replies.check()
-        self._reminder.cancel()
-        return self._engine.recover()
 
     def take_over(self) -> None:
         """Go on, once, with the work of the leader before. Opening alone starts no work."""
@@ -76,7 +70,7 @@ class Server:
 
     def _recover(self) -> None:
         try:
-            self.recover()
+            self._engine.submit(p.Recover())
         except GraphError as error:
             if self._engine.is_leader:
                 logger.error("cannot recover after a takeover: %s", error)
@@ -99,7 +93,7 @@ class Server:
                 self._drop(channel)
 
     def _serve(self, channel: Peer) -> None:
-        session = _Session(self._engine, channel, self.recover)
+        session = _Session(self._engine, channel)
         try:
             hello = channel.receive(p.Hello, p.MAX_HELLO_BYTES)
             if hello.protocol == p.PROTOCOL:
@@ -109,7 +103,7 @@ class Server:
                     session.take_next()
         except (EOFError, OSError):
             pass
-        except p.Garbled as error:
+        except Garbled as error:
             logger.warning("dropped a client whose message makes no sense: %.200s", error)
         finally:
             session.leave_all()
@@ -123,17 +117,16 @@ class Server:
 class _Session:
     """One client's calls. They start on its receiving thread, and end on its sending one."""
 
-    def __init__(self, engine: Engine, channel: Peer, recover: Callable[[], object]) -> None:
+    def __init__(self, engine: Engine, channel: Peer) -> None:
         self._engine = engine
-        self._recover = recover
         self._channel = channel
         self._room = threading.Semaphore(MAX_OPEN_CALLS)
-        self._waits: dict[int, tuple[str, Reply]] = {}
+        self._waits: dict[int, Callable[[], object]] = {}
 
     def take_next(self) -> None:
         try:
             call = self._channel.receive(p.Numbered, p.MAX_REQUEST_BYTES)
-        except p.NoMemory as lost:
+        except NoMemory as lost:
             who = f"the log's leader, process {os.getpid()},"
             self._refuse(lost.number, out_of_memory(who, f"a call of {lost.size:,} bytes"))
             return
@@ -141,7 +134,7 @@ class _Session:
             self._leave(call.number)
             return
         if call.number in self._waits:
-            raise p.Garbled("its number is taken")
+            raise Garbled("its number is taken")
         self._room.acquire()
         try:
             reply = self._start(call)
@@ -161,40 +154,28 @@ class _Session:
             self._leave(number)
 
     def _start(self, call: p.Numbered) -> Reply:
-        engine, request = self._engine, call.request
-        if isinstance(request, p.WriteOnce):
-            return engine.store.start_write(
-                request.graph_ids, request.command, request.wakes, request.receipt
+        if not isinstance(call.request, p.JoinDrive):
+            return self._engine.start(call.request)
+        if len(self._waits) >= MAX_OPEN_WAITS:
+            raise GraphError(
+                "too_many_waits",
+                f"this process already has {MAX_OPEN_WAITS:,} calls of reconcile_and_wait in "
+                "progress. Work runs without one.",
             )
-        if isinstance(request, Prune):
-            return engine.store.start_prune(request)
-        if isinstance(request, p.Summarize):
-            return engine.start_read(check_id(request.graph_id, "the graph id"), summary_of)
-        if isinstance(request, p.JoinDrive):
-            if len(self._waits) >= MAX_OPEN_WAITS:
-                raise GraphError(
-                    "too_many_waits",
-                    f"this process already has {MAX_OPEN_WAITS:,} calls of reconcile_and_wait in "
-                    "progress. Work runs without one.",
-                )
-            reply = engine.join_drive(check_id(request.graph_id, "the graph id"))
-            self._waits[call.number] = request.graph_id, reply
-            return reply
-        engine.replies.check()
-        reply = Reply()
-        reply.set_result(self._recover() if isinstance(request, p.Recover) else None)
+        graph_id = check_id(call.request.graph_id, "the graph id")
+        reply, self._waits[call.number] = self._engine.join(graph_id)
         return reply
 
     def _leave(self, number: int) -> None:
-        if wait := self._waits.pop(number, None):
-            self._engine.leave_drive(*wait)
+        if leave := self._waits.pop(number, None):
+            leave()
 
     def _answer(self, call: p.Numbered, reply: Reply, is_wait: bool) -> None:
         if is_wait and self._waits.pop(call.number, None) is None:
             return
         try:
             value = reply.result()() if is_wait else reply.result()
-            if not isinstance(call.request, p.WriteOnce):
+            if not (isinstance(call.request, p.WriteOnce) and call.request.receipt):
                 value = p.encode_value(value)
             self._channel.send_now(p.pack(p.Response(call.number, value)))
         except MemoryError:

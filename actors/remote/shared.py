@@ -6,24 +6,20 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import invalid
 from ...eventlog.storage.locks import file_id
-from ...eventlog.storage.pruning import Prune, PruneOutcome
 from ...projections.replay import GraphView
 from ...projections.state.graph import GraphState
-from ...projections.summary import GraphSummary
-from ..backend import DEFAULT_GRACE, Backend
+from ..backend import DEFAULT_GRACE, Backend, Joined
 from ..engine import Engine
 from ..protocol import wire as p
-from ..protocol.commands import Command
-from ..runtime.replies import Reply
+from ..runtime.sockets import HAS_SOCKETS
 from ..runtime.workers import run_on_a_thread
 from ..store.client import StoreClient
 from .backend import RemoteBackend
-from .channel import HAS_SOCKETS
 from .link import PendingCall
 from .server import Server
 
@@ -72,32 +68,17 @@ class SharedBackend(RemoteBackend):
     def _current(self) -> Backend:
         return self._engine or super()
 
-    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
-        return self._current.write_each(graph_ids, command, wakes)
-
-    def prune(self, command: Prune) -> PruneOutcome:
-        return self._current.prune(command)
-
-    def recover(self) -> list[str]:
-        return (self._server or super()).recover()
+    def submit(self, request: p.Request, /) -> Any:
+        return self._current.submit(request)
 
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:
         return self._current.read(graph_id, ask)
 
-    def summary(self, graph_id: str) -> GraphSummary:
-        return self._current.summary(graph_id)
-
     def view(self, graph_id: str, routes: bool = True) -> GraphView:
         return self._current.view(graph_id, routes)
 
-    def is_on_agents_loop(self) -> bool:
-        return self._current.is_on_agents_loop()
-
-    def join_drive(self, graph_id: str) -> Reply:
-        return self._current.join_drive(graph_id)
-
-    def leave_drive(self, graph_id: str, reply: Reply) -> None:
-        (super() if reply in self._joined else self._current).leave_drive(graph_id, reply)
+    def join(self, graph_id: str) -> Joined:
+        return self._current.join(graph_id)
 
     def close(self, grace: float) -> None:
         """A leader commits for the others until its runs have had their grace."""
@@ -146,8 +127,8 @@ class SharedBackend(RemoteBackend):
         except BaseException:
             engine.close(0.0)
             raise
-        self._engine = engine
-        self.notifier.stop_polling()
+        self._engine, self.loop = engine, engine.loop
+        self._poller.stop_polling()
         ended.add_done_callback(lambda _: run_on_a_thread(self._step_down))
         run_on_a_thread(self._states.clear)
         if self.has_met_a_leader:

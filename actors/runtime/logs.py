@@ -35,48 +35,34 @@ class _QueuedLogger(logging.Logger):
         return _hosts_logger.isEnabledFor(level)
 
     def handle(self, record: logging.LogRecord) -> None:
-        with self._changed:
-            if len(self._waiting) >= MAX_WAITING_RECORDS:
-                self._dropped += 1
-                return
+        if len(self._waiting) < MAX_WAITING_RECORDS:
             self._waiting.append((contextvars.copy_context(), record))
-            self._queued += 1
-            if len(self._waiting) == 1:
-                self._deliverer.submit(self._deliver)
+            self._thread.submit(self._deliver)
+        else:
+            self._dropped += 1
 
     def flush(self) -> None:
         """Wait a few seconds at most for the records so far to be handled."""
-        with self._changed:
-            if threading.current_thread() is not self._delivering_thread:
-                # Dropping adds one more record, which says so.
-                goal = self._queued + bool(self._dropped)
-                self._changed.wait_for(
-                    lambda: self._queued - len(self._waiting) >= goal, _FLUSH_SECONDS
-                )
+        if self._waiting and threading.current_thread() is not self._delivering:
+            self._thread.submit((done := threading.Event()).set)
+            done.wait(_FLUSH_SECONDS)
 
     def _reset(self) -> None:
-        self._changed = threading.Condition()
         # A record stays here until it has been handled.
         self._waiting: deque[tuple[contextvars.Context, logging.LogRecord]] = deque()
-        self._queued = 0
         self._dropped = 0
-        self._deliverer = Workers("log", limit=1, idle_seconds=_IDLE_SECONDS)
-        self._delivering_thread: threading.Thread | None = None
+        self._thread = Workers("log", limit=1, idle_seconds=_IDLE_SECONDS)
+        self._delivering: threading.Thread | None = None
 
     def _deliver(self) -> None:
-        self._delivering_thread = threading.current_thread()
-        has_more = True
-        while has_more:
-            context, record = self._waiting[0]
-            with contextlib.suppress(BaseException):  # There is nowhere left to report it.
-                context.run(_hosts_logger.handle, record)
-            with self._changed:
-                if self._dropped and len(self._waiting) <= MAX_WAITING_RECORDS // 2:
-                    dropped, self._dropped = self._dropped, 0
-                    self.warning("%d log records were dropped: a handler is too slow", dropped)
-                self._waiting.popleft()
-                has_more = bool(self._waiting)
-                self._changed.notify_all()
+        context, record = self._waiting[0]
+        self._delivering = threading.current_thread()
+        with contextlib.suppress(BaseException):  # There is nowhere left to report it.
+            context.run(_hosts_logger.handle, record)
+            if (dropped := self._dropped) and len(self._waiting) == 1:
+                self._dropped -= dropped
+                _hosts_logger.warning("%d log records were dropped: a handler is too slow", dropped)
+        self._waiting.popleft()
 
 
 logger = _QueuedLogger()

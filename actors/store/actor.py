@@ -14,10 +14,10 @@ from ...eventlog.storage.writer import LogWriter
 from ...projections.state.graph import GraphState
 from ..protocol import messages as m
 from ..runtime.actor import Address, BaseActor, logger, send
+from ..runtime.notifier import CommitNotifier
 from ..runtime.replies import Replies, Reply
 from ..runtime.timers import Alarm
-from ..subscriptions import CommitNotifier
-from ..views import VIEW_ACTORS, Query, ViewFeeder
+from ..views import Query
 from .core import StoreCore, Write
 from .loader import LoadEnded, Loader
 
@@ -29,10 +29,10 @@ class Read(msgspec.Struct, frozen=True):
 
 
 class ReadViews(msgspec.Struct, frozen=True):
-    """One query, or None, for each view."""
+    """One query for each view."""
 
     graph_id: str
-    queries: list[Query | None]
+    queries: list[Query]
 
 
 class WritePrune(msgspec.Struct, frozen=True):
@@ -84,7 +84,8 @@ class StoreActor(BaseActor):
             log, self._core.cache, lambda ended: send(self.actor_ref, ended)
         )
         self._coordinator: Address | None = None
-        self._views = ViewFeeder([])
+        self._views: list[Address] = []
+        self._viewed: set[str] = set()
         self._alarm = Alarm(lambda: send(self.actor_ref, _Sweep()))
 
     def receive(self, message: StoreMessage) -> None:
@@ -115,7 +116,6 @@ class StoreActor(BaseActor):
             self.replies.end(message.error)
         else:
             self.flush()
-            self._views.send()
 
     def flush(self) -> None:
         if self._core.waiting:
@@ -127,17 +127,19 @@ class StoreActor(BaseActor):
         super().on_stop()
         self._alarm.close()
         self._loader.close()
-        del self._core, self._views, self._loader
+        del self._core, self._loader
 
     def tell_coordinator(self, message: m.Message) -> None:
         if self._coordinator is not None:
             send(self._coordinator, message)
 
     def announce(self, change: m.Loaded | m.Unloaded) -> None:
-        self._views.announce(change)
+        if change.graph_id in self._viewed and isinstance(change, m.Unloaded):
+            self._viewed.remove(change.graph_id)
+            for view in self._views:
+                send(view, change)
 
     def publish(self, frames: list[Frame]) -> None:
-        self._views.add(frames)
         self._notifier.publish(frames)
 
     def answer(self, reply: Reply, value: object) -> None:
@@ -147,8 +149,8 @@ class StoreActor(BaseActor):
         logger.error("%s", error)
 
     def _connect(self, message: Connect) -> None:
-        self._coordinator, self._views = message.coordinator, ViewFeeder(message.views)
-        self._loader.folds = [view.new_fold for view in VIEW_ACTORS]
+        self._coordinator, self._views = message.coordinator, message.views
+        self._loader.has_coordinator = True
         self._core.facts.agents = message.agents
         self._core.facts.max_supervisor_turns = message.max_supervisor_turns
         if message.cache_events is not None:
@@ -168,13 +170,14 @@ class StoreActor(BaseActor):
         return outcome
 
     def _read_views(self, message: ReadViews) -> None:
-        unreadable = self._core.read(message.graph_id, lambda state: None)
-        if unreadable is None:
-            self._views.send(message.queries)
-        else:
-            for query in filter(None, message.queries):
-                self.replies.settle(query.reply, unreadable)
-        message.queries.clear()  # pykka keeps the message, and through it the answers.
+        position = self._core.read(message.graph_id, lambda state: state.position)
+        for view, query in zip(self._views, message.queries, strict=True):
+            if isinstance(position, int):
+                query.position = position
+                self._viewed.add(message.graph_id)
+                send(view, query)
+            elif query.reply is not None:
+                self.replies.settle(query.reply, position)
 
 
 def _graph_of(message: StoreMessage) -> str | None:

@@ -4,19 +4,19 @@ import contextlib
 import os
 import random
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_id, check_number, invalid
-from ...eventlog.storage.pruning import Prune, PruneOutcome
+from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
 from ...projections.reindex import index_segments
 from ...projections.state.graph import GraphState
-from ..protocol.commands import Command
+from ..protocol.wire import Request, WriteOnce
 from ..runtime.actor import logger, send, stop
+from ..runtime.notifier import CommitNotifier
 from ..runtime.replies import Replies, Reply
-from ..subscriptions import CommitNotifier
 from .actor import End, Read, StoreActor, WritePrune
 from .compactor import Compactor
 from .core import Write
@@ -43,30 +43,22 @@ class StoreClient:
             self._compactor = Compactor(writer, clock)
             undo.pop_all()
 
-    def write(self, graph_id: str, command: Command[T], wakes: bool = False) -> T:
-        return self.write_each([graph_id], command, wakes)[0]
+    def submit(self, request: Request) -> Any:
+        return self.start(request).result()
 
-    def write_each(self, graph_ids: list[str], command: Command[T], wakes: bool = False) -> list[T]:
-        return self.start_write(graph_ids, command, wakes).result()
-
-    def start_write(
-        self,
-        graph_ids: list[str],
-        command: Command[object],
-        wakes: bool,
-        receipt: bytes | None = None,
-    ) -> Reply:
-        graph_ids = [check_id(graph_id, "the graph id") for graph_id in graph_ids]
+    def start(self, request: Request) -> Reply:
+        named = request.graph_ids if isinstance(request, WriteOnce) else ()
+        graph_ids = [check_id(graph_id, "the graph id") for graph_id in named]
         reply = self.replies.new()
-        send(self.address, Write(graph_ids, command, reply, wakes, receipt))
-        return reply
-
-    def prune(self, command: Prune) -> PruneOutcome:
-        return self.start_prune(command).result()
-
-    def start_prune(self, command: Prune) -> Reply:
-        reply = self.replies.new()
-        send(self.address, WritePrune(command, reply))
+        if isinstance(request, WriteOnce):
+            send(
+                self.address,
+                Write(graph_ids, request.command, reply, request.wakes, request.receipt),
+            )
+        elif isinstance(request, Prune):
+            send(self.address, WritePrune(request, reply))
+        else:
+            self.replies.settle(reply, None)
         return reply
 
     def read(self, graph_id: str, ask: Callable[[GraphState], T]) -> T:

@@ -54,14 +54,14 @@ class Listeners(Protocol):
 
 class StoreCore:
     def __init__(
-        self, history: CommittedLog, writer: Writer, audience: Listeners, copied_at: int = 0
+        self, history: CommittedLog, writer: Writer, listeners: Listeners, copied_at: int = 0
     ) -> None:
         self.facts = WriterFacts(writer.position, copied_at)
         self.cache = GraphCache(history, self._announce)
         self.waiting: list[Write | m.Commit] = []
         self._history = history
         self._writer = writer
-        self._audience = audience
+        self._listeners = listeners
 
     def read(self, graph_id: str, ask: Callable[[GraphState], object]) -> object:
         """The answer, or a refusal as a value."""
@@ -77,7 +77,7 @@ class StoreCore:
         try:
             self.cache.pin(message.graph_id)
         except GraphError as error:
-            self._audience.tell_coordinator(m.LoadFailed(message.graph_id, error))
+            self._listeners.tell_coordinator(m.LoadFailed(message.graph_id, error))
 
     def commit(self, now: float) -> None:
         """Commit all that waits at once. If that fails, each part gets a try of its own."""
@@ -85,7 +85,7 @@ class StoreCore:
         error = self._commit(batch, now)
         if error is None:
             return
-        self._audience.report_failure(error)
+        self._listeners.report_failure(error)
         parts = [part for message in batch for part in _parts(message)]
         for part in parts:
             if own_error := (error if len(parts) == 1 else self._commit([part], now)):
@@ -123,10 +123,10 @@ class StoreCore:
         ]
         # The coordinator hears first, so it knows of a stop before the stop's caller goes on.
         if frames or woken or results:
-            self._audience.tell_coordinator(m.Committed(frames, woken, results))
-        self._audience.publish(frames)
+            self._listeners.tell_coordinator(m.Committed(frames, woken, results))
+        self._listeners.publish(frames)
         for message, answer in answers:
-            self._audience.answer(message.reply, answer)
+            self._listeners.answer(message.reply, answer)
         return None
 
     def _write(
@@ -155,14 +155,14 @@ class StoreCore:
 
     def _fail(self, message: Write | m.Commit, error: GraphError) -> None:
         if isinstance(message, Write):
-            self._audience.answer(message.reply, error)
+            self._listeners.answer(message.reply, error)
         else:
             numbers = [number for number, _, _ in message.commands]
-            self._audience.tell_coordinator(m.CommitFailed(numbers, error))
+            self._listeners.tell_coordinator(m.CommitFailed(numbers, error))
 
     def _announce(self, change: m.Loaded | m.Unloaded) -> None:
-        self._audience.tell_coordinator(change)
-        self._audience.announce(change)
+        self._listeners.tell_coordinator(change)
+        self._listeners.announce(change)
 
 
 def _parts(message: Write | m.Commit) -> list[Write] | list[m.Commit]:

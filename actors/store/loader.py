@@ -1,7 +1,7 @@
 """Loading a large graph on a thread of its own, so that the other graphs go on meanwhile."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -15,7 +15,6 @@ from ...projections.state.graph import GraphState
 from ...projections.state.load import load_graph
 from ..protocol.messages import Loaded
 from ..runtime.workers import Workers
-from ..views import Fold
 from .cache import GraphCache
 
 M = TypeVar("M")
@@ -35,7 +34,7 @@ class Loader(Generic[M]):
     """Holds back a graph's messages while it loads. Only the store's thread calls this."""
 
     def __init__(self, log: EventLog, cache: GraphCache, tell: Callable[[LoadEnded], None]) -> None:
-        self.folds: Sequence[Callable[[str], Fold]] = ()
+        self.has_coordinator = False
         self._log = log
         self._cache = cache
         self._tell = tell
@@ -84,20 +83,17 @@ class Loader(Generic[M]):
         result = None
         try:
             frames: list[Frame] = []
-            folds = {new_fold: new_fold(graph_id) for new_fold in self.folds}
-            second = GraphState(graph_id) if folds else None
-            applies = [fold.apply for fold in folds.values()]
-            if second is not None:
-                applies.append(partial(apply_frames, second))
+            second = GraphState(graph_id) if self.has_coordinator else None
 
             def on_page(page: list[Frame]) -> None:
                 frames.extend(page)
-                for apply in applies:
-                    time.sleep(0)  # Else each turn of an actor would wait 5 ms for the interpreter.
-                    apply(page)
+                time.sleep(0)  # Else each turn of an actor would wait 5 ms for the interpreter.
+                if second is not None:
+                    apply_frames(second, page)
+                    time.sleep(0)
 
             state = load_graph(self._log, graph_id, on_page=on_page)
-            result = state, Loaded(graph_id, frames, second, {**folds})
+            result = state, Loaded(graph_id, frames, second)
         except GraphError:
             pass
         finally:

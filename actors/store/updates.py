@@ -65,7 +65,9 @@ def commit_update(
     plan = Planner(tx.state, agents).plan(request)
     if plan.created and plan.update is not None:
         added = plan.update.added
-        for work in [_with_shared_content(tx, w, request) if w.version > 1 else w for w in added]:
+        for work in [
+            _with_shared_content(tx, w, request) if w.has_format_2_fields else w for w in added
+        ]:
             tx.append(work, request.payloads.get(work.work_id) if work.payload else None)
         for stop in plan.update.stops:
             tx.append(stop)
@@ -276,7 +278,10 @@ def _fingerprint(graph_id: str, request: UpdateRequest) -> str:
     stops = [msgspec.structs.astuple(stop) for stop in request.stops]
     finish = request.finish and msgspec.structs.astuple(request.finish)
     parts = (
-        [w if w.version == 1 and not w.sorted_payload else _as_format_1(w) for w in request.added],
+        [
+            w if not w.has_format_2_fields and not w.sorted_payload else _as_format_1(w)
+            for w in request.added
+        ],
         stops,
         finish,
     )
@@ -286,7 +291,7 @@ def _fingerprint(graph_id: str, request: UpdateRequest) -> str:
 
 
 def _as_format_1(work: WorkAdded) -> WorkAdded:
-    if work.version > 1:
+    if work.has_format_2_fields:
         work = WorkAdded(*msgspec.structs.astuple(work)[: len(WorkAdded.__struct_fields__)])
     if work.sorted_payload:
         return msgspec.structs.replace(work, payload=work.sorted_payload, sorted_payload=None)

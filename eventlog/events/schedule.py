@@ -38,7 +38,11 @@ class WorkAdded(Stored, frozen=True, tag="work_added"):
     input_ids: tuple[str, ...] = ()
 
     # What format 2's fields are for work that lacks them.
-    version: ClassVar[int] = 1
+    has_format_2_fields: ClassVar[bool] = False
+    # As `each` work, or a replacement: items follow what their source gives now.
+    follows_replacements: ClassVar[bool] = False
+    # As an all_settled join: work that lies behind a failure counts as settled.
+    settles_doomed: ClassVar[bool] = False
     not_before: ClassVar[float | None] = None
     priority: ClassVar[int] = 0
     flatten: ClassVar[bool] = False
@@ -54,7 +58,9 @@ class WorkAdded2(WorkAdded, frozen=True, tag="work_added_2"):
     A shared part is empty in the payload. `sorted_payload` then covers the content as it was given.
     """
 
-    version: ClassVar[int] = 2
+    has_format_2_fields: ClassVar[bool] = True
+    follows_replacements: ClassVar[bool] = True
+    settles_doomed: ClassVar[bool] = True
     not_before: float | None = None  # pyright: ignore
     priority: int = 0  # pyright: ignore
     flatten: bool = False  # pyright: ignore

@@ -11,7 +11,7 @@ from .graph import GraphState
 from .inputs import claimed_inputs
 from .lifecycle import TRANSITIONS, Trigger
 from .links import whole_of
-from .nodes import Claim, Node, Ref, Setback
+from .nodes import Claim, LastFailure, Node, Ref
 from .phases import CLAIMED, RUNNING
 
 # Work that dies with its process this often, with no step in between, may be what kills it.
@@ -72,7 +72,7 @@ def attempt_rearmed(state: GraphState, event: ev.AttemptRearmed, position: int) 
     is_loss = event.cause == "lost"
     if is_failure and (done := state.journals.get(node.work_id)):
         done.open_steps.update(dict.fromkeys(journal.unknown_failures(done)))
-    claim.setback = Setback(event, position, failures + is_failure, losses + is_loss)
+    claim.setback = LastFailure(event, position, failures + is_failure, losses + is_loss)
     trigger: Trigger = "fail" if event.cause in ("failed", "undispatched") else "cut"
     if (
         open_steps(state, node.work_id)

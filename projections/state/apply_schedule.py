@@ -109,7 +109,7 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
     if event.payload is not None:
         spec = msgspec.structs.replace(spec, payload=event.payload, sorted_payload=None)
         spec_position = position
-        if spec.version > 1:
+        if spec.has_format_2_fields:
             spec = msgspec.structs.replace(spec, shared_instruction=None, shared_args=None)
     parts = map(state.nodes.__getitem__, parts_of(state, node.work_id) if node.is_group else ())
     # Items first, or their group would seem complete for a moment.

@@ -101,7 +101,7 @@ def deferral(state: GraphState, node: Node) -> Deferred | None:
         return Deferred(reason, _with_outcome(state, names, BAD))
     if node.staleness is not None:
         names = [*names, *children_of(state, node.work_id)]
-    settles = node.spec.join == "all_settled" and node.spec.version > 1
+    settles = node.spec.join == "all_settled" and node.spec.settles_doomed
     waiting_for = _with_outcome(state, names, OPEN, OPEN if settles else DOOMED)
     owner = node.spec.operator
     if owner in state.gated and owner not in waiting_for:

@@ -93,7 +93,7 @@ def replace(state: GraphState, target: Node, replacement: Node) -> None:
     if target.status == "requested":
         target.status = "superseded"
     # Work that nothing depends on is passed over, or a line of n drafts would cost n².
-    is_passed_over = replacement.spec.version > 1 and not (
+    is_passed_over = replacement.spec.follows_replacements and not (
         target.dependents or target.item or target.spec.parent or target.phase == WAITING
     )
     if not is_passed_over:
@@ -235,7 +235,7 @@ def _ignores_inputs(state: GraphState, node: Node) -> bool:
 def _is_doomed(node: Node) -> bool:
     if node.is_group:
         return node.missing == node.doomed
-    return node.spec.join != "all_settled" or node.spec.version == 1
+    return node.spec.join != "all_settled" or not node.spec.settles_doomed
 
 
 def _input_phase(node: Node) -> int | None:
@@ -244,7 +244,7 @@ def _input_phase(node: Node) -> int | None:
     if node.bad and spec.join == "all_completed":
         return BLOCKED
     if node.missing and not (
-        node.missing == node.doomed and spec.join == "all_settled" and spec.version > 1
+        node.missing == node.doomed and spec.join == "all_settled" and spec.settles_doomed
     ):
         return WAITING
     return None
@@ -269,10 +269,10 @@ def _group_phase(state: GraphState, group: Node) -> int:
     spec = group.spec
     source = linked_source(state, spec.each or "")
     settles = spec.join == "all_settled"
-    if group.missing > (source.outcome == DOOMED and settles and spec.version > 1):
+    if group.missing > (source.outcome == DOOMED and settles and spec.settles_doomed):
         return WAITING
     # A replacement reopens before the work that it stands in for, and takes its items back at once.
-    if spec.version > 1 and state.latest(source.work_id).outcome == OPEN:
+    if spec.follows_replacements and state.latest(source.work_id).outcome == OPEN:
         return WAITING
     items = state.groups[group.work_id].values()
     if group.bad > (source.outcome == BAD):

@@ -121,7 +121,7 @@ def _join(
 ) -> None:
     if (
         node.item is not None
-        and node.spec.version > 1
+        and node.spec.has_format_2_fields
         and group.outcome == GOOD
         and len(state.groups[group.work_id]) > MAX_LISTED_MEMBERS
     ):
@@ -151,11 +151,11 @@ def _join(
 
 
 def _is_failure(reader: Node, source: Node) -> bool:
-    return source.outcome == BAD or (source.outcome == DOOMED and reader.spec.version > 1)
+    return source.outcome == BAD or (source.outcome == DOOMED and reader.spec.settles_doomed)
 
 
 def _failure(state: GraphState, reader: Node, name: str, source: Node) -> ResolvedInput:
-    is_own = source.outcome != DOOMED or reader.spec.version == 1
+    is_own = source.outcome != DOOMED or not reader.spec.settles_doomed
     cause = source if is_own else first_cause(state, source)
     # Work that was stopped while a redo had it in doubt has only an outdated result.
     terminal = None if cause.staleness else cause.terminal

@@ -35,7 +35,7 @@ def count_input(node: Node, outcome: int, sign: int = 1) -> None:
 def catch_up(state: GraphState, group: Node, reached: list[Node]) -> None:
     """Give a group an item for each key that its source gives now, and no other."""
     source, items = state.latest(group.spec.each or ""), state.groups[group.work_id]
-    if items and group.spec.version > 1:
+    if items and group.spec.follows_replacements:
         offered = {ref.position for _, ref, _ in _offers_to(state, group, source)}
         for key in [key for key, item in items.items() if item.source.position not in offered]:
             _drop(state, group, key, reached)
@@ -58,7 +58,7 @@ def on_item_outcome(state: GraphState, node: Node, item: Item, reached: list[Nod
     """An item's result is a keyed record of its group, for as long as it stands."""
     source_id = node.spec.work_id
     terminal = state.latest(node.work_id).terminal if node.outcome == GOOD else None
-    if terminal is not None and node.spec.version == 1:
+    if terminal is not None and not node.spec.follows_replacements:
         state.offers.setdefault(source_id, {}).setdefault(item.key, (terminal, item.order))
     for group in map(state.nodes.__getitem__, state.followers.get(source_id, ())):
         if group.spec.flatten:
@@ -94,11 +94,11 @@ def forget_emits(state: GraphState, node: Node, reached: list[Node]) -> None:
 
 def _follows_changes(state: GraphState, group: Node) -> bool:
     """Format 1's `each` work keeps the first value of a key, whatever replaces its source."""
-    return group.spec.version > 1 or state.is_redoing
+    return group.spec.follows_replacements or state.is_redoing
 
 
 def _offers_to(state: GraphState, group: Node, source: Node) -> Iterator[_Offer]:
-    if not source.is_group or group.spec.version == 1:
+    if not source.is_group or not group.spec.follows_replacements:
         for key, (ref, order) in state.offers.get(source.work_id, {}).items():
             yield key, ref, order
         return
@@ -162,7 +162,7 @@ def _take(
         items[key] = Item(work_id, key, ref, order)
         group.missing += 1
         # An item of a stopped source was redone or replaced. Format 1's work stays complete.
-        if group.phase != WAITING and group.spec.version > 1:
+        if group.phase != WAITING and group.spec.follows_replacements:
             reached.append(group)
         state.owed.append(ItemAdded(work_id, group.work_id, key, ref.event.record_id))
         return

@@ -1,7 +1,8 @@
 """Reading a graph's history, up to a position, into its state or any other fold."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Protocol
 
 import msgspec
@@ -17,7 +18,7 @@ from .graph import GraphState
 class FrameSource(Protocol):
     """An EventLog is one."""
 
-    def frame_pages(self, graph_id: str, /) -> Iterator[list[Frame]]: ...
+    def frame_pages(self, graph_id: str, after: int = 0, /) -> Iterator[list[Frame]]: ...
 
 
 def load_graph(
@@ -28,12 +29,22 @@ def load_graph(
 ) -> GraphState:
     """The state after the event at position `at`, or now. `on_page` gets the frames too."""
     state = GraphState(graph_id)
-    for page in pages_until(log, graph_id, at):
-        with folding(page[0].position):
-            apply_frames(state, page)
-            if on_page is not None:
-                on_page(page)
+    catch_up(log, graph_id, [partial(apply_frames, state), *filter(None, [on_page])], 0, at)
     return state
+
+
+def catch_up(
+    log: FrameSource,
+    graph_id: str,
+    folds: Sequence[Callable[[list[Frame]], object]],
+    after: int,
+    at: int | None = None,
+) -> None:
+    """Give each fold the graph's frames past `after`, up to the event at `at` or to the end."""
+    for page in pages_until(log, graph_id, at, after):
+        with folding(page[0].position):
+            for fold in folds:
+                fold(page)
 
 
 def replay_events(
@@ -48,10 +59,12 @@ def replay_events(
                 yield position, frame.time, event
 
 
-def pages_until(log: FrameSource, graph_id: str, at: int | None) -> Iterator[list[Frame]]:
+def pages_until(
+    log: FrameSource, graph_id: str, at: int | None, after: int = 0
+) -> Iterator[list[Frame]]:
     if at is not None:
         check_count(at, "the position", least=0)
-    for page in log.frame_pages(graph_id):
+    for page in log.frame_pages(graph_id, after) if after else log.frame_pages(graph_id):
         if at is not None and page[-1].last_position >= at:
             if page[0].position <= at:
                 yield [

@@ -36,7 +36,7 @@ class Ref(msgspec.Struct, frozen=True, gc=False):
     claimed: IntentClaimed
 
 
-class Setback(msgspec.Struct, frozen=True, gc=False):
+class LastFailure(msgspec.Struct, frozen=True, gc=False):
     """The latest attempt that failed or was cut short, and the tallies up to it."""
 
     event: AttemptRearmed
@@ -54,7 +54,7 @@ class Claim(msgspec.Struct, gc=False):
     begun_position: int = 0
     begun_time: float = 0.0
     terminal: Ref | None = None
-    setback: Setback | None = None
+    setback: LastFailure | None = None
 
     @property
     def open(self) -> bool:

@@ -309,7 +309,7 @@ def test_an_archive_whose_graphs_all_went_on_is_sound_and_proves_nothing(path, t
         def use_it_again(command):
             if command.plans:
                 run_graph(system, "secret", Work("more", "echo"))
-            return system._backend.prune(command)
+            return system._backend.submit(command)
 
         assert retention.prune(system.log, use_it_again, EVER, archive).pruned == []
         if then == "pruned later":

@@ -22,7 +22,7 @@ from support.hosting import REPOSITORY, events_of
 
 from graphfold.actors import connect
 from graphfold.actors.protocol import wire as protocol
-from graphfold.actors.remote.channel import dial
+from graphfold.actors.runtime.sockets import dial
 from graphfold.projections import verify
 
 KILLS = int(os.environ.get("GRAPHFOLD_LEADER_KILLS", "2"))

@@ -116,7 +116,7 @@ class PendingSchedule:
                 )
         if work.each is not None and (work_id in self._prefixes or work_id in self.state.prefixes):
             raise _reserved(work_id, work_id)
-        if work.version > 1:
+        if work.has_format_2_fields:
             self._check_new_fields(work)
         if "/" in work_id and work.parent is None:
             for prefix in prefixes_of(work_id):
@@ -171,7 +171,7 @@ class PendingSchedule:
         sources = list(reached)
         for source_id in sources:  # Their items are dropped, and wait for their keys to come again.
             for group in map(state.nodes.__getitem__, state.followers.get(source_id, ())):
-                if group.spec.version > 1 and group.status == "requested":
+                if group.spec.follows_replacements and group.status == "requested":
                     sources.append(group.work_id)
                     reached += parts_of(state, group.work_id)
         found = set(reached)
@@ -199,7 +199,7 @@ class PendingSchedule:
             yield from spec.after
             # Also dropped items and the children of ended calls, which a redo can bring back.
             yield from parts_of(self.state, work_id)
-            if spec.each is not None and (spec.work_id == work_id or spec.version > 1):
+            if spec.each is not None and (spec.work_id == work_id or spec.follows_replacements):
                 yield spec.each
             # A follow-up waits only for its operator to exist, and not once the owner is replaced.
             owner = spec.operator

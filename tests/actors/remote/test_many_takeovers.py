@@ -16,8 +16,8 @@ KILLS = int(os.environ.get("GRAPHFOLD_TAKEOVERS", "12"))
 HOST = """
 import contextlib, itertools, random, traceback
 from pathlib import Path
-from graphfold.actors.remote import protocol
-from graphfold.actors.remote.channel import dial
+from graphfold.actors.protocol import wire as protocol
+from graphfold.actors.runtime.sockets import dial
 
 def say(*words):
     os.write(1, " ".join(map(str, words)).encode() + b"\\n")

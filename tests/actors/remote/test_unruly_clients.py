@@ -18,7 +18,7 @@ from graphfold.actors.protocol import wire as p
 from graphfold.actors.protocol.commands import Update
 from graphfold.actors.protocol.work import encode_update
 from graphfold.actors.remote import server
-from graphfold.actors.remote.channel import dial
+from graphfold.actors.runtime.sockets import dial
 from graphfold.eventlog import GraphError
 from graphfold.projections import verify
 
@@ -65,10 +65,8 @@ def check_it_serves(leader, log_path):
 
 def test_garbage_ends_only_its_own_connection(leader, log_path):
     chance = random.Random(1)
-    flipped = [bytearray(write_of("w")) for _ in range(30)]
-    for data in flipped:
-        data[chance.randrange(len(data))] ^= 1 << chance.randrange(8)
-    after_hello = [*map(framed, flipped), framed(b""), framed(HELLO), b"\x7f\xff\xff\xff"]
+    cut = [write_of("w")[: chance.randrange(len(write_of("w")))] for _ in range(30)]
+    after_hello = [*map(framed, cut), framed(b""), framed(HELLO), b"\x7f\xff\xff\xff"]
     after_hello.append(framed(p.pack(p.Response(0, chance.randbytes(100)))))
     for garbage in [b"GET / HTTP/1.1\r\n\r\n", b"\xff" * 12, b"\x80" * 12] + [
         framed(HELLO) + data for data in after_hello
@@ -125,7 +123,7 @@ def test_a_client_too_many_is_told_so(leader, log_path, monkeypatch):
 
 def test_another_release_is_named(start_host, log_path):
     host = start_host("""
-        from graphfold.actors.remote import protocol
+        from graphfold.actors.protocol import wire as protocol
         protocol.PROTOCOL += 1
         system = System(LOG, shared=True)
         print("leading")
@@ -165,7 +163,7 @@ def test_a_user_who_may_only_read_the_log_cannot_connect(open_system, log_path, 
 
     host = start_host(f"""
         from pathlib import Path
-        from graphfold.actors.remote.channel import dial
+        from graphfold.actors.runtime.sockets import dial
         os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY})
         open(LOG + "/data.mdb").close()
         try:

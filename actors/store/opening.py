@@ -14,8 +14,8 @@ from ...eventlog.storage.connection import make_directory
 from ...eventlog.storage.locks import DATA_FILE, LockedFile, copy_access, is_writer_here
 from ...eventlog.storage.opening import log_directory
 from ...eventlog.storage.reader import EventLog
-from ..store.client import StoreClient
-from .channel import dial
+from ..runtime.sockets import dial
+from .client import StoreClient
 
 OPENING_FILE = "opening.lock"
 

@@ -11,9 +11,11 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
+
 from ...eventlog.storage.locks import DATA_FILE, copy_access, file_id
-from ..protocol.wire import Garbled, NoMemory, unpack
-from ..runtime.workers import Workers
+from ...eventlog.values.parts import brief
+from .workers import Workers
 
 T = TypeVar("T")
 
@@ -26,6 +28,20 @@ _LENGTH_BYTES = 4
 _PIECE_BYTES = 1 << 14
 
 _descriptors = weakref.WeakSet[socket.socket]()
+
+
+class Garbled(Exception):
+    """What arrived is no message of the expected kind."""
+
+
+class NoMemory(Exception):
+    """The message of that `number` did not fit in memory. The next one can be read."""
+
+    def __init__(self, start: bytes, size: int) -> None:
+        # Past the array's head, an integer says how many more bytes it has.
+        marker, *rest = start[1:]
+        self.number = marker if marker < 0x80 else int.from_bytes(rest[: 1 << (marker & 3)])
+        self.size = size
 
 
 def _close_in_child() -> None:
@@ -63,7 +79,9 @@ class Peer:
             packed[: len(start)] = start
             self._fill(packed, len(start))
             left = 0
-            return unpack(packed, kind)
+            return msgspec.msgpack.decode(packed, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise Garbled(brief(str(error))) from None
         except MemoryError:
             packed = None
         while left:
