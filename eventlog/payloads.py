@@ -16,7 +16,7 @@ from .values.comparing import Comparison
 from .values.notes import STORED_NOTES_KEY, hide_notes, show_notes
 from .values.parts import Changed, Fault, Misfit, NotJson, brief, class_of, is_model, name_of
 from .values.reading import Reader, reader_for
-from .values.writing import TooDeep, TooLarge, Writer
+from .values.writing import TooDeep, TooLarge, ValueWriter
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -144,7 +144,7 @@ def _reader(kind: Any, what: str) -> Reader:
     return reader
 
 
-class _UntypedWriter(Writer):
+class _UntypedWriter(ValueWriter):
     """Whoever reads a record later will name its class, so that is what it is checked against."""
 
     def record(self, value: Any, depth: int) -> Any:
@@ -162,7 +162,7 @@ class _UntypedWriter(Writer):
 
 
 def _typed(value: object, reader: Reader) -> Any:
-    writer = Writer()
+    writer = ValueWriter()
     writer.is_typed = True
     plain, made = _whole(value, reader, writer, 0)
     if made is None:
@@ -176,11 +176,11 @@ def _typed(value: object, reader: Reader) -> Any:
     return plain
 
 
-def _whole(value: Any, reader: Reader, outer: Writer, depth: int) -> tuple[Any, Any]:
+def _whole(value: Any, reader: Reader, outer: ValueWriter, depth: int) -> tuple[Any, Any]:
     """The first form that comes back equal, and what came back if it has records made of dicts."""
     faults: list[Fault] = []
     for is_exact in (False, True):
-        writer = Writer()
+        writer = ValueWriter()
         writer.room, writer.is_typed, writer.is_exact = outer.room, outer.is_typed, is_exact
         comparison = Comparison(has_open_types=not outer.is_typed and _is_generic(value))
         try:

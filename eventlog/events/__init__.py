@@ -5,9 +5,6 @@ new field needs a new tag, and a new tag a new format. A `payload` field holds t
 content stored beside the event, or None if there is none.
 """
 
-from collections.abc import Sequence
-from typing import get_args
-
 from .decisions import *
 from .history import *
 from .parts import *
@@ -69,27 +66,6 @@ _Format3 = (
     | StepHeld
 )
 Event = _Format1 | _Format2 | _Format3
-
-_FORMAT_OF_TYPE: dict[type, int] = {
-    kind: number
-    for number, kinds in enumerate((_Format1, _Format2, _Format3), 1)
-    for kind in get_args(kinds)
-}
-
-
-def format_of(events: Sequence[Event]) -> int:
-    """The lowest log format that can hold the events."""
-    return max(map(_format_of, events), default=1)
-
-
-def _format_of(event: Event) -> int:
-    if type(event) is RuntimeEvent:
-        if event.facet == "partial" and event.key is not None:
-            return 3
-        return 2 if event.facet == "skipped" else 1
-    if type(event) is AttemptRearmed and event.cause in ("outcome_unknown", "copied"):
-        return 3
-    return _FORMAT_OF_TYPE[type(event)]
 
 
 def tag_of(event: Event) -> str:

@@ -45,7 +45,7 @@ class TooLarge(Exception):
     pass
 
 
-class Writer:
+class ValueWriter:
     """Writes one value. These defaults are kept in the class, so that making one costs little."""
 
     # Counts down bytes that are sure to be needed, so that a huge value is refused early.
@@ -239,7 +239,7 @@ _NEED_A_TYPE = (bytes, bytearray, set, frozenset)
 def stored_form(member: enum.Enum) -> Any:
     """Its value, or its name where the value is not JSON."""
     try:
-        return Writer().plain(member.value, 0)
+        return ValueWriter().plain(member.value, 0)
     except (Fault, TooDeep):
         return member.name
 

@@ -5,7 +5,7 @@ from typing import Literal, get_args, get_origin
 import msgspec
 import pytest
 
-from graphfold.eventlog.events import Event, format_of
+from graphfold.eventlog.events import Event
 
 # What release 1 stored for each event with its defaults, less the tag.
 RELEASE_1 = {
@@ -36,11 +36,6 @@ RELEASE_1 = {
     "wake_exhausted": "93a177a172",
     "wake_superseded": "93a177a172",
 }
-FORMAT_2 = {
-    *("work_added_2", "content_added", "step_begun", "step_ended", "step_resolved", "wait_opened"),
-    *("attempt_suspended", "answered", "became_due", "spent", "budget_set", "redone", "reopened"),
-    *("content_erased", "graph_pruned"),
-}
 KINDS = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 
 
@@ -59,12 +54,10 @@ def test_an_event_of_format_1_is_stored_as_release_1_stored_it(tag):
     event = with_defaults(KINDS[tag])
     stored = msgspec.msgpack.encode(event)
     assert stored.replace(msgspec.msgpack.encode(tag), b"", 1).hex() == RELEASE_1[tag]
-    assert format_of([event]) == 1
 
 
 @pytest.mark.parametrize("tag", sorted(KINDS.keys() - RELEASE_1.keys()))
-def test_a_later_event_needs_its_format_and_stores_every_field(tag):
+def test_a_later_event_stores_every_field(tag):
     fields = msgspec.structs.fields(KINDS[tag])
     event = KINDS[tag](*[None for field in fields if field.required])
     assert len(msgspec.msgpack.decode(msgspec.msgpack.encode(event))) == 1 + len(fields)
-    assert format_of([event]) == (2 if tag in FORMAT_2 else 3)
