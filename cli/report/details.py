@@ -6,6 +6,8 @@ from copy import copy
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+import msgspec
+
 from ...eventlog import events as ev
 from ...eventlog.payloads import decode_value, digest
 from ...projections.content.erased import unless_erased
@@ -18,12 +20,13 @@ from ...projections.explain.commands import shell_command
 from ...projections.explain.entries import HistoryEntry
 from ...projections.explain.history import GraphHistory
 from ...projections.explain.path_changes import places_of_asks
+from ...projections.explain.steps import is_remembered
 from ...projections.explain.why import input_name, result_of, terms_of, with_members
 from ...projections.explain.wording import amounts, utc
 from ...projections.explain.work_status import WorkStatus, needs_a_person, work_status
 from ...projections.state.deferrals import WorkProgress
 from ...projections.state.inputs import claimed_inputs
-from ...projections.state.nodes import Claim, Node, Ref
+from ...projections.state.nodes import Claim, Journal, Node, Ref
 from ...projections.state.phases import State
 from ..terminal import clip
 from .texts import FullText, Priority, StringNumbers, Texts, error_content, value_content
@@ -31,6 +34,7 @@ from .texts import FullText, Priority, StringNumbers, Texts, error_content, valu
 # The page names no path, since it is passed around.
 LOG = "LOG"
 # Of each kind of event, an item shows its share of these within the bounds, and then the latest.
+# Of steps it shows only the latest.
 LINE_BUDGET = 100_000
 MIN_LINES, MAX_LINES = 20, 1_000
 MAX_INPUTS = 50
@@ -41,10 +45,6 @@ _EntryWithEvent = tuple[HistoryEntry, ev.Event | None]
 
 _JOINS = ("join", "group")
 PROGRESS_KINDS = ("emitted", "partial", "noted")
-_STEP_KINDS = (
-    *("step_begun", "step_ended", "step_resolved", "wait_opened", "answered", "became_due"),
-    *("gave_up", "failure_stands", "patched", "answer_set_aside"),
-)
 # What people are asked, and why their answer did not fit. An event may have none.
 _ASKING_KINDS = ("wait_opened", "path_changed", "answer_set_aside")
 # The events whose content is a value.
@@ -108,8 +108,21 @@ class RunTexts(NamedTuple):
     more_inputs: int
 
 
+class StepFacts(NamedTuple):
+    """`children` numbers those of a call that the page draws, out of `called`."""
+
+    name: str
+    took: float | None
+    tries: int | None
+    children: list[int]
+    called: int
+
+
 class Line(NamedTuple):
-    """An entry of the history, with the number of its text."""
+    """An entry of the history, with the number of its text.
+
+    `changes` has each field that a redo changed, with the texts of its old and its new value.
+    """
 
     position: int
     time: float
@@ -119,7 +132,8 @@ class Line(NamedTuple):
     remark: str
     category: str
     text: int | None
-    is_step: bool
+    step: StepFacts | None
+    changes: list[tuple[str, int, int]]
 
 
 def look_of(row: WorkProgress) -> str:
@@ -136,6 +150,9 @@ class Details:
         self._history = history
         self._state = history.state
         self._read = read
+        self._shown = shown
+        # Work id → a step's line → what became of it, from each position on.
+        self._fates: dict[str, dict[int, list[tuple[int, str]]]] = defaultdict(dict)
         self._versions: dict[str, list[Version]] = defaultdict(list)
         self._latest_versions: dict[str, Node] = {}
         self._runs: dict[str, list[RunTexts]] = defaultdict(list)
@@ -151,11 +168,10 @@ class Details:
         then = self._latest_versions[node.work_id] = copy(node)
         read, spec = self._read, node.spec
         readers = (partial(instruction_of, then, read), partial(args_of, then, read))
-        (words, words_erased), (data, data_erased) = map(unless_erased, readers)
+        found = (words, words_erased), (data, data_erased) = [*map(unless_erased, readers)]
 
         def text(index: int, content: Callable[[Any], FullText]) -> int:
-            shared = (spec.shared_instruction, spec.shared_args)[index]
-            key = index, shared.position if shared else then.spec_position
+            key = index, digest(msgspec.json.encode(found[index]))  # A redo may leave it as it was.
             return self._text(key, Priority.RESULT, lambda: content(readers[index]()), node.work_id)
 
         instruction = text(0, FullText) if words or words_erased else None
@@ -183,20 +199,60 @@ class Details:
         ]
         self._runs[node.work_id].append(RunTexts(prompt, listed, len(given) - len(listed)))
 
+    def note_fates(self, node: Node, is_new_run: bool) -> None:
+        """No event says that a call has ended, or that a redo has dropped a step."""
+        journal, now = self._state.journals.get(node.work_id) or Journal(), dict[int, str]()
+        for name, call in journal.calls.items():
+            now[call.position] = (
+                journal.entries[name].outcome if name in journal.entries else "open"
+            )
+        for entry, event in self._lines[node.work_id].values() if is_new_run else ():
+            name: str | None = getattr(event, "name", None)
+            if name and not (
+                name in journal.patches if entry.kind == "patched" else is_remembered(journal, name)
+            ):
+                now[entry.position] = "dropped"
+        for position, fate in now.items():
+            fates = self._fates[node.work_id].setdefault(position, [])
+            if not fates or fates[-1][1] != fate:
+                fates.append((self._state.position, fate))
+
     def note_entry(self, entry: HistoryEntry, event: ev.Event | None) -> None:
         """`event` is the one whose content belongs to the entry, if any."""
         work_id = entry.work_id or ""
         counts = self._line_counts[work_id]
         limit = MIN_LINES if entry.kind in PROGRESS_KINDS else self._max_lines
-        self._lines[work_id][entry.kind, min(counts[entry.kind], limit)] = entry, event
+        place = (
+            counts[entry.kind] % limit if hasattr(event, "name") else min(counts[entry.kind], limit)
+        )
+        self._lines[work_id][entry.kind, place] = entry, event
         counts[entry.kind] += 1
 
     def line(self, entry: HistoryEntry, event: ev.Event | None) -> Line:
         text = None if event is None else self._content(event, entry.position)
         remark = clip(entry.note, MAX_REMARK)
         position, time, kind, work_id = entry.position, entry.time, entry.kind, entry.work_id
-        title, category, is_step = entry.title, entry.category, kind in _STEP_KINDS
-        return Line(position, time, kind, work_id, title, remark, category, text, is_step)
+        step, changes = None, list[tuple[str, int, int]]()
+        if name := getattr(event, "name", None):
+            took, tries = getattr(event, "took", None), getattr(event, "tries", None)
+            children: tuple[str, ...] = getattr(event, "children", ())
+            drawn = [self._shown[each] for each in children if each in self._shown]
+            step = StepFacts(name, took, tries, drawn, len(children))
+        if isinstance(event, ev.Redone):
+            for change in self._history.redos[position].changes:
+                old, new = (
+                    self._text(
+                        (position, change.field, n),
+                        Priority.RESULT,
+                        partial(value_content, value),
+                        event.work_id,
+                    )
+                    for n, value in enumerate((change.old, change.new))
+                )
+                changes.append((change.field, old, new))
+        return Line(
+            position, time, kind, work_id, entry.title, remark, entry.category, text, step, changes
+        )
 
     def row(self, node: Node, progress: WorkProgress) -> Row:
         status = work_status(self._state, progress, self._read, LOG)
@@ -237,6 +293,7 @@ class Details:
             "runs": self._runs[work_id],
             "lines": [self.line(*pair) for pair in kept],
             "moreLines": more,
+            "fates": self._fates[work_id],
             "command": self.why_command(work_id) if more else None,
         }
 

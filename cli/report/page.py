@@ -24,7 +24,7 @@ from ...projections.explain.history import GraphHistory
 from ...projections.explain.status import STATES_FROM_ITEMS
 from ...projections.state.deferrals import describe
 from ...projections.state.phases import State
-from .details import CommandLine, InputText, Line, Row, RunTexts, TitledText, Version
+from .details import CommandLine, InputText, Line, Row, RunTexts, StepFacts, TitledText, Version
 from .shape import Box, Dependency, DrawnEdge, NotDrawn, PlacedUnit, choose_work, draw
 from .slider import Bar, GraphRow, Slider, SliderStop
 from .texts import Text
@@ -33,25 +33,49 @@ MAX_WORK = 2_000
 # The ids of left-out work, which a search looks through, share this many characters.
 ID_BUDGET = 4_000_000
 _SCRIPTS = "dom pointer model graph timeline parts details summary panel address report"
+_MOUNT = """const report = mountReport(
+  document.querySelector(".report"), JSON.parse(document.getElementById("data").textContent));"""
 
 
 class LeftOutWork(NamedTuple):
-    """`position` is where it was added, and `state` its last."""
+    """`position` is where it was added, and `state` its last. An id with no `command` is plain."""
 
     id: str
     position: int
     state: State
+    command: str | None
 
 
 # The page holds these as arrays, and their fields' names once.
 _TABLES = (
-    *(CommandLine, InputText, Line, TitledText, Row, RunTexts, Version, Text),
+    *(CommandLine, InputText, Line, TitledText, Row, RunTexts, StepFacts, Version, Text),
     *(Box, DrawnEdge, PlacedUnit, Dependency, NotDrawn, Bar, GraphRow, SliderStop, LeftOutWork),
 )
 
 
 def render_report(log: EventLog, graph_id: str) -> str:
     """The page, for the log as it is at the call. Write it out as UTF-8."""
+    style, script = _asset("report.css"), report_script() + _MOUNT
+    return Template(_asset("page.html")).substitute(
+        title=html.escape(graph_id),
+        markup=_asset("report.html"),
+        style=style,
+        style_hash=_csp_hash(style),
+        script=script,
+        script_hash=_csp_hash(script),
+        # With no "<" left in it, no text can end the element or open a comment.
+        data=msgspec.json.encode(report_data(log, graph_id)).decode().replace("<", "\\u003c"),
+    )
+
+
+def report_script() -> str:
+    """Defines `mountReport(root, data)`, for an element that holds the markup of report.html."""
+    body = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
+    return f'function mountReport(root, data) {{\n"use strict";\n{body}\nreturn start();\n}}\n'
+
+
+def report_data(log: EventLog, graph_id: str) -> dict[str, object]:
+    """All that the script shows, to be encoded by msgspec."""
     require_graph(log, graph_id)
     position, head = log.tip()
     final = GraphHistory(log, graph_id)
@@ -66,7 +90,7 @@ def render_report(log: EventLog, graph_id: str) -> str:
     details, nodes = slider.details, final.state.nodes
     work = [details.of_work(nodes[each]) | {"rows": slider.rows_of(each)} for each in shown]
     texts = details.texts.load()
-    data = {
+    return {
         "graph": graph_id,
         "log": {"position": position, "head": head.hex()},
         "fields": {kind.__name__: list(map(_camel_case, kind.__annotations__)) for kind in _TABLES},
@@ -78,47 +102,44 @@ def render_report(log: EventLog, graph_id: str) -> str:
         "graphRows": slider.graph_rows,
         "attempts": slider.bars,
         "notable": slider.notable,
-        "leftOut": _left_out(final, shown, troubled) | {"events": slider.skipped_events},
+        "leftOut": _left_out(final, shown, troubled, slider),
         "texts": texts,
         "phrases": list(details.phrases),
         "commands": list(details.texts.commands),
-        "whyCommand": details.why_command("WORK"),
+        "whyCommand": details.why_command("WORK").rsplit("WORK", 1),
         "eventsCommand": details.events_command(),
     }
-    return _page(graph_id, data)
 
 
-def _left_out(final: GraphHistory, shown: dict[str, int], troubled: set[str]) -> dict[str, object]:
+def _left_out(
+    final: GraphHistory, shown: dict[str, int], troubled: set[str], slider: Slider
+) -> dict[str, object]:
     work = [
-        LeftOutWork(work_id, final.added_at[work_id], describe(final.state, node).state)
+        LeftOutWork(
+            work_id,
+            final.added_at[work_id],
+            describe(final.state, node).state,
+            None
+            if re.fullmatch(r"\w[\w./-]*", work_id, re.ASCII)
+            else slider.details.why_command(work_id),
+        )
         for work_id, node in final.state.nodes.items()
         if work_id not in shown
     ]
-    named = bisect_right(list(accumulate(len(each.id) for each in work)), ID_BUDGET)
+    sizes = (len(each.id) + len(each.command or "") for each in work)
+    named = bisect_right(list(accumulate(sizes)), ID_BUDGET)
     return {
         "work": work[:named],
         "unnamed": len(work) - named,
         "states": Counter(each.state for each in work),
         "troubled": sum(each.id in troubled for each in work),
+        "events": slider.skipped_events,
+        "busy": slider.left_out_spans(),
     }
 
 
 def _camel_case(name: str) -> str:
     return re.sub("_(.)", lambda found: found[1].upper(), name)
-
-
-def _page(graph_id: str, data: object) -> str:
-    style = _asset("report.css")
-    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
-    return Template(_asset("report.html")).substitute(
-        title=html.escape(graph_id),
-        style=style,
-        style_hash=_csp_hash(style),
-        script=script,
-        script_hash=_csp_hash(script),
-        # With no "<" left in it, no text can end the element or open a comment.
-        data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),
-    )
 
 
 def _asset(name: str) -> str:

@@ -1,5 +1,6 @@
 """The positions that the slider stops at, and how the graph and its work stood at each."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from .details import MAX_REMARK, PROGRESS_KINDS, Details, Line, Row, look_of
 from .statuses import Statuses
 
 # Past this many stops, only events that change a shown item's phase, or are notable, get one.
+# For the events of left-out work, that begins at half as many.
 MAX_STOPS = 50_000
 # Of the failures, of the decisions and of the supervisor's turns, the page lists this many each.
 MAX_NOTABLE = 5_000
@@ -85,6 +87,7 @@ class Slider:
         self._left_out_outdated: set[str] = set()
         self._left_out: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
+        self._left_out_bars: list[Bar] = []
         self._open_bars: dict[str | tuple[str, str], Bar] = {}
         self._sharing_operator: dict[str, set[str]] = defaultdict(set)
         self._pause_and_finish: dict[str, HistoryEntry] = {}
@@ -95,6 +98,16 @@ class Slider:
     def rows_of(self, work_id: str) -> list[list[Row]]:
         return [rows.get(work_id, []) for rows in self._rows]
 
+    def left_out_spans(self) -> list[list[int]]:
+        """From which stop to which any left-out work ran. When a lost attempt ended is unknown."""
+        positions, spans = [stop.position for stop in self.stops], list[list[int]]()
+        for bar in (bar for bar in self._left_out_bars if bar.outcome != "lost"):
+            first = bisect_right(positions, bar.begin) - 1
+            if not spans or first > spans[-1][1]:
+                spans.append([first, first])
+            spans[-1][1] = max(spans[-1][1], bisect_left(positions, bar.end or self._end))
+        return spans
+
     def _apply(self, event: ev.Event) -> None:
         state, work_id = self._state, getattr(event, "work_id", None)
         changes = (
@@ -103,9 +116,9 @@ class Slider:
             self._note_entries(event),
             self._note_bar(event, work_id),
         )
-        is_shown = work_id is None or work_id in self._shown
+        most = MAX_STOPS if work_id is None or work_id in self._shown else MAX_STOPS // 2
         is_last = state.position == self._end
-        if any(changes) or is_last or (is_shown and len(self.stops) < MAX_STOPS):
+        if any(changes) or is_last or len(self.stops) < most:
             number = self._shown.get(work_id or "")
             self.stops.append(SliderStop(state.position, state.time, kind_of(event), number))
             self._update_rows(is_last)
@@ -143,6 +156,7 @@ class Slider:
             changed |= self._phases.get(work_id) != node.phase
             self._phases[work_id] = node.phase
             self.details.note_version(node)
+            self.details.note_fates(node, node.claim is None or isinstance(event, ev.IntentClaimed))
             for outdated in self._outdated:
                 outdated.add(work_id)
             if node.spec.operator is not None:
@@ -169,11 +183,14 @@ class Slider:
     def _note_bar(self, event: ev.Event, work_id: str | None) -> bool:
         position = self._state.position
         key = ("wake", event.wake_id) if isinstance(event, ev.WakeEvent) else work_id or ""
+        is_drawn = work_id is None or work_id in self._shown
         match event:
-            case ev.AttemptBegun() if event.work_id in self._shown:
-                return self._begin(key, Bar(self._shown[event.work_id], event.attempt, position))
-            case ev.WakeAttemptBegun():
-                return self._begin(key, Bar(None, self.history.turns[event.attempt_id], position))
+            case ev.AttemptBegun() | ev.WakeAttemptBegun():
+                is_turn = isinstance(event, ev.WakeAttemptBegun)
+                number = self.history.turns[event.attempt_id] if is_turn else event.attempt
+                bar = self._open_bars[key] = Bar(self._shown.get(work_id or ""), number, position)
+                (self.bars if is_drawn else self._left_out_bars).append(bar)
+                return is_drawn
             case ev.WakeAttemptCompleted():
                 outcome = event.outcome
             case ev.WakeSuperseded():
@@ -184,12 +201,7 @@ class Slider:
             return False
         bar = self._open_bars.pop(key)
         bar.end, bar.outcome = position, outcome
-        return True
-
-    def _begin(self, key: str | tuple[str, str], bar: Bar) -> bool:
-        self._open_bars[key] = bar
-        self.bars.append(bar)
-        return True
+        return is_drawn
 
     def _update_rows(self, is_last: bool) -> None:
         outdated = self._outdated[self._mode]

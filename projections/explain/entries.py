@@ -7,7 +7,6 @@ import msgspec
 from ...eventlog import events as ev
 from ..content.timeline import by_name, kind_of
 from ..state.graph import GraphState
-from ..state.nodes import Journal
 from .answers import Loss
 from .path_changes import both_sides
 from .requests import Request
@@ -196,7 +195,12 @@ def describe_event(
         case ev.StepBegun():
             return entry(f"Step {event.name} began", meaning())
         case ev.StepEnded():
-            remark = joined(_try_of(event, state.time, state.journals[event.work_id]), meaning())
+            is_late = event.name in state.journals[event.work_id].given_up
+            remark = joined(
+                bool(event.spent) and f"spent {amounts(by_name(event.spent))}",
+                is_late and "it came after it was given up: kept, but not used",
+                meaning(),
+            )
             if event.failed:
                 return entry(f"Step {event.name} failed", remark, "failures")
             return entry(f"Step {event.name}", remark)
@@ -209,9 +213,7 @@ def describe_event(
             return entry("Spent", amounts(by_name(event.amounts)))
         case ev.WaitOpened():
             until = event.deadline is not None and f"until {utc(event.deadline)}"
-            return entry(
-                f"{_WAITS[event.kind]} {event.name}", joined(until, some_names(event.children))
-            )
+            return entry(f"{_WAITS[event.kind]} {event.name}", joined(until))
         case ev.BecameDue(name=None):
             return entry("Became due")
         case ev.BecameDue(name=str(name)):
@@ -236,12 +238,3 @@ def _has_accepted_path(state: GraphState, work_id: str) -> bool:
     """In a copy of a log, work may also be confirmed between attempts, or before any."""
     claim, journal = state.nodes[work_id].claim, state.journals.get(work_id)
     return bool(claim and claim.stage == "rearmed" and journal and journal.path_change)
-
-
-def _try_of(event: ev.StepEnded, time: float, journal: Journal) -> str:
-    return joined(
-        (event.tries > 1 or event.next_try is not None) and f"try {event.tries}",
-        event.took is not None and f"began {utc(time - event.took)} · took {event.took:.3f} s",
-        bool(event.spent) and f"spent {amounts(by_name(event.spent))}",
-        event.name in journal.given_up and "it came after it was given up: kept, but not used",
-    )

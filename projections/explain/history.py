@@ -27,6 +27,8 @@ class GraphHistory:
         self.added_at: dict[str, int] = {}
         # Attempt id → the number of that turn of the supervisor.
         self.turns: dict[str, int] = {}
+        # Position → what that redo changed, for those that `entries` was asked about.
+        self.redos: dict[int, RedoSummary] = {}
         self.answers = Answers(self.state)
         self._losses: list[Loss] = []
         self._log = log
@@ -61,18 +63,12 @@ class GraphHistory:
         is_here = caller and caller.graph_id == state.graph_id and caller.work_id in state.nodes
         return caller.work_id if caller and is_here else None
 
-    def redo(self, event: ev.Redone) -> RedoSummary:
-        state, old = self.state, self._earlier_versions[event.work_id]
-        new = state.nodes[event.work_id]
-        return redo_of(event, state.position, state.time, old, new, self._log.payload)
-
     def entries(self, event: ev.Event) -> list[HistoryEntry]:
         """What the latest event did. The first entry is the one that its content belongs to."""
         if isinstance(event, ev.ScheduleUpdated):
             entries = list(self._update_entries(event))
         elif isinstance(event, ev.Redone):
-            remark = joined(self.redo(event).summary, event.reason)
-            entries = [self._entry("redone", event.work_id, "Redone", event.by, remark)]
+            entries = [self._redo_entry(event)]
         else:
             entries = [*filter(None, [describe_event(self.state, event, self.turns)])]
         for approval in self._voided:
@@ -128,6 +124,17 @@ class GraphHistory:
         state = self.state
         added = next(iter(state.updates[update.update_id].added), None)
         return request_of(state, update, state.position, state.time, added)
+
+    def _redo_entry(self, event: ev.Redone) -> HistoryEntry:
+        state, work_id = self.state, event.work_id
+        old, new = self._earlier_versions[work_id], state.nodes[work_id]
+        redo = redo_of(event, state.position, state.time, old, new, self._log.payload)
+        self.redos[state.position] = redo
+        # A running parent that calls its child again has decided nothing.
+        parent = state.nodes[new.spec.parent].claim if new.spec.parent else None
+        category = "" if event.by is None and parent and parent.open else "decisions"
+        remark = joined(redo.summary, event.reason)
+        return self._entry("redone", work_id, "Redone", event.by, remark, category)
 
     def _update_entries(self, update: ev.ScheduleUpdated) -> Iterator[HistoryEntry]:
         request, parts = self._request(update), self.state.updates[update.update_id]

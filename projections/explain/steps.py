@@ -168,9 +168,7 @@ class StepCollector:
         return step
 
     def _drop_forgotten(self, journal: Journal) -> None:
-        tables = journal.entries, journal.open_waits, journal.early_answers, journal.open_steps
-        tables += journal.begun, journal.retriable, journal.given_up
-        for name in [name for name in self._latest if not any(name in each for each in tables)]:
+        for name in [name for name in self._latest if not is_remembered(journal, name)]:
             self._latest.pop(name).next_try = None
         self._patches = {n: step for n, step in self._patches.items() if n in journal.patches}
 
@@ -179,6 +177,13 @@ class StepCollector:
         for name in journal.calls:
             entry = journal.entries.get(name)
             self._latest[name].outcome = "open" if entry is None else entry.outcome
+
+
+def is_remembered(journal: Journal, name: str) -> bool:
+    """False once a redo has dropped that step or wait."""
+    tables = journal.entries, journal.open_waits, journal.early_answers, journal.open_steps
+    tables += journal.begun, journal.retriable, journal.given_up
+    return any(name in table for table in tables)
 
 
 def _stamp(step: Step, shown: GraphEvent) -> Step:

@@ -246,7 +246,7 @@ class _Collector:
             self._add_to_runs(state, event)
             self.steps.add(event, shown, state.journals.get(self._work_id) or Journal())
             if isinstance(event, ev.Redone):
-                self.redos.append(self._history.redo(event))
+                self.redos.append(self._history.redos[state.position])
 
     def _is_from_outside(self, event: ev.Event) -> bool:
         """Whether it is a redo of the item's group, or an erasure of more than the item."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Literal, cast
 
 _NAMES_LISTED = 3
@@ -29,7 +30,8 @@ def amounts(named: Mapping[str, float], limits: Mapping[str, float] | None = Non
     """Such as "usd 0.4 of 5, tokens 900"."""
     limits = limits or {}
     return ", ".join(
-        f"{name} {named.get(name, 0):,}" + (f" of {limits[name]:,}" if name in limits else "")
+        f"{name} {Decimal(str(named.get(name, 0))):,f}"
+        + (f" of {Decimal(str(limits[name])):,f}" if name in limits else "")
         for name in {**named, **limits}
     )
 

@@ -211,7 +211,9 @@ def _detail(
             "still running, or cut short if its host is gone"
         )
     if node.phase == DROPPED:
-        return "its source no longer gives its key"
+        return (
+            "its source no longer gives its key" if node.item else "its parent no longer calls it"
+        )
     replacement = state.replaced_by.get(node.work_id)
     ended = "was stopped" if replacement is None else f"replaced by {replacement}"
     if node.phase == STOPPING and claim is not None and claim.open:

@@ -2,10 +2,12 @@
 
 DRAWN = """() => [...document.querySelectorAll('.work:not(.absent)')]
     .map((node) => [node.querySelector('title').textContent, node.classList[1]])"""
+NUMBER = """(id) => JSON.parse(document.getElementById('data').textContent)
+    .work.findIndex((work) => work.id === id)"""
 
 
 def node(page, work_id):
-    number = page.evaluate("(id) => workById.get(id).number", work_id)
+    number = page.evaluate(NUMBER, work_id)
     return page.locator(f'[data-work="{number}"]')
 
 

@@ -22,7 +22,7 @@ function createHistory(restore) {
   let pending = null;
 
   function flush() {
-    if (pending !== null) history.replaceState(null, "", pending);
+    if (pending !== null && !mounted.signal.aborted) history.replaceState(null, "", pending);
     pending = null;
   }
 
@@ -39,7 +39,7 @@ function createHistory(restore) {
     if (address !== location.hash) history.pushState(null, "", address);
   }
 
-  addEventListener("popstate", () => {
+  onWindow("popstate", () => {
     lastGesture = pending = null;
     restore(choicesInAddress());
   });

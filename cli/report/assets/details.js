@@ -15,6 +15,7 @@ function leftOutDetails(workId) {
   const work = leftOutWork.find(({ id }) => id === workId);
   const lines = soFar(notable).filter((line) => line.workId === workId);
   const isKnown = work || lines.length > 0;
+  const rest = work ? (work.command ?? data.whyCommand.join(workId)) : data.eventsCommand;
   const absent = data.leftOut.unnamed
     ? "This page has no such work."
     : "The graph has no such work.";
@@ -22,13 +23,23 @@ function leftOutDetails(workId) {
     workHeading(workId),
     html("p", "", isKnown ? "This work is in the graph, but was left out of this page." : absent),
     work && aside(`At the end of the log it is ${work.state}.`),
-    isKnown && html("p", "", command(data.whyCommand)),
+    isKnown && html("p", "", command(rest)),
     lines.length > 0 && section("history", "Its failures and decisions", lineList("own", lines)),
   ];
 }
 
-function whySection(row) {
-  const detail = data.phrases[row.detail];
+/** Who stopped the work and why. A rejection comes just before its stop. */
+function stopOf(work) {
+  const lines = soFar(work.lines);
+  const last = lines.findLastIndex((line) => line.kind === "work_stopped");
+  const line = lines[last - 1]?.kind === "rejected" ? lines[last - 1] : lines[last];
+  return line && `${line.title} ${line.remark}`.trim();
+}
+
+function whySection(work, row) {
+  const said = data.phrases[row.detail];
+  const stop = row.state === "stopped" && stopOf(work);
+  const detail = stop ? said.replace("was stopped", () => stop) : said;
   const title = row.state === "pending" ? "Why it waits" : "Status";
   const questions = table("TitledText", row.questions).map(({ title, text }) =>
     html("div", "question", html("b", "", title), text !== null && textBox(text)),
@@ -58,17 +69,20 @@ function readSection(run) {
 }
 
 function historySections(work, row) {
-  const lines = soFar(work.lines);
-  const steps = lines.filter((line) => line.isStep);
-  const others = lines.filter((line) => !line.isStep);
-  const more = Object.entries(work.moreLines).map(([kind, n]) => `${count(n)} ${words(kind)}`);
-  const leftOut =
-    more.length > 0 &&
-    html("p", "cut", `Events left out: ${more.join(", ")}. All of them: `, command(work.command));
-  const history = lineList("history", others, { textAbove: row.output, length: 200 });
+  const stepKinds = new Set(work.lines.filter((line) => line.step).map((line) => line.kind));
+  const list = (name, title, isStep, options) => {
+    const lines = soFar(work.lines).filter((line) => Boolean(line.step) === isStep);
+    const more = Object.entries(work.moreLines)
+      .filter(([kind]) => stepKinds.has(kind) === isStep)
+      .map(([kind, number]) => `${count(number)} ${words(kind)}`);
+    const notice = `${isStep ? "Earlier events" : "Events"} left out: ${more.join(", ")}. `;
+    const leftOut = more.length > 0 && html("p", "cut", notice, "All: ", command(work.command));
+    const rows = lineList(name, lines, { fromEnd: true, ...options });
+    return (lines.length > 0 || leftOut) && section(name, title, leftOut, rows);
+  };
   return [
-    steps.length > 0 && section("steps", "Steps and questions", lineList("steps", steps)),
-    lines.length > 0 && section("history", "History", leftOut, history),
+    list("steps", "Steps and questions", true),
+    list("history", "History", false, { textAbove: row.output, length: 200 }),
   ];
 }
 
@@ -110,7 +124,7 @@ function workDetails(work) {
       ["Terms", version.terms],
       ["Usage", row.usage],
     ]),
-    whySection(row),
+    whySection(work, row),
     textSection("error", row.state === "failed" ? "Error" : "Last error", row.error),
     textSection("instruction", `Instruction${asRedone("instruction")}`, version.instruction),
     textSection("output", "Output", row.output),

@@ -1,7 +1,17 @@
 // Building and updating elements. Strings become text nodes, so nothing from the log is markup.
+// All scripts are the body of `mountReport(root, data)`.
 
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+const byId = (id) => root.querySelector(`#${id}`);
+const SVG = byId("graph").namespaceURI;
+// Ends whatever listens outside `root`.
+const mounted = new AbortController();
+const onWindow = (kind, listener) => addEventListener(kind, listener, { signal: mounted.signal });
+
+function onResize(element, listener) {
+  const observer = new ResizeObserver(listener);
+  observer.observe(element);
+  mounted.signal.addEventListener("abort", () => observer.disconnect());
+}
 
 // What the command escapes, and the two spaces that have no width.
 const UNSAFE = new RegExp(`(${data.unsafeCharacters}|[\\u200b\\u2060])`, "gu");
@@ -43,7 +53,7 @@ function withAttributes(element, attributes) {
 }
 
 function svg(tag, attributes, ...children) {
-  const element = document.createElementNS(byId("graph").namespaceURI, tag);
+  const element = document.createElementNS(SVG, tag);
   element.append(...children.map((child) => (typeof child === "string" ? visible(child) : child)));
   return withAttributes(element, attributes);
 }

@@ -10,10 +10,7 @@ function createGraph(select) {
   };
   const READABLE = 0.55;
   const canvas = byId("graph");
-  const [worldWidth, worldHeight] = data.drawing.size;
-  const edges = table("DrawnEdge", data.drawing.edges);
-  const unitOf = new Map();
-  const shapes = [];
+  let worldWidth, worldHeight, edges, unitOf, shapes;
   const camera = { x: 0, y: 0, scale: 1, fitted: true };
   const agentOf = (work) => [...visible(work.agent)].slice(0, 30).join("");
 
@@ -127,7 +124,7 @@ function createGraph(select) {
   }
 
   /** On a phone, a whole graph can be too small for its labels. Then start at one item. */
-  function start() {
+  function aimAtFirst() {
     const isNarrow = canvas.clientWidth < 600;
     if (!isNarrow || !works.length || fittingScale(worldWidth, worldHeight) >= READABLE)
       return fit();
@@ -153,22 +150,31 @@ function createGraph(select) {
     );
   }
 
-  units.forEach((unit, number) => {
-    if (unit.owner === null) drawBlock(unit);
-    else drawWork(works[unit.owner], false);
-    for (const cell of unit.cells) drawWork(works[cell], true);
-    for (const member of [unit.owner, ...unit.cells]) unitOf.set(member, number);
-  });
-  for (const edge of edges) edge.element = svg("path", { d: edge.path });
-  canvas.style.setProperty("--thinning", clamp(Math.sqrt(60 / edges.length), 0.2, 1));
-  for (const [kind, name] of Object.entries(EDGE_NAMES)) {
-    if (!edges.some((edge) => edge.kind === kind)) continue;
-    const sample = svg(
-      "svg",
-      { width: 26, height: 8 },
-      svg("path", { class: `edge ${kind}`, d: "M0 4H25" }),
-    );
-    byId("edge-key").append(html("span", "", sample, name));
+  /** Draws the data anew. The camera stays, unless it follows the whole graph. */
+  function draw() {
+    const isFirst = !edges;
+    [worldWidth, worldHeight] = data.drawing.size;
+    [edges, unitOf, shapes] = [table("DrawnEdge", data.drawing.edges), new Map(), []];
+    for (const id of ["edges", "frames", "lit", "nodes", "edge-key"]) byId(id).replaceChildren();
+    units.forEach((unit, number) => {
+      if (unit.owner === null) drawBlock(unit);
+      else drawWork(works[unit.owner], false);
+      for (const cell of unit.cells) drawWork(works[cell], true);
+      for (const member of [unit.owner, ...unit.cells]) unitOf.set(member, number);
+    });
+    for (const edge of edges) edge.element = svg("path", { d: edge.path });
+    canvas.style.setProperty("--thinning", clamp(Math.sqrt(60 / edges.length), 0.2, 1));
+    for (const [kind, name] of Object.entries(EDGE_NAMES)) {
+      if (!edges.some((edge) => edge.kind === kind)) continue;
+      const sample = svg(
+        "svg",
+        { width: 26, height: 8 },
+        svg("path", { class: `edge ${kind}`, d: "M0 4H25" }),
+      );
+      byId("edge-key").append(html("span", "", sample, name));
+    }
+    if (isFirst) aimAtFirst();
+    else if (camera.fitted) fit();
   }
 
   onGestures(canvas, {
@@ -179,7 +185,6 @@ function createGraph(select) {
   byId("zoom-in").addEventListener("click", () => zoom(1.5));
   byId("zoom-out").addEventListener("click", () => zoom(1 / 1.5));
   byId("zoom-fit").addEventListener("click", fit);
-  start();
-  new ResizeObserver(() => camera.fitted && fit()).observe(byId("stage"));
-  return { update, reveal };
+  onResize(byId("stage"), () => camera.fitted && fit());
+  return { draw, update, reveal };
 }

@@ -6,48 +6,72 @@ function table(kind, rows) {
   return rows.map((values) => Object.fromEntries(names.map((name, i) => [name, values[i]])));
 }
 
-const stops = table("SliderStop", data.stops);
-const graphRows = table("GraphRow", data.graphRows);
-const attempts = table("Bar", data.attempts);
-const texts = table("Text", data.texts);
-const notable = table("Line", data.notable);
-const leftOutWork = table("LeftOutWork", data.leftOut.work);
-const boxes = table("Box", data.drawing.boxes);
-const works = data.work.map((work, number) => ({
-  ...work,
-  number,
-  rows: work.rows.map((rows) => table("Row", rows)),
-  versions: table("Version", work.versions),
-  runs: table("RunTexts", work.runs).map((run) => ({ ...run, inputs: table("InputText", run.inputs) })),
-  lines: table("Line", work.lines),
-  box: boxes[number],
-  label: data.drawing.labels[number],
-  links: table("Dependency", data.drawing.links[number]),
-  moreLinks: data.drawing.moreLinks[number],
-  uses: [],
-  items: [],
-}));
-const workById = new Map(works.map((work) => [work.id, work]));
-for (const work of works) {
-  work.firstFailure = work.lines.find((line) => line.category === "failures")?.position ?? Infinity;
-  for (const link of work.links) works[link.source].uses.push({ ...link, target: work.number });
-  if (work.group !== null) workById.get(work.group).items.push(work);
+let stops, graphRows, attempts, texts, notable, leftOutWork, works, workById, units;
+
+function loadLines(rows, fates = {}) {
+  const opened = new Map();
+  return table("Line", rows).map((line) => {
+    const step = line.step && table("StepFacts", [line.step])[0];
+    if (line.kind === "wait_opened") opened.set(step.name, line.time);
+    else if (step && ["answered", "became_due"].includes(line.kind) && opened.has(step.name)) {
+      step.waited = line.time - opened.get(step.name);
+      opened.delete(step.name);
+    }
+    const own = (fates[line.position] ?? []).map(([position, fate]) => ({ position, fate }));
+    return { ...line, step, fates: step ? own : [] };
+  });
 }
 
-const units = table("PlacedUnit", data.drawing.units);
-for (const unit of units) {
-  unit.notDrawn = table("NotDrawn", unit.notDrawn);
-  for (const member of [unit.owner, ...unit.cells]) if (member !== null) works[member].unit = unit;
+function loadData() {
+  stops = table("SliderStop", data.stops);
+  graphRows = table("GraphRow", data.graphRows);
+  attempts = table("Bar", data.attempts);
+  texts = table("Text", data.texts);
+  notable = loadLines(data.notable);
+  leftOutWork = table("LeftOutWork", data.leftOut.work);
+  const boxes = table("Box", data.drawing.boxes);
+  works = data.work.map((work, number) => ({
+    ...work,
+    number,
+    rows: work.rows.map((rows) => table("Row", rows)),
+    versions: table("Version", work.versions),
+    runs: table("RunTexts", work.runs).map((run) => ({
+      ...run,
+      inputs: table("InputText", run.inputs),
+    })),
+    lines: loadLines(work.lines, work.fates),
+    box: boxes[number],
+    label: data.drawing.labels[number],
+    links: table("Dependency", data.drawing.links[number]),
+    moreLinks: data.drawing.moreLinks[number],
+    uses: [],
+    items: [],
+  }));
+  workById = new Map(works.map((work) => [work.id, work]));
+  for (const work of works) {
+    const failure = work.lines.find((line) => line.category === "failures");
+    work.firstFailure = failure?.position ?? Infinity;
+    for (const link of work.links) works[link.source].uses.push({ ...link, target: work.number });
+    if (work.group !== null) workById.get(work.group).items.push(work);
+  }
+  units = table("PlacedUnit", data.drawing.units);
+  for (const unit of units) {
+    unit.notDrawn = table("NotDrawn", unit.notDrawn);
+    for (const member of [unit.owner, ...unit.cells]) if (member !== null) works[member].unit = unit;
+  }
 }
 
 // What the reader has chosen. `workId` may name work that is not drawn, and then `selected` is
 // null. `filter` is a look or a category of events. `matches` is null unless work is picked out.
+// `asked` is the position that was wanted, and `needle` the query as it is matched.
 const view = {
   stop: 0,
   position: 0,
+  asked: 0,
   workId: null,
   selected: null,
   query: "",
+  needle: "",
   filter: null,
   matches: null,
 };
@@ -87,37 +111,39 @@ const rowOf = (work) => current(work.rows[current(graphRows).mode]);
 const lookOf = (work) => rowOf(work)?.look ?? "absent";
 const notDrawnIn = (unit) => current(unit.notDrawn)?.total ?? 0;
 const timeAt = (position) => stops[Math.max(0, lastAtMost(stops, position))].time;
+const isDropped = (line) => current(line.fates)?.fate === "dropped";
 const holds = ({ since, until }) => since <= view.position && view.position < (until ?? Infinity);
 
 /** `each` work is failed or running only because an item is, so it is not counted again. */
 const repeatsItsItems = (work) => work.isGroup && data.statesFromItems.includes(lookOf(work));
 
-const hasQuery = (text) => Boolean(text) && visible(text).toLowerCase().includes(view.query);
+const hasQuery = (text) => Boolean(text) && visible(text).toLowerCase().includes(view.needle);
 
 function textHasQuery(number) {
   const text = texts[number];
   if (!text?.searched) return false;
   text.lowered ??= visible(`${text.start} ${text.end}`).toLowerCase();
-  return text.lowered.includes(view.query);
+  return text.lowered.includes(view.needle);
 }
 
-const lineHasQuery = (line) => hasQuery(line.remark) || textHasQuery(line.text);
+const lineHasQuery = (line) =>
+  hasQuery(line.step?.name) || hasQuery(line.remark) || textHasQuery(line.text);
 
 function workHasQuery(work) {
   return (
     [work.id, work.agent, work.askedBy, work.reason].some(hasQuery) ||
     textHasQuery(rowOf(work).error) ||
-    soFar(work.lines).some((line) => line.category && lineHasQuery(line))
+    soFar(work.lines).some((line) => (line.category || line.step) && lineHasQuery(line))
   );
 }
 
 function findMatches() {
-  if (!view.query && !view.filter) return null;
+  if (!view.needle && !view.filter) return null;
   const passesFilter = (work) =>
     CATEGORIES.has(view.filter)
       ? soFar(work.lines).some((line) => line.category === view.filter)
       : !view.filter || (lookOf(work) === view.filter && !repeatsItsItems(work));
   const isMatch = (work) =>
-    rowOf(work) && passesFilter(work) && (!view.query || workHasQuery(work));
+    rowOf(work) && passesFilter(work) && (!view.needle || workHasQuery(work));
   return new Set(works.filter(isMatch));
 }

@@ -6,6 +6,9 @@ const LIST_ORDER = "failed decision running stopped pending superseded skipped c
 );
 // The name of a list → how many rows it shows, once the reader has asked for more.
 const listLengths = new Map();
+// The name of a list → how many rows it had. While `keepsRows`, new ones push none out of sight.
+const listTotals = new Map();
+let keepsRows = false;
 
 const aside = (...children) => html("p", "aside", ...children);
 const isolated = (text) => html("bdi", "", text);
@@ -38,13 +41,17 @@ function facts(pairs) {
   return html("dl", "", ...rows.flatMap(cells));
 }
 
-/** The first rows of a list, and a button that shows more. */
-function firstOf(name, elements, draw, length = MAX_LISTED) {
+/** The first rows of a list, or its last, and a button that shows more. */
+function someOf(name, elements, draw, length = MAX_LISTED, fromEnd = false) {
+  const added = keepsRows ? elements.length - (listTotals.get(name) ?? Infinity) : 0;
+  if (added > 0) listLengths.set(name, (listLengths.get(name) ?? length) + added);
+  listTotals.set(name, elements.length);
   const shown = listLengths.get(name) ?? length;
   const rest = elements.length - shown;
-  const more = rest > 0 && html("button", "more link", `and ${count(rest)} more`);
+  const label = fromEnd ? `${count(rest)} earlier` : `and ${count(rest)} more`;
+  const more = rest > 0 && html("button", "more link", label);
   if (more) withAttributes(more, { "data-more": name, "data-length": shown + 4 * MAX_LISTED });
-  return { rows: elements.slice(0, shown).map(draw), more };
+  return { rows: (fromEnd ? elements.slice(-shown) : elements.slice(0, shown)).map(draw), more };
 }
 
 /** A text from the log, under what it is, and under any cut with the command that has the rest. */
@@ -87,7 +94,7 @@ function workList(name, entries, notDrawn = 0, length = MAX_LISTED) {
     const parts = [mark, isolated(work.id), remark && html("small", "", remark)];
     return keyed(work.id, workButton(work.id, look, ...parts));
   };
-  const { rows, more } = firstOf(name, sorted, draw, length);
+  const { rows, more } = someOf(name, sorted, draw, length);
   const leftOut = notDrawn > 0 && aside(`${count(notDrawn)} more are left out of this page.`);
   return html("div", "works", ...rows, more, leftOut);
 }
@@ -98,8 +105,41 @@ function listSection(name, title, entries, notDrawn = 0, length = MAX_LISTED) {
   return total > 0 && section(name, `${title} · ${count(total)}`, list);
 }
 
+/** How long a step took and on which try, how a call went, and whether a redo dropped it. */
+function stepFacts(line) {
+  const { took, waited, tries } = line.step;
+  const { fate, position } = current(line.fates) ?? {};
+  const ended = soFar(line.fates).findLast(({ fate }) => fate !== "dropped");
+  const outcome = ended?.fate === "open" ? "waits for its children" : ended?.fate;
+  const isOver = ended && ended.fate !== "open";
+  const parts = [
+    (isOver || fate !== "dropped") && outcome,
+    isOver && `took ${duration(timeAt(ended.position) - line.time)}`,
+    took !== null && `took ${duration(took)}`,
+    waited !== undefined && `after ${duration(waited)}`,
+    tries !== null && `try ${tries}`,
+  ].filter(Boolean);
+  return [
+    parts.length > 0 && html("span", "figures", parts.join(" · ")),
+    fate === "dropped" && html("span", "fate", "No longer counts: dropped at ", positionButton(position)),
+  ];
+}
+
+function childList({ position, step: { children, called } }) {
+  const drawn = children.map((number) => [works[number]]).filter(([work]) => rowOf(work));
+  return called > 0 && workList(`call ${position}`, drawn, called - children.length, 5);
+}
+
+function changeList(changes) {
+  const sides = ([field, old, now]) => [
+    foldedText(old, `${field} was `),
+    foldedText(now, `${field} became `),
+  ];
+  return changes.length > 0 && html("div", "changes", ...changes.flatMap(sides));
+}
+
 /** Events with their times. `textAbove` is a text that the panel already shows in full. */
-function lineList(name, lines, { withWork = false, textAbove = null, length } = {}) {
+function lineList(name, lines, { withWork = false, textAbove = null, length, fromEnd } = {}) {
   const draw = (line) => {
     const workId = withWork ? line.workId : null;
     const body = html(
@@ -110,12 +150,17 @@ function lineList(name, lines, { withWork = false, textAbove = null, length } = 
       html("b", line.category, line.title),
       line.remark && " ",
       line.remark && html("bdi", "remark", line.remark),
+      ...(line.step ? stepFacts(line) : []),
       html("time", "", moment(line.time)),
       line.text !== null && line.text !== textAbove && foldedText(line.text),
+      line.step && childList(line),
+      changeList(line.changes),
     );
+    const button = positionButton(line.position, workId);
     const key = `${line.position} ${line.kind} ${line.workId}`;
-    return keyed(key, html("li", "", positionButton(line.position, workId), body));
+    return keyed(key, html("li", isDropped(line) ? "dropped" : "", button, body));
   };
-  const { rows, more } = firstOf(name, lines, draw, length);
-  return html("div", "lines", html("ol", "", ...rows), more);
+  const { rows, more } = someOf(name, lines, draw, length, fromEnd);
+  const list = html("ol", "", ...rows);
+  return html("div", "lines", ...(fromEnd ? [more, list] : [list, more]));
 }

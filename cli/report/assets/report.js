@@ -7,24 +7,21 @@ const timeline = createTimeline(
 );
 const panel = createPanel(navigate);
 const browserHistory = createHistory(restore);
-const everShown = new Set([
-  ...["pending", "running", "completed", "failed", ...CATEGORIES.keys()],
-  ...works.flatMap((work) => work.rows.flat().map((row) => row.look)),
-  ...graphRows.flatMap((row) => Object.keys(row.leftOut)),
-]);
 const legend = new Map([...LOOKS.keys(), ...CATEGORIES.keys()].map(legendButton));
 let player = null;
 let isPressed = false;
 
-function show({ position = view.position, ...choices }) {
+function show({ position = view.asked, ...choices }, isNewData = false) {
   view.stop = Math.max(0, lastAtMost(stops, position));
   view.position = stops[view.stop].position;
+  view.asked = Math.min(position, stops.at(-1).position);
   Object.assign(view, choices);
+  view.needle = visible(view.query.trim()).toLowerCase();
   view.selected = workById.get(view.workId) ?? null;
   view.matches = findMatches();
   updateHeader();
-  updateControls();
-  for (const part of [graph, timeline, panel]) part.update();
+  updateControls(isNewData);
+  for (const part of [graph, timeline, panel]) part.update(isNewData);
 }
 
 function change(choices, gesture = null) {
@@ -56,7 +53,6 @@ function legendButton(filter) {
   element.addEventListener("click", () =>
     change({ filter: view.filter === filter ? null : filter, workId: null }),
   );
-  element.hidden = !everShown.has(filter);
   return [filter, byId("legend").appendChild(element)];
 }
 
@@ -75,14 +71,16 @@ function updateHeader() {
   byId("standing").textContent = row.label;
 }
 
-function updateControls() {
+function updateControls(isNewData) {
   const stop = stops[view.stop];
   const subject = isolated(works[stop.work]?.id ?? "");
   const what = html("span", "", html("b", "", words(stop.kind)), " ", subject);
   patch(byId("caption"), [what, html("time", "", moment(stop.time))]);
   byId("slider").value = view.stop;
   byId("slider").setAttribute("aria-valuetext", `position ${stop.position}`);
-  byId("position").value = stop.position;
+  if (!isNewData || document.activeElement !== byId("position")) {
+    byId("position").value = stop.position;
+  }
 }
 
 function pause() {
@@ -110,7 +108,7 @@ function sayWhatIsLeftOut() {
     hidden &&
       `This page draws ${count(works.length)} of ${count(works.length + hidden)} work items, ` +
         `first those with a failure or a decision. It counts all, and leaves out ` +
-        `${byState.join(", ")}, with their attempts and edges.`,
+        `${byState.join(", ")}, with their edges. A grey line in the timeline shows when they ran.`,
     troubled && `${count(troubled)} of those had a failure or a decision.`,
     events && `The slider skips ${plural(events, "event")}.`,
     data.drawing.moreEdges && `It draws all but ${plural(data.drawing.moreEdges, "edge")}.`,
@@ -134,22 +132,52 @@ onControl("position", "change", (box) =>
 onControl("back", "click", () => slideTo(view.stop - 1));
 onControl("forward", "click", () => slideTo(view.stop + 1));
 onControl("search", "input", (box) =>
-  change({ query: visible(box.value.trim()).toLowerCase(), workId: null }, "type"),
+  change({ query: box.value.trim(), workId: null }, "type"),
 );
 byId("search").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !view.matches?.size) return;
   const found = [...view.matches];
-  const exact = !view.selected && found.find((work) => work.id.toLowerCase() === view.query);
+  const exact = !view.selected && found.find((work) => work.id.toLowerCase() === view.needle);
   navigate({ workId: (exact || found[(found.indexOf(view.selected) + 1) % found.length]).id });
 });
 byId("play").addEventListener("click", () => (player ? pause() : play()));
-addEventListener("keydown", (event) => event.key === "Escape" && change({ workId: null }));
-addEventListener("pointerdown", () => (isPressed = true));
+onWindow("keydown", (event) => event.key === "Escape" && change({ workId: null }));
+onWindow("pointerdown", () => (isPressed = true));
 for (const kind of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
-  addEventListener(kind, () => (isPressed = false));
+  onWindow(kind, () => (isPressed = false));
 }
 
-byId("slider").max = stops.length - 1;
-byId("last").textContent = `of ${stops.at(-1).position}`;
-sayWhatIsLeftOut();
-restore(choicesInAddress());
+function draw() {
+  loadData();
+  const everShown = new Set([
+    ...["pending", "running", "completed", "failed", ...CATEGORIES.keys()],
+    ...works.flatMap((work) => work.rows.flat().map((row) => row.look)),
+    ...graphRows.flatMap((row) => Object.keys(row.leftOut)),
+  ]);
+  for (const [filter, element] of legend) element.hidden = !everShown.has(filter);
+  byId("title").textContent = visible(data.graph);
+  byId("slider").max = stops.length - 1;
+  byId("last").textContent = `of ${stops.at(-1).position}`;
+  sayWhatIsLeftOut();
+  timeline.draw();
+  graph.draw();
+}
+
+/** What `mountReport` returns. */
+function start() {
+  draw();
+  restore(choicesInAddress());
+  return {
+    /** Takes newer data of the same graph. A reader at the end stays at the end. */
+    update(newer) {
+      const position = view.stop === stops.length - 1 ? Infinity : view.position;
+      data = newer;
+      draw();
+      show({ position }, true);
+    },
+    unmount() {
+      pause();
+      mounted.abort();
+    },
+  };
+}

@@ -57,6 +57,7 @@ function graphSummary() {
       "Reading this page",
       html("p", "", "Choose an item or a bar for its details. The slider goes back in time."),
       html("p", "", "Scroll or pinch to zoom and drag to pan, in the graph and in the timeline."),
+      html("p", "", "Steps lie under the attempts. With an item chosen, only its own do."),
       html("p", "", "A dashed red outline marks work that had a failure before."),
       html("p", "", "A grey frame holds items that share edges. Choose one to see its neighbours."),
     ),
@@ -71,35 +72,37 @@ function graphSummary() {
 
 function leftOutMatches() {
   const isMatch = ({ id, position }) => position <= view.position && hasQuery(id);
-  const found = view.query ? leftOutWork.filter(isMatch) : [];
+  const found = view.needle ? leftOutWork.filter(isMatch) : [];
   const draw = ({ id }) => keyed(id, workButton(id, "", isolated(id)));
-  const { rows, more } = firstOf("left-out", found, draw);
+  const { rows, more } = someOf("left-out", found, draw);
   const title = `In the graph, but left out of this page · ${count(found.length)}`;
   const { unnamed } = data.leftOut;
   return [
     found.length > 0 && section("left-out", title, html("div", "works", ...rows, more)),
-    view.query && unnamed > 0 && aside(`${plural(unnamed, "left-out item")} cannot be searched.`),
+    view.needle && unnamed > 0 && aside(`${plural(unnamed, "left-out item")} cannot be searched.`),
   ];
 }
 
 function searchResults() {
   const row = current(graphRows);
-  const lineMatches = (line) => !view.query || hasQuery(line.title) || lineHasQuery(line);
+  const lineMatches = (line) => !view.needle || hasQuery(line.title) || lineHasQuery(line);
   if (CATEGORIES.has(view.filter)) {
     const lines = notableSoFar(view.filter).filter(lineMatches);
-    const total = view.query ? lines.length : (row.counts[view.filter] ?? 0);
+    const total = view.needle ? lines.length : (row.counts[view.filter] ?? 0);
     const list = notableSection(view.filter, "Newest first", lines, total);
     return [
       heading(`Found ${plural(total, view.filter === "decisions" ? "decision" : "failure")}`),
       list,
     ];
   }
-  const entries = [...view.matches].map((work) => [work, work.agent]);
+  const stepIn = (work) =>
+    view.needle && soFar(work.lines).findLast((line) => line.step && lineHasQuery(line));
+  const entries = [...view.matches].map((work) => [work, stepIn(work)?.title ?? work.agent]);
   const lines = view.filter ? [] : soFar(notable).filter(lineMatches);
   const found = plural(entries.length, "item");
   return [
     heading(`Found ${found}${lines.length ? ` and ${plural(lines.length, "event")}` : ""}`),
-    workList("matches", entries, view.query ? 0 : row.leftOut[view.filter]),
+    workList("matches", entries, view.needle ? 0 : row.leftOut[view.filter]),
     ...leftOutMatches(),
     notableSection("events", "Events", lines),
   ];

@@ -1,7 +1,7 @@
-// One bar for each attempt, over time. Long stretches in which nothing ran are squeezed.
+// A bar for each attempt and step, over time. Long stretches in which nothing ran are squeezed.
 
 function createTimeline(choose, goTo) {
-  const [MARGIN, AXIS, MAX_HEIGHT] = [16, 22, 132];
+  const [MARGIN, AXIS, MAX_HEIGHT, STEPS_HEIGHT, MAX_STEPS] = [16, 22, 132, 36, 2000];
   const OUTCOME_LOOKS = new Map([
     ["running", "running"],
     ["completed", "completed"],
@@ -15,22 +15,15 @@ function createTimeline(choose, goTo) {
     ["retryable_failed", "failed"],
   ]);
   const canvas = byId("timeline");
-  const { offsets, breaks } = squeeze();
-  const total = offsets.at(-1) || 1;
-  const span = { from: 0, to: total };
+  const span = { from: 0, to: 0 };
+  const [axis, attemptLayer, stepLayer] = [svg("g", {}), svg("g", {}), svg("g", {})];
+  const leftOut = svg("path", { class: "left-out" }, svg("title", {}, "work that is not drawn"));
+  const veil = svg("rect", { class: "veil" });
+  const cursor = svg("line", { class: "cursor" });
+  let offsets, breaks, bars, stepBars, stepsOf, stepsTop, leftOutTop, height;
+  let [total, width] = [0, 1];
   const offsetAt = (position) => offsets[lastAtMost(stops, position)];
-  const bars = attempts.map((attempt) => ({
-    ...attempt,
-    from: offsetAt(attempt.begin),
-    to: attempt.end === null ? total : offsetAt(attempt.end),
-  }));
-  const laneCount = packLanes();
-  const laneHeight = Math.min(20, MAX_HEIGHT / laneCount);
-  const height = Math.max(20, laneCount * laneHeight) + AXIS + 8;
-  const axis = svg("g", {});
-  const veil = svg("rect", { class: "veil", height: height - AXIS });
-  const cursor = svg("line", { class: "cursor", y2: height - AXIS });
-  let width = 1;
+  const isTimed = (line) => line.step && line.step.took !== null;
   const xOf = (offset) => MARGIN + ((offset - span.from) / (span.to - span.from)) * width;
   const offsetOf = (x) => span.from + ((x - MARGIN) / width) * (span.to - span.from);
 
@@ -41,6 +34,10 @@ function createTimeline(choose, goTo) {
       if (outcome === "lost") continue;
       change[lastAtMost(stops, begin)] += 1;
       if (end !== null) change[lastAtMost(stops, end)] -= 1;
+    }
+    for (const [first, last] of data.leftOut.busy) {
+      change[first] += 1;
+      change[last] -= 1;
     }
     let open = 0;
     const gaps = stops.slice(1).map((stop, i) => ({
@@ -59,35 +56,80 @@ function createTimeline(choose, goTo) {
     return found;
   }
 
-  function packLanes() {
+  function offsetAtTime(time) {
+    const stop = Math.max(0, lastAtMost(stops, time, (each) => each.time));
+    const offset = offsets[stop] + Math.max(0, time - stops[stop].time);
+    return Math.min(offset, offsets[stop + 1] ?? total);
+  }
+
+  /** Draws bars, sorted by `begin`, in as many lanes as they need. Returns the height they take. */
+  function drawBars(layer, list, top, room, tallest) {
     const ends = [];
-    for (const bar of bars) {
-      const free = ends.findIndex((end) => end < bar.begin);
+    for (const bar of list) {
+      const free = ends.findIndex((end) => end <= bar.begin);
       bar.lane = free < 0 ? ends.length : free;
       ends[bar.lane] = bar.end ?? Infinity;
     }
-    return Math.max(1, ends.length);
+    const lane = Math.min(tallest, room / Math.max(1, ends.length));
+    layer.replaceChildren();
+    for (const bar of list) {
+      const y = top + bar.lane * lane;
+      bar.rect = svg("rect", { y, height: lane * (lane > 4 ? 0.86 : 1), rx: 2 });
+      const owner = works[bar.work] ? { "data-owner": bar.work } : {};
+      bar.element = layer.appendChild(svg("g", owner, svg("title", {}, bar.title), bar.rect));
+      if (lane >= 14) bar.text = bar.element.appendChild(svg("text", { y: y + lane / 2 + 2.5 }));
+    }
+    return Math.max(tallest, ends.length * lane);
   }
 
-  function drawBar(bar, number) {
-    const work = works[bar.work];
-    const what = work ? `${work.id}, attempt ${bar.number}` : `supervisor, turn ${bar.number}`;
+  function attemptBar(attempt) {
+    const { number, begin, end, outcome } = attempt;
+    const work = works[attempt.work];
+    const what = work ? `${work.id}, attempt ${number}` : `supervisor, turn ${number}`;
     const ending =
-      bar.end === null
+      end === null
         ? "no end in the log"
-        : `${words(bar.outcome)} after ${duration(timeAt(bar.end) - timeAt(bar.begin))}`;
-    const y = 6 + bar.lane * laneHeight;
-    bar.name = visible(work?.id ?? "supervisor");
-    bar.rect = svg("rect", { y, height: laneHeight * (laneHeight > 4 ? 0.86 : 1), rx: 2 });
-    bar.element = svg(
-      "g",
-      { "data-bar": number },
-      svg("title", {}, `${what}: ${ending}`),
-      bar.rect,
-    );
-    if (laneHeight >= 14)
-      bar.text = bar.element.appendChild(svg("text", { y: y + laneHeight / 2 + 2.5 }));
-    canvas.append(bar.element);
+        : `${words(outcome)} after ${duration(timeAt(end) - timeAt(begin))}`;
+    const [from, to] = [offsetAt(begin), end === null ? total : offsetAt(end)];
+    const name = visible(work?.id ?? "supervisor");
+    return { ...attempt, from, to, name, title: `${what}: ${ending}` };
+  }
+
+  function stepBar(work, line) {
+    const { name, took, tries } = line.step;
+    const [begin, end] = [line.time - took, line.time];
+    const title = `${work.id}, ${line.title}: try ${tries}, took ${duration(took)}`;
+    const [from, to] = [offsetAtTime(begin), offsetAtTime(end)];
+    return { work: work.number, line, begin, end, from, to, name: visible(name), title };
+  }
+
+  /** The latest steps of the chosen item, or else of all. */
+  function drawSteps() {
+    stepsOf = view.selected;
+    stepBars = (stepsOf ? [stepsOf] : works)
+      .flatMap((work) => work.lines.filter(isTimed).map((line) => stepBar(work, line)))
+      .sort((a, b) => a.begin - b.begin)
+      .slice(-MAX_STEPS);
+    drawBars(stepLayer, stepBars, stepsTop, STEPS_HEIGHT, 18);
+    stepBars.forEach(placeBar);
+  }
+
+  /** Draws the data anew. A zoomed view keeps its span. */
+  function draw() {
+    const isWhole = span.to - span.from >= total * 0.999;
+    ({ offsets, breaks } = squeeze());
+    total = offsets.at(-1) || 1;
+    if (isWhole || span.to > total) Object.assign(span, { from: 0, to: total });
+    const stepsHeight = works.some((work) => work.lines.some(isTimed)) ? STEPS_HEIGHT + 4 : 0;
+    bars = attempts.map(attemptBar);
+    leftOutTop = 6 + drawBars(attemptLayer, bars, 6, MAX_HEIGHT - stepsHeight, 20);
+    stepsTop = leftOutTop + (data.leftOut.busy.length ? 10 : 0) + 4;
+    height = stepsTop + stepsHeight + AXIS - 2;
+    canvas.setAttribute("height", height);
+    veil.setAttribute("height", height - AXIS);
+    cursor.setAttribute("y2", height - AXIS);
+    [stepBars, stepsOf] = [[], undefined];
+    place();
   }
 
   function drawAxis() {
@@ -123,24 +165,34 @@ function createTimeline(choose, goTo) {
     });
   }
 
+  function placeBar(bar) {
+    const left = clamp(xOf(bar.from), -9, width + 99);
+    const length = Math.max(2, clamp(xOf(bar.to), -9, width + 99) - left - 1);
+    bar.rect.setAttribute("x", left);
+    bar.rect.setAttribute("width", length);
+    if (!bar.text) return;
+    const [letters, room] = [[...bar.name], Math.floor((length - 8) / 6.7)];
+    const cut = room < 5 ? "" : `…${letters.slice(1 - room).join("")}`;
+    bar.text.setAttribute("x", Math.max(left, 0) + 5);
+    bar.text.textContent = letters.length <= room ? bar.name : cut;
+  }
+
   function place() {
     width = Math.max(1, canvas.clientWidth - 2 * MARGIN);
-    for (const bar of bars) {
-      const left = clamp(xOf(bar.from), -9, width + 99);
-      const length = Math.max(2, clamp(xOf(bar.to), -9, width + 99) - left - 1);
-      bar.rect.setAttribute("x", left);
-      bar.rect.setAttribute("width", length);
-      if (!bar.text) continue;
-      const [letters, room] = [[...bar.name], Math.floor((length - 8) / 6.7)];
-      const cut = room < 5 ? "" : `…${letters.slice(1 - room).join("")}`;
-      bar.text.setAttribute("x", Math.max(left, 0) + 5);
-      bar.text.textContent = letters.length <= room ? bar.name : cut;
-    }
+    for (const list of [bars, stepBars]) list.forEach(placeBar);
+    const x = (stop) => clamp(xOf(offsets[stop]), -9, width + 99);
+    const stroke = ([first, last]) => `M${x(first)} ${leftOutTop + 5}H${x(last)}`;
+    leftOut.setAttribute("d", data.leftOut.busy.map(stroke).join(""));
     drawAxis();
-    update();
   }
 
   function update() {
+    if (stepsOf !== view.selected) drawSteps();
+    for (const { element, line, work } of stepBars) {
+      const look = isDropped(line) ? "dropped" : line.category ? "failed" : "completed";
+      const faded = view.matches && !view.matches.has(works[work]) ? " faded" : "";
+      setClass(element, `step ${look}${faded}`);
+    }
     for (const bar of bars) {
       const isOpen = bar.begin <= view.position && view.position < (bar.end ?? Infinity);
       const look = isOpen ? "running" : (OUTCOME_LOOKS.get(bar.outcome) ?? "stopped");
@@ -159,12 +211,10 @@ function createTimeline(choose, goTo) {
     span.from = clamp(from, 0, total - length);
     span.to = span.from + length;
     place();
+    update();
   }
 
-  canvas.setAttribute("height", height);
-  canvas.append(axis);
-  bars.forEach(drawBar);
-  canvas.append(veil, cursor);
+  canvas.append(axis, attemptLayer, leftOut, stepLayer, veil, cursor);
   onGestures(canvas, {
     zoom(factor, x) {
       const length = clamp((span.to - span.from) / factor, total / 1e5, total);
@@ -172,12 +222,12 @@ function createTimeline(choose, goTo) {
     },
     drag: (dx) => show(offsetOf(MARGIN - dx), span.to - span.from),
     click(target, event) {
-      const work = works[bars[target.closest("[data-bar]")?.dataset.bar]?.work];
+      const work = works[target.closest("[data-owner]")?.dataset.owner];
       const offset = offsetOf(event.clientX - canvas.getBoundingClientRect().left);
       if (work) choose(work);
       else goTo(lastAtMost(offsets, offset, (value) => value));
     },
   });
-  new ResizeObserver(place).observe(canvas.parentNode);
-  return { update };
+  onResize(byId("stage").parentNode, () => show(span.from, span.to - span.from));
+  return { draw, update };
 }

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from support.report import page_of, run_rich_graph
+from support.steps_graph import run_steps_graph
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 OFFLINE_FLAGS = [
@@ -35,9 +36,9 @@ def show(browser, tmp_path):
     file = tmp_path / "report.html"
     pages, problems = [], []
 
-    def show_(path, graph_id="g", address="", phone=False):
+    def show_(path, graph_id="g", address="", phone=False, **options):
         file.write_text(page_of(path, graph_id), encoding="utf-8")
-        page = browser.new_page(**(PHONE if phone else DESKTOP), offline=True)
+        page = browser.new_page(**(PHONE if phone else DESKTOP) | options, offline=True)
         pages.append(page)
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: problems.append(error))
@@ -57,4 +58,11 @@ def show(browser, tmp_path):
 def rich_log(tmp_path_factory):
     path = tmp_path_factory.mktemp("rich") / "log"
     run_rich_graph(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    path = tmp_path_factory.mktemp("steps") / "log"
+    run_steps_graph(path)
     return path

@@ -42,7 +42,7 @@ def test_the_panel_shows_them(show, history):
         ("undo", ".why", "start over, and run every step again:graphfold redo LOG --graph g undo"),
         ("fall_back", ".why", "primary was given up, and its late result is kept but not used"),
         ("ask_two", ".steps", "Gave up ann"),
-        ("stream", ".steps", r"Step model try 3 · began 20\S+Z · took \d\.\d{3} s"),
+        ("stream", ".steps", r"Step model spent tokens 10took [\d.]+ m?s · try 3"),
         ("stream", ".history", "Retracted 1 partial emit"),
         ("poll", ".why", "step fetch has failed 1 time, and is tried again at"),
         ("charge", ".why", "its error may have followed its effect.*--step charge"),
