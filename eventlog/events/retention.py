@@ -1,5 +1,7 @@
 """The events of erasing, pruning and copying."""
 
+from typing import ClassVar
+
 from .parts import Stored
 
 
@@ -43,3 +45,18 @@ class GraphPruned(Stored, frozen=True, tag="graph_pruned"):
     digest: bytes
     by: str | None = None
     reason: str = ""
+
+    kept: ClassVar[tuple["Kept", ...]] = ()
+
+
+class Kept(Stored, frozen=True):
+    """A key of the lookups table, and a count in decimal digits."""
+
+    key: bytes
+    count: str
+
+
+class GraphPruned3(GraphPruned, frozen=True, tag="graph_pruned_3"):
+    """Of a graph that spent under labels, which pruning does not refund."""
+
+    kept: tuple[Kept, ...] = ()  # pyright: ignore
