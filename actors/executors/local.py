@@ -14,8 +14,9 @@ from typing import Any, cast
 
 from ...eventlog.storage.reader import EventLog
 from ..protocol.messages import Inspection
-from ..run.activation import Activation, attempt_of
+from ..run.activation import Activation
 from ..run.agents import Agent
+from ..run.durable import attempt_of
 from ..run.errors import Fatal
 from ..run.run import Run, RunWrapper, run_scope
 from ..runtime.callers import Caller, current_caller, running_run
@@ -94,7 +95,8 @@ class LocalExecutor:
     def run_claimed_intent(self, activation: Activation) -> None:
         function = self.agents[activation.agent].function
         key = (self._log_path, activation.session_id, activation.run_id)
-        job = _Job(activation, Run(activation, tuple(self._wrappers)), key, self._system)
+        run = Run(attempt_of(activation), tuple(self._wrappers))
+        job = _Job(activation, run, key, self._system)
         with self._lock:
             known = self._jobs.get(activation.session_id)
             if known is not None and (known.key, known.run.attempt) == (key, activation.attempt):
@@ -181,7 +183,7 @@ class LocalExecutor:
             output = await pending
         except BaseException as error:
             self._leave(job, error)
-            is_ours = job.attempt.must_wait and isinstance(error, asyncio.CancelledError)
+            is_ours = job.attempt.progress.ending and isinstance(error, asyncio.CancelledError)
             if job.is_cancelled or is_ours or not self._came_from_the_host(error, task):
                 job.report(None)
             else:

@@ -1,21 +1,17 @@
 """One attempt, as an executor sees it: what to run, and how to report."""
 
 import contextlib
-from collections.abc import Awaitable, Generator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Generator
 
 import msgspec
 
-from ...eventlog.limits import Duration, check_optional_id, check_seconds
-from ...projections.content.failures import Failure
+from ...eventlog.limits import Duration, check_seconds
 from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
 from .attempt import Attempt
 from .channel import OnDurable
 from .durable import DurableCalls
 from .errors import skip_in, standing_verdict, verdict_of
-
-if TYPE_CHECKING:
-    from .run import Run
+from .run import Run, run_scope
 
 
 class Activation(DurableCalls):
@@ -26,55 +22,18 @@ class Activation(DurableCalls):
     """
 
     def __init__(self, attempt: Attempt) -> None:
+        super().__init__(attempt)
         identity = attempt.identity
-        self.graph_id = identity.graph_id
-        self.work_id = identity.work_id
-        self.agent = identity.agent
-        self.operator_id = identity.operator_id
-        self.session_id = identity.session_id
-        self.intent_id = identity.intent_id
-        self.turn_id = identity.turn_id
-        self.run_id = identity.run_id
-        self.attempt = identity.attempt
-        self._attempt = attempt
-
-    @property
-    def instruction(self) -> str:
-        return self._attempt.content.instruction
-
-    @property
-    def args(self) -> Any:
-        return self._attempt.content.args
-
-    @property
-    def key(self) -> str | None:
-        return self._attempt.content.key
-
-    @property
-    def item(self) -> Any:
-        return self._attempt.content.item
-
-    @property
-    def inputs(self) -> Mapping[str, Any]:
-        return self._attempt.content.inputs
-
-    @property
-    def failures(self) -> dict[str, Failure]:
-        return self._attempt.content.failures
-
-    @property
-    def prompt(self) -> str:
-        return self._attempt.content.prompt
+        self.operator_id, self.session_id = identity.operator_id, identity.session_id
+        self.intent_id, self.turn_id = identity.intent_id, identity.turn_id
 
     @contextlib.contextmanager
-    def running(self) -> "Generator[Run]":
+    def running(self) -> Generator[Run]:
         """Give the `Run` to call an agent with, and report whatever the block raises.
 
         Inside the block it is `current_run()`. Call `complete` with the agent's output.
         """
-        from .run import Run, run_scope
-
-        run = Run(self)
+        run = Run(self._attempt)
         self._attempt.enter(run)
         self._attempt.mark_called()
         try:
@@ -95,16 +54,12 @@ class Activation(DurableCalls):
 
         It is not durable on return, but by the time that a later step or the run's end is.
         """
-        event_id = f"key:{key}" if key is not None else _check_event_id(event_id)
-        what = f"the value that {self.work_id!r} emitted"
         facet = "partial" if partial else "emitted"
-        return self._attempt.reporter.report(encode_report(event_id, facet, value, key, what))
+        return self._attempt.reporter.report(facet, value, key, event_id)
 
     def note(self, value: object, *, event_id: str | None = None) -> Awaitable[None]:
         """Send a value that is never routed. It becomes durable as an emitted one does."""
-        what = f"the note of {self.work_id!r}"
-        report = encode_report(_check_event_id(event_id), "noted", value, None, what)
-        return self._attempt.reporter.report(report)
+        return self._attempt.reporter.report("noted", value, None, event_id)
 
     def complete(self, output: object = None, *, on_durable: OnDurable = None) -> None:
         """`on_durable` is called once the log has the outcome, or has refused it as late."""
@@ -149,11 +104,3 @@ class Activation(DurableCalls):
 
     def __repr__(self) -> str:
         return f"<attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"
-
-
-def _check_event_id(given: str | None) -> str:
-    return check_optional_id(given, "the event id") or ""
-
-
-def attempt_of(activation: Activation) -> Attempt:
-    return activation._attempt  # pyright: ignore[reportPrivateUsage]

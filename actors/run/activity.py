@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from types import FrameType, FunctionType, MethodType
 from typing import Any, cast
 
+from ..runtime.loop import is_on_a_loop
 from .history import Lane, Task
 
 # It waits for other tasks or threads; for a slot that only waiting turns hold; for a lock, a queue
@@ -43,28 +44,16 @@ os.register_at_fork(
 )
 
 
-class ThreadGate:
-    """As much of a future as a driver uses, at a tenth of the cost."""
-
-    def __init__(self) -> None:
-        self._lock, self._is_open = threading.Lock(), False
-        self._lock.acquire()
-
-    def open(self) -> None:
-        self._is_open = True
-        self._lock.release()
-
-    def done(self) -> bool:
-        return self._is_open
-
-    def result(self) -> None:
-        self._lock.acquire()
-
-
 def is_main_task(task: Task) -> bool:
     """Whether it is that of an `asyncio.run`, and so acts for the thread that called that."""
     callbacks: Any = getattr(task, "_callbacks", None) or ()
     return any(getattr(each, "__name__", "") == "_run_until_complete_cb" for each, _ in callbacks)
+
+
+def outermost_lane() -> Lane:
+    """The main task of an `asyncio.run` acts for the thread that called that."""
+    task = asyncio.current_task() if is_on_a_loop() else None
+    return threading.get_ident() if task is None or is_main_task(task) else task
 
 
 def current_job() -> FrameType | None:
@@ -87,6 +76,11 @@ def cancel(tasks: Iterable[Task]) -> None:
     for task in tasks:
         with contextlib.suppress(RuntimeError):  # Its loop is closed.
             task.get_loop().call_soon_threadsafe(task.cancel, context=Context())
+
+
+def forgive(task: Task) -> None:
+    """Nobody may be left to await it, and its error is no fault to warn of."""
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
 
 def has_callbacks(loop: Loop, belongs: Belongs) -> bool | None:
@@ -275,7 +269,7 @@ def _of_thread(ident: object, top: FrameType) -> int:
     module, name = _module_of(top), top.f_code.co_name
     if module == _POOL and name == "_worker":
         return JOINED if (pool := _pool_of(ident)) is None or pool.empty() else WAKING
-    if top.f_code is ThreadGate.result.__code__:
+    if top.f_code.co_qualname == "ThreadGate.result":
         return WAKING if top.f_locals["self"].done() else JOINED
     if (module, name) == ("selectors", "select"):  # An event loop, which is judged by its tasks.
         return WAKING if top.f_locals.get("timeout") == 0 else JOINED

@@ -1,6 +1,8 @@
 """What our own executors use of an activation, beyond its public interface."""
 
+import asyncio
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -10,38 +12,39 @@ from ...eventlog.payloads import digest
 from ...projections.content.reports import Report
 from ...projections.state.nodes import Journal
 from ..protocol import run_messages as requests
+from ..runtime.loop import is_on_a_loop
 from .channel import Channel, OnDurable
-from .content import Content, Identity
-from .history import Past
+from .content import Identity, Source
+from .history import Lane, Past
 from .pacer import Pacer
-from .patience import Clock, Patience
-from .progress import AttemptProgress, current_lane
+from .patience import Clock
+from .progress import Progress
 from .reporting import Reporter
 from .steps import Steps
-from .tries import Tries
 
-_REAL_CLOCK = Clock()
+
+def current_lane() -> Lane:
+    return (asyncio.current_task() if is_on_a_loop() else None) or threading.get_ident()
 
 
 class Attempt:
+    """With an `event_prefix` it is adopted: its agent was called by an earlier process."""
+
     is_fake = False
 
     def __init__(
         self,
         identity: Identity,
-        content: Content,
+        source: Source,
         channel: Channel,
         event_prefix: str = "",
-        clock: Clock = _REAL_CLOCK,
+        clock: Clock | None = None,
     ) -> None:
-        self.identity = identity
-        self.content = content
-        self.channel = channel
-        self.progress = AttemptProgress(identity.work_id)
+        self.identity, self.source, self.channel = identity, source, channel
+        self.progress = Progress(identity.work_id, identity.attempt, event_prefix)
         self.before_end: Callable[[], None] | None = None
-        self._event_prefix = event_prefix
-        self._clock = clock
-        self._began = clock.now()
+        self._is_adopted = bool(event_prefix)
+        self._clock = clock or Clock(time.monotonic())
         self._made: list[tuple[Steps, Reporter]] = []
         self._called_at: float | None = None
         self._took: float | None = None
@@ -54,11 +57,6 @@ class Attempt:
     def reporter(self) -> Reporter:
         return (self._made or self._make())[0][1]
 
-    @property
-    def must_wait(self) -> bool:
-        """Whether it ends to wait, or for a changed path, whatever its agent does from here."""
-        return bool(self._made) and self._pacer.ending is not None
-
     def key_of(self, step: str | None) -> str:
         identity = self.identity
         parts = identity.graph_id, identity.work_id, identity.key_seed, step
@@ -69,8 +67,8 @@ class Attempt:
         progress = self.progress
         progress.lane, progress.run_key = current_lane(), id(run)
         if self._made:
-            self._pacer.top.lane = progress.lane
-        elif self.content.journal is not None:
+            self.steps.pacer.top.lane = progress.lane
+        elif self.source.journal is not None:
             progress.earlier_threads = set(threading.enumerate())
 
     def mark_called(self) -> None:
@@ -85,45 +83,34 @@ class Attempt:
 
     def close(self, error: BaseException | None) -> str | None:
         """The agent has returned, or raised. Names the failure behind its error, if that stands."""
-        if self.progress.has_ended or not (self._made or self._has_history):
+        has_history = self.source.journal is not None and not self._is_adopted
+        if self.progress.has_ended or not (self._made or has_history):
             return None
-        standing = self._pacer.close(self._pacer.top, error)
-        return standing and standing.name
+        return self.steps.pacer.close(self.steps.pacer.top, error)
 
     def end(self, outcome: Report | None, on_durable: OnDurable) -> None:
         """Report the end once no step is in flight. None is an unknown outcome."""
         self.progress.has_ended = True
         if self._made:
-            self._pacer.end(partial(self._send_end, outcome, on_durable))
+            self.steps.pacer.end(partial(self._send_end, outcome, on_durable))
         else:
             self._send_end(outcome, on_durable)
 
-    @property
-    def _has_history(self) -> bool:
-        """An executor that adopts an attempt reports the end of an agent that ran elsewhere."""
-        return self.content.journal is not None and not self._event_prefix
-
-    @property
-    def _pacer(self) -> Pacer:
-        return self.steps.tries.pacer
-
     def _make(self) -> list[tuple[Steps, Reporter]]:
         """On first use, since many runs only return. Of two that race, the first stands."""
-        progress, prefix = self.progress, self._event_prefix
-        patience = Patience(progress, self._clock, self._began)
-        past = Past(self.content.journal or Journal())
-        pacer = Pacer(progress, past, self.channel, patience, self.identity.attempt, prefix)
-        tries = Tries(pacer, self.content, self.is_fake)
-        self._made.append((Steps(tries), Reporter(tries, is_adopted=bool(prefix))))
-        if self._pacer is pacer and not progress.has_ended:
-            progress.on_stop, pacer.force_end = pacer.stop, partial(self.end, None, None)
+        progress = self.progress
+        pacer = Pacer(progress, Past(self.source.journal or Journal()), self.channel, self._clock)
+        steps = Steps(pacer, self.source)
+        self._made.append((steps, Reporter(steps, self._is_adopted)))
+        if self.steps is steps and not progress.has_ended:
+            progress.on_stop, pacer.patience.force_end = pacer.stop, partial(self.end, None, None)
         return self._made
 
     def _send_end(self, outcome: Report | None, on_durable: OnDurable) -> None:
         before_end, self.before_end, self.progress.on_stop = self.before_end, None, None
         if before_end is not None:
             before_end()
-        request = self._pacer.ending if self.must_wait else outcome
+        request = self.progress.ending or outcome
         if request is None or (outcome is None and self.progress.is_stopped):
             self.channel.send(requests.Interrupted(), on_durable)
         elif self._took is None:

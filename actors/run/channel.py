@@ -12,7 +12,7 @@ from ...projections.content.reports import Report
 from ..protocol.messages import Reported
 from ..protocol.run_messages import Request
 from ..runtime.loop import is_on_a_loop
-from ..runtime.replies import Replies, Reply, awaited
+from ..runtime.replies import Listener, Replies, Reply, awaited, new_reply
 
 # A run may be two windows ahead of the log. A large event counts as several.
 WINDOW_EVENTS = 256
@@ -26,9 +26,18 @@ class Channel(Protocol):
 
     def send(self, request: Request, on_durable: OnDurable = None) -> None: ...
 
-    def ask(self, request: Request) -> Reply:
-        """The reply comes once this request, and all before it, are durable."""
+    def ask(self, request: Request, hear: Callable[[Any], None]) -> None:
+        """`hear` gets the reply, or a GraphError, once this and all before it are durable."""
         ...
+
+
+def reply_to(channel: Channel, request: Request) -> Reply:
+    def hear(value: object) -> None:
+        reply.set_exception(value) if isinstance(value, GraphError) else reply.set_result(value)
+
+    reply = new_reply()
+    channel.ask(request, hear)
+    return reply
 
 
 class CoordinatorChannel(msgspec.Struct, frozen=True):
@@ -41,10 +50,9 @@ class CoordinatorChannel(msgspec.Struct, frozen=True):
     def send(self, request: Request, on_durable: OnDurable = None) -> None:
         self.tell(Reported(self.ticket, request, on_durable))
 
-    def ask(self, request: Request) -> Reply:
-        reply = self.replies.new()
-        self.tell(Reported(self.ticket, request, reply))
-        return reply
+    def ask(self, request: Request, hear: Callable[[Any], None]) -> None:
+        self.replies.add(listener := Listener(hear))
+        self.tell(Reported(self.ticket, request, listener))
 
 
 class CatchUp:
@@ -83,7 +91,7 @@ class Throttle:
             else:
                 self._filled, earlier = 0, self._last_window
                 with contextlib.suppress(GraphError):
-                    self._last_window = self._channel.ask(request)
+                    self._last_window = reply_to(self._channel, request)
         if earlier is None:
             return NO_WAIT
         if not is_on_a_loop():

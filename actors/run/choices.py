@@ -9,7 +9,7 @@ from ...eventlog import events as ev
 from ...projections.content.failures import leaves_of
 from .activity import has_left_its_job, is_unretrieved
 from .errors import verdict_of
-from .history import Turn
+from .history import RunTurn
 
 
 class Choices:
@@ -17,31 +17,31 @@ class Choices:
 
     def __init__(self) -> None:
         # Failures that were handed back: those that stand, and the others.
-        self._standing: dict[Turn, None] = {}
-        self._open: dict[Turn, None] = {}
+        self._standing: dict[RunTurn, None] = {}
+        self.open: dict[RunTurn, None] = {}
         # The open ones that stand once that job asks for more. None is the scope's own.
-        self._by_job: dict[object, list[Turn]] = {}
+        self._by_job: dict[object, list[RunTurn]] = {}
         # What is yet to be logged: a failure, or a cancellation that came after that order.
-        self.unlogged: list[tuple[Turn, int]] = []
+        self.unlogged: list[tuple[RunTurn, int]] = []
         # Turns that were cancelled because of a failure, and so share its fate.
-        self._cancelled_by: dict[Turn, list[tuple[Turn, int]]] = {}
+        self._cancelled_by: dict[RunTurn, list[tuple[RunTurn, int]]] = {}
 
-    def add_failure(self, turn: Turn, stands: bool, own_is_busy: bool) -> None:
+    def add_failure(self, turn: RunTurn, stands: bool, own_is_busy: bool) -> None:
         """While the scope's own lane has a turn of its own, it is a sibling like any other."""
         if stands:
             self._standing[turn] = None
             return
-        self._open[turn] = None
+        self.open[turn] = None
         if turn.is_own or not own_is_busy:
             self._by_job.setdefault(None, []).append(turn)
         if not turn.is_own:
             self._by_job.setdefault(turn.job, []).append(turn)
 
-    def add_give_up(self, turn: Turn, seen: int, asks: int) -> bool:
+    def add_give_up(self, turn: RunTurn, seen: int, asks: int) -> bool:
         """True if the agent has already gone on, as it may without waiting for a race's loser."""
         if turn.cause is not None:
             turn.handed_at = turn.cause.handed_at
-        if (failure := turn.failure) is not None and failure in self._open:
+        if (failure := turn.failure) is not None and failure in self.open:
             self._cancelled_by.setdefault(failure, []).append((turn, seen))
             return False
         # With no outcome between them, only the log's order says which of two came first.
@@ -51,14 +51,13 @@ class Choices:
         self.unlogged.append((turn, seen))
         return turn.handed_at < asks
 
-    def on_ask(self, turn: Turn) -> None:
-        if self._by_job:
-            job = None if turn.is_own else turn.job
-            for failed in self._by_job.pop(job, ()):
-                if job is None and failed in self._open and _may_be_unseen(failed):
-                    self._by_job.setdefault(None, []).append(failed)
-                else:
-                    self.stand(failed)
+    def on_ask(self, turn: RunTurn) -> None:
+        job = None if turn.is_own else turn.job
+        for failed in self._by_job.pop(job, ()):
+            if job is None and failed in self.open and _may_be_unseen(failed):
+                self._by_job.setdefault(None, []).append(failed)
+            else:
+                self.stand(failed)
 
     def take_events(self, work_id: str, attempt: int) -> list[ev.Choice]:
         unlogged, self.unlogged = self.unlogged, []
@@ -69,14 +68,14 @@ class Choices:
             for turn, seen in unlogged
         ]
 
-    def stand(self, turn: Turn) -> None:
-        if turn in self._open:
-            del self._open[turn]
+    def stand(self, turn: RunTurn) -> None:
+        if turn in self.open:
+            del self.open[turn]
             self._standing[turn] = None
             self.unlogged += [(turn, 0), *self._cancelled_by.pop(turn, ())]
 
     def stand_before(self, asked_at: float) -> None:
-        for turn in [turn for turn in self._open if turn.handed_at < asked_at]:
+        for turn in [turn for turn in self.open if turn.handed_at < asked_at]:
             self.stand(turn)
 
     def keep_give_ups(self) -> None:
@@ -84,19 +83,19 @@ class Choices:
         while self._cancelled_by:
             self.unlogged += self._cancelled_by.popitem()[1]
 
-    def on_error(self, error: BaseException, asks: int) -> Turn | None:
+    def on_error(self, error: BaseException, asks: int) -> RunTurn | None:
         """The scope ends with that error. Gives the failure behind it, if no retry can cure it."""
         raised, behind = _ids(error, with_context=False), _ids(error, with_context=True)
-        by_error = {id(turn.error): turn for turn in self._open}
-        for later in (*self._open, *self._standing):
+        by_error = {id(turn.error): turn for turn in self.open}
+        for later in (*self.open, *self._standing):
             # A fallback failed too, while the agent was handling what came before it.
             for each in _ids(later.error, with_context=True) & by_error.keys():
                 if by_error[each].handed_at <= later.asked_at:
                     self.stand(by_error[each])
-        escaped = {id(turn.error): turn for turn in self._open if id(turn.error) in behind}
+        escaped = {id(turn.error): turn for turn in self.open if id(turn.error) in behind}
         since = min((turn.asked_at for turn in escaped.values()), default=asks)
         leaves, is_fatal = set(map(id, leaves_of(error))), verdict_of(error).fatal
-        for turn in list(self._open):
+        for turn in list(self.open):
             if id(turn.error) in escaped:
                 # An agent that answers an unknown outcome with `Fatal` has dealt with it.
                 if is_fatal and turn.is_unknown and id(turn.error) not in leaves:
@@ -111,15 +110,11 @@ class Choices:
         return next((turn for turn in self._standing if id(turn.error) in raised), None)
 
     @property
-    def has_open(self) -> bool:
-        return bool(self._open)
-
-    @property
     def has_unknown_outcome(self) -> bool:
-        return any(turn.is_unknown for turn in self._open)
+        return any(turn.is_unknown for turn in self.open)
 
 
-def _may_be_unseen(turn: Turn) -> bool:
+def _may_be_unseen(turn: RunTurn) -> bool:
     """Whether it ended a task or a job whose result the agent may not have looked at.
 
     If more did follow from it, a retry cannot retrace that, and so finds that it stands.
@@ -129,7 +124,7 @@ def _may_be_unseen(turn: Turn) -> bool:
     return turn.task is not None or _has_left_its_lane(turn)
 
 
-def _has_left_its_lane(turn: Turn) -> bool:
+def _has_left_its_lane(turn: RunTurn) -> bool:
     """Whether it ended its task or job, beside the failure that ended the scope."""
     task, error = turn.task, turn.error
     if task is None:

@@ -1,22 +1,18 @@
 """What an attempt is and what it may read: from the log, or from a copy."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 
+from ...projections.content import values
 from ...projections.content.failures import Failure, ReadPayload
-from ...projections.content.journal import Recorded, read_journal
-from ...projections.content.values import (
-    args_of,
-    failures_of,
-    instruction_of,
-    outputs_of,
-    prompt_of,
-    value_of,
-)
-from ...projections.state.nodes import Entry, Journal, Wait
+from ...projections.content.journal import read_journal
+from ...projections.state.nodes import Journal
 from ..protocol.messages import Task
+
+T = TypeVar("T")
 
 
 class Identity(msgspec.Struct, frozen=True, gc=False):
@@ -51,140 +47,86 @@ def identity_of(task: Task) -> Identity:
     )
 
 
-class Content(Protocol):
-    @property
-    def instruction(self) -> str: ...
-    @property
-    def args(self) -> Any: ...
-    @property
-    def key(self) -> str | None: ...
-    @property
-    def item(self) -> Any: ...
-    @property
-    def inputs(self) -> Mapping[str, Any]: ...
-    @property
-    def failures(self) -> dict[str, Failure]: ...
-    @property
-    def prompt(self) -> str: ...
+class Source(msgspec.Struct, frozen=True):
+    """The task, or for a run that has no log at hand its parts by name."""
 
-    @property
-    def journal(self) -> Journal | None:
-        """What the work had done when the attempt began."""
-        ...
-
-    def recorded(self, entry: Entry) -> Recorded:
-        """How a step or wait in the journal ended, with its content."""
-        ...
-
-    def asked(self, wait: Wait) -> bytes | None:
-        """What people were asked by a wait in the journal."""
-        ...
-
-    def may_have_budget(self) -> bool: ...
-
-
-class LoggedContent(msgspec.Struct, frozen=True):
-    """Reads each part from the log when it is asked for."""
-
-    task: Task
+    parts: Task | dict[str, Any]
     read: ReadPayload
-
-    @property
-    def instruction(self) -> str:
-        return instruction_of(self.task.node, self.read)
-
-    @property
-    def args(self) -> Any:
-        return args_of(self.task.node, self.read)
-
-    @property
-    def key(self) -> str | None:
-        item = self.task.node.item
-        return None if item is None else item.key
-
-    @property
-    def item(self) -> Any:
-        item = self.task.node.item
-        return None if item is None else value_of(item.source, self.read)
-
-    @property
-    def inputs(self) -> Mapping[str, Any]:
-        inputs = self.task.inputs
-        if prefix := self._sibling_prefix:
-            inputs = [
-                (msgspec.structs.replace(entry, name=entry.name.removeprefix(prefix)), ref)
-                for entry, ref in inputs
-            ]
-        return outputs_of(inputs, self.read)
-
-    @property
-    def failures(self) -> dict[str, Failure]:
-        found = failures_of(self.task.inputs, self.read, self.task.stop_reasons)
-        return {name.removeprefix(self._sibling_prefix): error for name, error in found.items()}
-
-    @property
-    def _sibling_prefix(self) -> str:
-        """A child knows its siblings by the ids that their parent gave them."""
-        spec = self.task.spec
-        return "" if spec.parent is None else f"{spec.parent}/{spec.call}/"
-
-    @property
-    def prompt(self) -> str:
-        task = self.task
-        return prompt_of(task.node, task.claim, task.inputs, self.read, task.heads)
-
-    @property
-    def journal(self) -> Journal | None:
-        return self.task.journal
-
-    def recorded(self, entry: Entry) -> Recorded:
-        return read_journal(entry, self.read)
-
-    def asked(self, wait: Wait) -> bytes | None:
-        return self.read(wait.position, wait.digest)
-
-    def may_have_budget(self) -> bool:
-        return self.task.has_budget()
-
-
-class CopiedContent(msgspec.Struct, frozen=True):
-    """For a run that has no log at hand."""
-
-    instruction: str
-    args: Any
-    key: str | None
-    item: Any
-    inputs: dict[str, Any]
-    failures: dict[str, Failure]
-    prompt: str
+    # What the work had done when the attempt began.
     journal: Journal | None = None
-    # Both by order.
-    outcomes: dict[int, Recorded] = {}
-    questions: dict[int, bytes | None] = {}
 
-    @classmethod
-    def of(cls, content: Content) -> Self:
-        journal = content.journal or Journal()
+    def copy(self) -> "Source":
+        """One that can be pickled."""
+        payloads: dict[int, bytes | None] = {}
+
+        def keep(position: int, digest: bytes | None) -> bytes | None:
+            return payloads.setdefault(position, self.read(position, digest))
+
+        journal, content = self.journal or Journal(), Content(self)
         entries = [*journal.entries.values(), *journal.retriable.values()]
-        waits = [*journal.open_waits.values(), *(entry.wait for entry in entries if entry.wait)]
-        return cls(
-            content.instruction,
-            content.args,
-            content.key,
-            content.item,
-            dict(content.inputs),
-            content.failures,
-            content.prompt,
-            content.journal,
-            {entry.order: content.recorded(entry) for entry in entries},
-            {wait.order: content.asked(wait) for wait in waits},
-        )
+        for entry in entries:
+            read_journal(entry, keep)
+        for wait in (*journal.open_waits.values(), *(each.wait for each in entries if each.wait)):
+            keep(wait.position, wait.digest)
+        names = [name for name, each in vars(Content).items() if isinstance(each, _Part)]
+        parts = {name: getattr(content, name) for name in names} | {"inputs": {**content.inputs}}
+        return Source(parts, partial(_read_copied, payloads), self.journal)
 
-    def recorded(self, entry: Entry) -> Recorded:
-        return self.outcomes[entry.order]
 
-    def asked(self, wait: Wait) -> bytes | None:
-        return self.questions[wait.order]
+def _read_copied(payloads: dict[int, bytes | None], position: int, _: bytes | None) -> bytes | None:
+    return payloads.get(position)
 
-    def may_have_budget(self) -> bool:
-        return True  # One may be set after the copy was made.
+
+class _Part(Generic[T]):
+    """Read on first use. Python 3.11's `cached_property` would make all runs wait on one lock."""
+
+    def __init__(self, load: Callable[[Task, ReadPayload], T]) -> None:
+        self._load = load
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, content: "Content | None", owner: type) -> T:
+        if content is None:  # Tools such as `mock.create_autospec` look at the class.
+            return cast("T", self)
+        parts, read = (source := vars(content)["_source"]).parts, source.read
+        value = self._load(parts, read) if isinstance(parts, Task) else parts[self._name]
+        return vars(content).setdefault(self._name, value)
+
+
+def _inputs(task: Task, read: ReadPayload) -> Mapping[str, Any]:
+    inputs = task.inputs
+    if prefix := _sibling_prefix(task):
+        inputs = [
+            (msgspec.structs.replace(entry, name=entry.name.removeprefix(prefix)), ref)
+            for entry, ref in inputs
+        ]
+    return values.outputs_of(inputs, read)
+
+
+def _failures(task: Task, read: ReadPayload) -> dict[str, Failure]:
+    found = values.failures_of(task.inputs, read, task.stop_reasons)
+    return {name.removeprefix(_sibling_prefix(task)): error for name, error in found.items()}
+
+
+def _sibling_prefix(task: Task) -> str:
+    """A child knows its siblings by the ids that their parent gave them."""
+    return "" if task.spec.parent is None else f"{task.spec.parent}/{task.spec.call}/"
+
+
+class Content:
+    """What `Run` and `Activation` give of their work."""
+
+    instruction = _Part(lambda task, read: values.instruction_of(task.node, read))
+    args = _Part[Any](lambda task, read: values.args_of(task.node, read))
+    # Name in `after` → whole output, for inputs that completed, in order.
+    inputs = _Part(_inputs)
+    # Name → error, for the inputs of an all_settled join that did not.
+    failures = _Part(_failures)
+    prompt = _Part(lambda t, read: values.prompt_of(t.node, t.claim, t.inputs, read, t.heads))
+    # The value and the key of an item of `each` work.
+    item = _Part[Any](lambda t, read: t.node.item and values.value_of(t.node.item.source, read))
+    key = _Part(lambda task, _: None if task.node.item is None else task.node.item.key)
+
+    def __init__(self, source: Source) -> None:
+        self._source = source

@@ -7,15 +7,17 @@ import contextvars
 import inspect
 import os
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from functools import partial
+from types import CoroutineType
 from typing import Any, NamedTuple, cast
 
+from ...eventlog.errors import GraphError
 from ...eventlog.limits import invalid
 from ..runtime.loop import is_async
-from ..runtime.replies import Reply, awaited
+from ..runtime.replies import Reply, awaited, new_reply
 from ..runtime.workers import run_on_a_thread
-from .tries import Call, Misuse, Operation
+from .turns import Try
 
 # How long a try waits for the thread of an earlier one, if its own timeout is shorter.
 _PATIENCE_SECONDS = 20.0
@@ -23,6 +25,26 @@ _PATIENCE_SECONDS = 20.0
 # By idempotency key, the outcomes of threads that ran out of time. A thread cannot be killed.
 _overdue: dict[str, Reply] = {}
 os.register_at_fork(after_in_child=_overdue.clear)
+
+
+class Call(NamedTuple):
+    function: Callable[..., object]
+    args: tuple[object, ...]
+    timeout: float | None
+    step: Try
+    # Says that the task which awaits it is gone, while its thread goes on. Await what it gives.
+    abandon: Callable[[], Generator[Reply, Any, None]]
+
+
+class Misuse(BaseException):
+    """Thrown by a driver that cannot make a `Call`. The step is not recorded."""
+
+    def __init__(self, error: GraphError) -> None:
+        self.error = error
+
+
+# It yields a `Reply` to wait for, or a `Call` to make, and is sent the result or thrown the error.
+Operation = Generator[Reply | Call, Any, Any]
 
 
 class _Unfinished(NamedTuple):
@@ -70,7 +92,7 @@ class Driver(NamedTuple):
                 error = raised
 
     def _call(self, call: Call) -> object:
-        if (earlier := self._earlier(call)) is not None:
+        if _overdue and (earlier := _overdue.get(self.key_of(call.step.name))):
             concurrent.futures.wait([earlier], _patience(call))
             _refuse_overlap(call, earlier)
         if call.timeout is None:
@@ -81,14 +103,14 @@ class Driver(NamedTuple):
             if not concurrent.futures.wait([outcome], call.timeout).done:
                 raise self._out_of_time(call, outcome)
             value = _value_of(outcome.result())
-        if _discards(value):
+        if type(value) in (_Unfinished, CoroutineType) and _discards(value):
             what = f"the function of step {call.step.name!r}"
             raise Misuse(invalid(what, call.function, "a plain one, or use await run.aio.step()"))
         return value
 
     async def _make_in_time(self, call: Call, threads: list[Reply]) -> object:
         """`threads` holds the outcome of a plain function for as long as that is awaited."""
-        if (earlier := self._earlier(call)) is not None:
+        if _overdue and (earlier := _overdue.get(self.key_of(call.step.name))):
             await asyncio.wait([asyncio.wrap_future(earlier)], timeout=_patience(call))
             _refuse_overlap(call, earlier)
         if call.timeout is None:
@@ -116,9 +138,7 @@ class Driver(NamedTuple):
         return await task
 
     def _start_on_a_thread(self, call: Call) -> Reply:
-        context = contextvars.copy_context()
-        outcome: Reply = concurrent.futures.Future()
-        outcome.set_running_or_notify_cancel()
+        context, outcome = contextvars.copy_context(), new_reply()
 
         def make() -> object:
             call.step.lane = threading.get_ident()
@@ -137,11 +157,9 @@ class Driver(NamedTuple):
         run_on_a_thread(job)
         return outcome
 
-    def _earlier(self, call: Call) -> Reply | None:
-        return _overdue.get(self.key_of(call.step.name)) if _overdue else None
-
     def _out_of_time(self, call: Call, outcome: Reply | None) -> TimeoutError:
-        call.step.is_out_of_time = True
+        if call.step.state == "awaited":
+            call.step.state = "out_of_time"
         if outcome is not None:
             key = self.key_of(call.step.name)
             _overdue[key] = outcome

@@ -1,5 +1,8 @@
 """The exceptions that steer a run, and what an error that leaves an agent means for its work."""
 
+import contextlib
+import sys
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...eventlog.errors import GraphError
@@ -69,8 +72,6 @@ class StepFailed(GraphError):
         return f"<step {self.stored[0]!r} failed: {self.failure}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .step_outcomes import rebuilt
-
         return rebuilt, self.stored
 
 
@@ -121,3 +122,62 @@ def skip_in(error: BaseException | str) -> Skip | None:
     causes = leaves_of(error)
     skips = [cause for cause in causes if isinstance(cause, Skip)]
     return skips[0] if len(skips) == len(causes) else None
+
+
+def rebuilt(
+    name: str,
+    failure: Failure,
+    fatal: bool,
+    retry_after: float | None,
+    details: ErrorDetails | None,
+) -> StepFailed:
+    """An instance of the nearest of the original's classes that is imported, and has subclasses."""
+    error = StepFailed(name, failure, fatal, retry_after)
+    if details is None:
+        return error
+    ours = vars(error).copy()
+    names = details.classes
+    for original in filter(None, (_find_class(*names[place:]) for place in range(len(names)))):
+        with contextlib.suppress(Exception):
+            error = _new(_subclass_of(original))
+            break
+    for attribute, value in {**ours, **details.attributes, "args": tuple(details.args)}.items():
+        with contextlib.suppress(AttributeError, TypeError):  # Its class has a property for it.
+            object.__setattr__(error, attribute, value)
+    vars(error).update(failure=failure, stored=(name, failure, fatal, retry_after, details))
+    return error
+
+
+def _new(kind: type[StepFailed]) -> StepFailed:
+    """Calls no constructor of the host's."""
+    built_in: Any = next(each for each in kind.__mro__[3:] if each.__module__ == "builtins")
+    return built_in.__new__(kind)
+
+
+@lru_cache(maxsize=256)
+def _subclass_of(original: type[Exception]) -> type[StepFailed]:
+    return type(original.__name__, (StepFailed, original), {"__module__": StepFailed.__module__})
+
+
+def _find_class(name: str, *bases: str) -> type[Exception] | None:
+    """Imports nothing. Of several with that name, one with those bases is preferred."""
+    module, _, path = name.partition(":")
+
+    def has_bases(kind: type[Exception]) -> bool:
+        return {f"{k.__module__}:{k.__qualname__}" for k in kind.__mro__}.issuperset(bases)
+
+    named: list[type[Exception]] = []
+    with contextlib.suppress(KeyError, TypeError):
+        found: object = sys.modules[module]
+        for part in path.split("."):
+            found = vars(found)[part]
+        if isinstance(found, type) and issubclass(found, Exception):
+            if has_bases(found):
+                return found
+            named.append(found)
+    # One that a function defined, or that came to a worker by value. The newest is the agent's.
+    kinds: list[type[Exception]] = [Exception]
+    for kind in kinds:
+        kinds += type.__subclasses__(kind)
+    named += [k for k in reversed(kinds) if (k.__module__, k.__qualname__) == (module, path)]
+    return next(filter(has_bases, named), named[0] if named else None)

@@ -2,8 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -16,10 +15,9 @@ from ...projections.content.journal import Recorded
 from ...projections.state.nodes import Journal
 from ..protocol.commands import BeginStep, OpenWait, Record
 from ..protocol.run_messages import ReadSteps, Request, Watch
-from ..runtime.replies import Reply
 from .attempt import Attempt
 from .channel import OnDurable
-from .content import CopiedContent, Identity
+from .content import Identity, Source
 
 _IDENTITY = Identity("fake", "fake", "fake", "fake", "fake", "fake", "fake", "fake", 1, None)
 
@@ -31,16 +29,16 @@ def fake_attempt(
     item: object,
     answers: Mapping[str, object],
 ) -> Attempt:
-    content = CopiedContent(
-        instruction,
-        _as_stored(args, "args"),
-        None if item is None else "fake",
-        _as_stored(item, "the item"),
-        {name: _as_stored(value, f"the input {name!r}") for name, value in inputs.items()},
-        {},
-        render_scheduled_work_prompt(instruction, ()),
-    )
-    attempt = Attempt(_IDENTITY, content, _FakeChannel(answers))
+    parts: dict[str, Any] = {
+        "instruction": instruction,
+        "args": _as_stored(args, "args"),
+        "key": None if item is None else "fake",
+        "item": _as_stored(item, "the item"),
+        "inputs": {name: _as_stored(each, f"the input {name!r}") for name, each in inputs.items()},
+        "failures": {},
+        "prompt": render_scheduled_work_prompt(instruction, ()),
+    }
+    attempt = Attempt(_IDENTITY, Source(parts, lambda _at, _digest: None), _FakeChannel(answers))
     attempt.is_fake, attempt.progress.lane = True, threading.get_ident()
     return attempt
 
@@ -58,10 +56,8 @@ class _FakeChannel:
     def send(self, request: Request, on_durable: OnDurable = None) -> None:
         pass
 
-    def ask(self, request: Request) -> Reply:
-        reply: Reply = Future()
-        reply.set_result(self._reply_to(request))
-        return reply
+    def ask(self, request: Request, hear: Callable[[Any], None]) -> None:
+        hear(self._reply_to(request))
 
     def _reply_to(self, request: Request) -> object:
         if isinstance(request, OpenWait):

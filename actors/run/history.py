@@ -41,13 +41,15 @@ class Change(NamedTuple):
     wanted: str | None = None
 
 
-class Turn(msgspec.Struct, eq=False):
+class RunTurn(msgspec.Struct, eq=False):
     """One step or wait, from when the agent asks for it until it has the outcome.
 
     The cancellation of one is an outcome too, and has a turn of its own.
     """
 
     name: str
+    # The steps around it, outermost first.
+    within: tuple[str, ...]
     lane: Lane
     task: Task | None
     thread: int
@@ -69,21 +71,24 @@ class Turn(msgspec.Struct, eq=False):
     order: float = 0
     # What it raised to the agent, if it failed.
     error: Exception | None = None
-    is_unknown: bool = False
     # Where it was asked for, while its function runs or once it is cancelled.
     origin: Origin | None = None
     # Of a cancellation: the outcome that the agent was running on from, if any.
     is_cancellation: bool = False
-    cause: "Turn | None" = None
+    cause: "RunTurn | None" = None
 
-    def cancellation(self, origin: Origin) -> "Turn":
-        asker = self.lane, self.task, self.thread, self.job, self.is_own
-        return Turn(
+    def cancellation(self, origin: Origin) -> "RunTurn":
+        asker = self.within, self.lane, self.task, self.thread, self.job, self.is_own
+        return RunTurn(
             self.name, *asker, self.seen, self.asked_at, origin=origin, is_cancellation=True
         )
 
     @property
-    def failure(self) -> "Turn | None":
+    def is_unknown(self) -> bool:
+        return getattr(self.error, "outcome_unknown", False)
+
+    @property
+    def failure(self) -> "RunTurn | None":
         """The failure that this is, or that had it cancelled."""
         return self if self.error is not None else self.cause and self.cause.failure
 
@@ -161,14 +166,14 @@ class Past:
 
 
 class History:
-    """The turns of an agent, or of one try of a step. Only the agent's own are guarded."""
+    """The turns of an agent, or of one try of a step."""
 
-    def __init__(self, past: Past, within: tuple[str, ...], seen: int) -> None:
+    def __init__(self, past: Past, within: tuple[str, ...], seen: int, is_guarded: bool) -> None:
         """`seen` is that of the step around it, which its inner steps then tell of."""
         self.asked: set[str] = set()
         self._past = past
         self._journal = journal = past.journal
-        self._is_guarded = not within
+        self._is_guarded = is_guarded
         marks = past.marks.get(within, [])
         self.seen = math.ceil(min(each.order for each in marks)) - 1 if within and marks else seen
         if within and any(each.origin.asker == "unknown" for each in journal.retriable.values()):
@@ -184,14 +189,14 @@ class History:
         self._next = 0
         self._closed: set[str] = set()
         # Turns with an outcome, by its order. Those that were withdrawn stay in the heap.
-        self._ready: dict[float, Turn] = {}
+        self._ready: dict[float, RunTurn] = {}
         self._orders: list[float] = []
         # Cancellations that the history does not have. They come first once it is retraced.
-        self._cancellations: dict[Turn, None] = {}
+        self._cancellations: dict[RunTurn, None] = {}
         # Turns with no outcome, which wait until the history is retraced.
-        self._held: dict[Turn, None] = {}
+        self._held: dict[RunTurn, None] = {}
         # Turns that the agent must cancel, as it did before, with the order of that.
-        self._to_give_up: dict[Turn, float] = {}
+        self._to_give_up: dict[RunTurn, float] = {}
         # Whether new steps may start: it is retraced, and the agent has run on from its end.
         self._is_live = not self._marks
 
@@ -214,7 +219,7 @@ class History:
             self._next += 1
         return None
 
-    def ask(self, turn: Turn, may_start: bool, is_alone: bool) -> Literal["run", "take"] | None:
+    def ask(self, turn: RunTurn, may_start: bool, is_alone: bool) -> Literal["run", "take"] | None:
         """Its move, if it has one at once. Otherwise it is queued."""
         journal, name = self._journal, turn.name
         self.asked.add(name)
@@ -242,7 +247,7 @@ class History:
         self.seen = max(self.seen, order)
         return True
 
-    def add_outcome(self, turn: Turn, order: float, is_alone: bool) -> Literal["take"] | None:
+    def add_outcome(self, turn: RunTurn, order: float, is_alone: bool) -> Literal["take"] | None:
         """A turn that `is_alone` waits for no other, and takes it at once if it comes next."""
         turn.order = order
         if is_alone and ((head := self.head) is None or head.order >= order):
@@ -252,26 +257,26 @@ class History:
         heapq.heappush(self._orders, order)
         return None
 
-    def add_cancellation(self, turn: Turn) -> None:
+    def add_cancellation(self, turn: RunTurn) -> None:
         if turn.name in self._past.given_up:
             self.add_outcome(turn, self._past.given_up[turn.name], is_alone=False)
         else:
             self._cancellations[turn] = None
 
-    def withdraw(self, turn: Turn) -> None:
+    def withdraw(self, turn: RunTurn) -> None:
         if self._to_give_up.pop(turn, None) is None:  # Its cancellation has yet to come.
             self._closed.add(turn.name)
         self._held.pop(turn, None)
         self._cancellations.pop(turn, None)
         self._ready.pop(turn.order, None)
 
-    def was_taken(self, turn: Turn) -> bool:
+    def was_taken(self, turn: RunTurn) -> bool:
         """Whether an earlier attempt is known to have got its outcome, and gone on."""
         if self._taken_until is None:
             self._taken_until = max((mark.origin.seen for mark in self._marks), default=0)
         return turn.entry is not None and turn.entry.order <= self._taken_until
 
-    def next_outcome(self) -> Turn | None:
+    def next_outcome(self) -> RunTurn | None:
         """The turn whose outcome comes now, if it has been asked for."""
         order, head = self._earliest(), self.head
         for turn in self._cancellations:
@@ -284,14 +289,14 @@ class History:
             return None
         return self._take(self._ready[order])
 
-    def release(self) -> list[Turn]:
+    def release(self) -> list[RunTurn]:
         """The turns that may now run."""
         if not self._held or self._to_give_up or self.head is not None:
             return []
         released, self._held, self._is_live = list(self._held), {}, True
         return released
 
-    def new_turns(self) -> list[Turn]:
+    def new_turns(self) -> list[RunTurn]:
         """Those that are held, and of which the journal knows nothing."""
         known = self._past.unfinished, self._journal.retriable
         return [turn for turn in self._held if not any(turn.name in each for each in known)]
@@ -307,7 +312,7 @@ class History:
         """Whether it would be no surprise if the agent never asked for it."""
         return not mark.is_firm and mark.name not in self._past.given_up
 
-    def on_stall(self, is_crowded: bool) -> Turn | Change | bool:
+    def on_stall(self, is_crowded: bool) -> RunTurn | Change | bool:
         """Nothing is due, and the agent asks for nothing more.
 
         Gives a turn that goes on after all; or how the path has changed; or whether it went past
@@ -362,13 +367,13 @@ class History:
         self.asked.add(name)
         self._closed.add(name)
 
-    def _take(self, turn: Turn) -> Turn:
+    def _take(self, turn: RunTurn) -> RunTurn:
         self.withdraw(turn)
         if turn.order > self.seen:  # A cancellation may follow a failure that now runs again.
             self.seen = int(turn.order)
         return turn
 
-    def _stand(self, turn: Turn) -> Turn:
+    def _stand(self, turn: RunTurn) -> RunTurn:
         """What came after that failure is not reached without it, so it does not run again."""
         turn.entry = self._journal.retriable[turn.name]
         turn.order = turn.entry.order

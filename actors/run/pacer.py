@@ -1,89 +1,108 @@
-"""What an attempt's steps and waits call, from asking for a turn to taking its outcome."""
+"""When an attempt's steps and waits go on, and when the attempt must end instead.
+
+Outcomes are handed back one at a time, in the order of the history, and the agent's tasks and
+threads run on in between. That is the same in the first attempt and in every later one.
+"""
 
 import asyncio
+import contextlib
 import math
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
+from ...eventlog.payloads import digest_of
 from ...projections.content.journal import Recorded
-from ...projections.state.nodes import Entry
 from ..protocol import run_messages as requests
 from ..protocol.commands import Record
-from ..runtime.callers import running_run
 from ..runtime.replies import Reply
 from . import activity
-from .history import Change, Lane, Turn
-from .sequencer import Sequencer
-from .turns import Scope
+from .channel import Channel, reply_to
+from .history import Change, Lane, Past, RunTurn
+from .patience import Clock, Patience
+from .progress import Progress
+from .turns import Scope, Turns
 
 
-class Pacer(Sequencer):
+class Pacer:
     """Its methods may be called from any thread."""
 
-    def ask(self, scope: Scope, name: str, lane: Lane) -> Turn:
+    def __init__(self, progress: Progress, past: Past, channel: Channel, clock: Clock) -> None:
+        self.progress, self.channel = progress, channel
+        self.top = Scope(past, (), progress.lane, 0, may_wait=True)
+        # No step is called before this, or a kill could bring back what it stands in for.
+        self.give_up_stored: Reply | None = None
+        # Requests that are kept until the history is retraced.
+        self.deferred: list[requests.Request] = []
+        self.lock = threading.RLock()
+        self.turns = Turns(self.top)
+        self.patience = Patience(progress, self.turns, clock, self.lock, self._look)
+        # Those that have queued turns.
+        self._scopes: dict[Scope, None] = {}
+        # Tasks that were cancelled, and have yet to see that.
+        self._late_cancels: set[Lane] = set()
+        # What to call once no turn is left within that step, or with None at all.
+        self._when_idle: list[tuple[str | None, Callable[[], object]]] = []
+
+    @property
+    def is_over(self) -> bool:
+        progress = self.progress
+        return progress.is_stopped or progress.has_ended or progress.ending is not None
+
+    def ask(self, scope: Scope, name: str, lane: Lane) -> RunTurn:
         """A turn with no `move` yet must `wait`. Each one must `finish`."""
         with self.lock:
-            history, last = scope.history, self._last
-            job = lane if lane == scope.lane else self._patience.add_lane(lane, scope.lane)
+            history, turns, thread = scope.history, self.turns, threading.get_ident()
+            job = lane if lane == scope.lane else self.patience.add_lane(lane, scope.lane)
             task, is_own = None if isinstance(lane, int) else lane, job == scope.lane
-            turn = Turn(
-                name, lane, task, threading.get_ident(), job, is_own, history.seen, scope.asks
+            turn = RunTurn(
+                name, scope.within, lane, task, thread, job, is_own, history.seen, scope.asks
             )
             if (refusal := self._refusal(scope, turn)) is not None:
                 raise refusal
-            if name in self.names:
-                raise GraphError(
-                    "duplicate_step",
-                    f"{self.whose[0]!r} has already used the name {name!r} in this attempt. "
-                    "Put the turn or the call's id in the name.",
-                )
-            self.names[name] = scope.within
             scope.asks += 1
-            scope.choices.on_ask(turn)
+            if scope.choices.open:
+                scope.choices.on_ask(turn)
             if is_own:
                 scope.own_turn = turn
             # An outcome may be about to cancel a sibling, which must then not begin something.
-            is_sibling = last is not None and task is not None and last.job != job
+            is_sibling = task is not None and turns.last is not None and turns.last.job != job
             is_held = is_sibling or lane in self._late_cancels
             # Among the loop's callbacks may be a cancellation, which must be logged first.
-            if task is not None and not is_held and len(self._turns) > len(scope.within):
-                is_held = self._patience.has_callbacks(task.get_loop())
+            if task is not None and not is_held and len(turns) > len(scope.within):
+                is_held = self.patience.has_callbacks(task.get_loop())
             move = history.ask(turn, not is_held, self._is_alone(turn))
             if move == "run":
                 self._start(scope, turn)
-                if name in self.past.journal.open_waits:
-                    self._reopened.append(turn)
+                if name in scope.past.journal.open_waits:
+                    turns.reopened.append(turn)
             elif move == "take":
                 self._hand_back(scope, turn)
             else:
                 self._queue(scope, turn)
             return turn
 
-    def takes_at_once(self, name: str, entry: Entry, lane: Lane) -> bool:
+    def takes_at_once(self, name: str, order: int, lane: Lane) -> bool:
         """`ask` and `finish` in one, for a result that comes next while nothing else goes on.
 
         Most of a long history is so, and this halves the time to retrace it.
         """
-        with self.lock:
-            top, task = self.top, None if isinstance(lane, int) else lane
-            if lane != top.lane or self._turns or top.choices.has_open or self._is_over:
-                return False
-            thread, history = threading.get_ident(), top.history
-            turn = Turn(name, lane, task, thread, lane, True, history.seen, top.asks)
-            if not (self._is_alone(turn) and history.take_if_next(name, entry.order)):
-                return False
-            self.names[name] = ()
-            turn.handed_at = top.asks = top.asks + 1
-            turn.move, turn.has_resumed = "take", True
-            self._last, self._last_scope, top.own_turn = turn, top, turn
-            return True
+        top, task = self.top, None if isinstance(lane, int) else lane
+        if lane != top.lane or self.turns or top.choices.open or self.is_over:
+            return False
+        thread, history = threading.get_ident(), top.history
+        turn = RunTurn(name, (), lane, task, thread, lane, True, history.seen, top.asks)
+        if not (self._is_alone(turn) and history.take_if_next(name, order)):
+            return False
+        turn.handed_at = top.asks = top.asks + 1
+        turn.move, turn.has_resumed = "take", True
+        self.turns.last, self.turns.last_scope, top.own_turn = turn, top, turn
+        return True
 
-    def wait(self, turn: Turn, scope: Scope | None = None) -> Generator[Reply, Any, None]:
+    def wait(self, turn: RunTurn, scope: Scope | None = None) -> Generator[Reply, Any, None]:
         """With the `scope`, a cancellation may leave a recorded outcome to come first."""
         while True:
             with self.lock:
@@ -95,7 +114,7 @@ class Pacer(Sequencer):
                         raise asyncio.CancelledError
                 if turn.move is not None:
                     break
-                gate = self._turns.gate_of(turn)
+                gate = self.turns.gate_of(turn)
             try:
                 yield gate
             except asyncio.CancelledError:
@@ -105,90 +124,57 @@ class Pacer(Sequencer):
         if isinstance(turn.move, BaseException) and not turn.is_cancellation:
             raise turn.move
 
-    def origin(self, scope: Scope, turn: Turn) -> ev.Origin:
-        asker: ev.Asker = "agent" if turn.is_own else "task" if turn.task else "thread"
-        if scope.within and scope.within[0] in self._maybe_inner:
-            asker = "maybe_inner"
-        elif not turn.is_own and running_run.get() is None:
-            with self.lock:
-                # With no context, only the steps of its own pool are sure not to have started it.
-                threads = [each.thread for each in self._turns.running if each.origin is not None]
-                if not activity.are_in_this_pool(threads):
-                    self._maybe_inner.add(turn.name)
-                    asker = "maybe_inner"
-        return ev.Origin(scope.within, asker, round(self._patience.offset(), 3), turn.seen)
-
-    def calling(self, turn: Turn, origin: ev.Origin) -> float:
-        """Its function is about to be called. Should a stop cut it short, the log learns of it."""
-        turn.origin = origin
-        return self._patience.offset()
-
-    def since(self, offset: float) -> float:
-        return round(self._patience.offset() - offset, 6)
-
-    def store(self, scope: Scope, end: Record) -> Reply:
-        """For a try whose outcome the agent does not get."""
-        with self.lock:
-            self.log_choices(scope)
-            return self.channel.ask(end)
-
     def outcome(
-        self, turn: Turn, *asked: requests.Request, may_suspend: bool = True
-    ) -> Generator[Reply, Any, Recorded]:
-        """Send the requests, the last of which gives the turn's outcome or ends its delay."""
+        self, scope: Scope, turn: RunTurn, *asked: requests.Request, may_suspend: bool = True
+    ) -> Generator[Reply, Any, Recorded | None]:
+        """Send the requests. The last gives the turn's outcome, or None if it is to run on."""
         with self.lock:
-            scope = self._turns.running.setdefault(turn, self.top)
+            self.turns.running[turn] = scope
             turn.move = turn.outcome = turn.origin = None
             self.log_choices(scope)
             for request in asked:
-                reply = self.channel.ask(request)
-                reply.add_done_callback(partial(self._on_reply, scope, turn, request, may_suspend))
+                self.channel.ask(request, partial(self._hear, scope, turn, request is asked[-1]))
             if turn.move is None and isinstance(asked[0], requests.Watch):
                 self.park(turn, may_suspend)
         yield from self.wait(turn)
-        return turn.outcome or Recorded("sleep", "done")
+        return turn.outcome
 
-    def park(self, turn: Turn, may_suspend: bool = True) -> None:
+    def park(self, turn: RunTurn, may_suspend: bool = True) -> None:
         """It waits for something outside the attempt, or else for the attempt to end."""
         with self.lock:
-            if (scope := self._turns.running.pop(turn, None)) is not None:
-                turn.move, self._turns.parked[turn] = None, may_suspend
+            if (scope := self.turns.running.pop(turn, None)) is not None:
+                turn.move, self.turns.parked[turn] = None, scope if may_suspend else None
                 if (refusal := self._refusal(scope, turn)) is not None:
-                    self._turns.resolve(turn, refusal)
+                    self.turns.resolve(turn, refusal)
                 self._advance()
 
-    def fail(
-        self, scope: Scope, turn: Turn, error: Exception, stands: bool, is_unknown: bool
-    ) -> None:
+    def fail(self, scope: Scope, turn: RunTurn, error: Exception, stands: bool) -> None:
         """The turn is about to raise its failure to the agent."""
         with self.lock:
-            turn.error, turn.is_unknown = error, is_unknown
-            scope.choices.add_failure(turn, stands, scope.own_turn in self._turns)
-            if turn.entry is not None and turn.name in scope.past.journal.retriable:
+            turn.error, journal = error, scope.past.journal
+            stands = stands or turn.name in journal.standing
+            scope.choices.add_failure(turn, stands, scope.own_turn in self.turns)
+            if turn.entry is not None and turn.name in journal.retriable:
                 scope.choices.stand(turn)
             if turn.task is not None and not turn.is_own:
-                self._look_again(0.0)
+                self.patience.look_again(0.0)
 
     def give_up(
-        self, scope: Scope, turn: Turn, goes_on: bool = False
+        self, scope: Scope, turn: RunTurn, goes_on: bool = False
     ) -> Generator[Reply, Any, None]:
         """Its task was cancelled, and may see that once this is awaited. A thread `goes_on`."""
         with self.lock:
-            task, last = turn.task, self._last
-            late = turn.cancellation(self.origin(scope, turn))
+            task, last = turn.task, self.turns.last
+            late = turn.cancellation(self.patience.origin(scope, turn))
             turn.task, turn.has_resumed = None, True
             if not goes_on:
-                self._turns.remove(turn)
-            if self._is_over or scope.has_ended or task is None or not task.cancelling():
+                self.turns.remove(turn)
+            if self.is_over or scope.has_ended or task is None or not task.cancelling():
                 late.move = "take"
                 return self.wait(late)
             self._late_cancels.discard(task)
-            if (
-                last is not None
-                and last.job != turn.job
-                and self._last_scope is scope
-                and turn.asked_at < last.handed_at
-            ):
+            is_beside = last is not None and last.job != turn.job and self.turns.last_scope is scope
+            if last is not None and is_beside and turn.asked_at < last.handed_at:
                 late.cause = last
             if scope.own_turn is turn:
                 scope.own_turn = late
@@ -196,58 +182,48 @@ class Pacer(Sequencer):
             self._queue(scope, late)
             return self.wait(late)
 
-    def finish(self, scope: Scope, turn: Turn) -> None:
+    def finish(self, turn: RunTurn) -> None:
         turn.has_resumed = True
         with self.lock:
-            if turn.move == "take" and not (self._endings or self._turns.parked or self._draining):
+            if turn.move == "take" and not (self._when_idle or self.turns.parked):
                 return
-            self._turns.remove(turn)
-            for name in [name for name in self._draining if not self._has_turns_within(name)]:
-                self._draining.pop(name).set_result(None)
+            self.turns.remove(turn)
             self._advance()
-            endings = [] if self._turns else self._endings
-            self._endings = [] if endings else self._endings
-        for ending in endings:
-            ending()
+            rows, self._when_idle = self._when_idle, []
+        for name, then in rows:
+            self.when_idle(name, then)
 
-    def drain(self, name: str) -> Generator[Reply, Any, None]:
-        """Wait for the steps that a try has left running, and free their names for the next."""
-        reply: Reply = Future()
-        reply.set_running_or_notify_cancel()
+    def when_idle(self, name: str | None, then: Callable[[], object]) -> None:
         with self.lock:
-            if is_busy := self._has_turns_within(name):
-                self._draining[name] = reply
-        if is_busy:
-            yield reply
-        with self.lock:
-            self.names = {each: within for each, within in self.names.items() if name not in within}
+            turns = *self.turns.running, *self.turns.parked
+            if self.turns if name is None else any(name in turn.within for turn in turns):
+                self._when_idle.append((name, then))
+                return
+        then()
 
-    def defers(self, request: requests.Request) -> bool:
-        """Keep the request until the history is retraced, if it is not yet."""
-        with self.lock:
-            if self.top.history.head is None:
-                self._send_deferred()
-                return False
-            self._after_retracing.append(request)
-            return True
+    def log_choices(self, scope: Scope) -> None:
+        """Not on a path that may yet turn out to have changed."""
+        if (scope.choices.unlogged or self.deferred) and scope.history.head is None:
+            for choice in scope.choices.take_events(*self.progress.whose):
+                if isinstance(choice, ev.GaveUp):
+                    with contextlib.suppress(GraphError):  # The system has ended.
+                        self.give_up_stored = reply_to(self.channel, Record(choice))
+                else:
+                    self.channel.send(Record(choice))
+            if scope is self.top:
+                self.send_deferred()
 
-    def has_passed(self, lane: Lane) -> bool:
-        """Whether an earlier attempt is sure to have been where the agent is now."""
+    def close(self, scope: Scope, error: BaseException | None) -> str | None:
+        """The agent or the step's function has ended. Names the standing failure that it raised."""
         with self.lock:
-            is_alone = lane == self.top.lane and not self._turns.queued
-            return is_alone and self.top.history.has_more_to_retrace()
-
-    def close(self, scope: Scope, error: BaseException | None) -> Turn | None:
-        """The agent or the step's function has ended. Gives the standing failure that it raised."""
-        with self.lock:
-            if self.progress.is_stopped or (self.ending is not None and scope is self.top):
+            if self.progress.is_stopped or (self.progress.ending is not None and scope.may_wait):
                 return None
             standing = None
-            if self._last_scope is scope:
-                self._last = None
+            if self.turns.last_scope is scope:
+                self.turns.last = None
             if error is not None:
                 standing = scope.choices.on_error(error, scope.asks)
-            elif scope is self.top and (unreached := self._unreached()) is not None:
+            elif scope.may_wait and (unreached := self.patience.unreached(scope)) is not None:
                 self.change_path(Change("returned", unreached))
                 return None
             else:
@@ -256,80 +232,184 @@ class Pacer(Sequencer):
             if scope is not self.top:
                 scope.has_ended = True
                 self._refuse_waiting()
-            return standing
+            return standing and standing.name
 
     def end(self, then: Callable[[], object]) -> None:
         """The agent has returned. `then` is called once nothing is in flight."""
         with self.lock:
-            self.force_end = self._last = None
-            if self.ending is None and not self.progress.is_stopped:
-                self._send_deferred()
+            self.patience.force_end = self.turns.last = None
+            if self.progress.ending is None and not self.progress.is_stopped:
+                self.send_deferred()
             self._refuse_waiting()
-            if not (is_idle := not self._turns):
-                self._endings.append(then)
-        if is_idle:
-            then()
-        elif self.progress.is_stopped:
+        self.when_idle(None, then)
+        if self.progress.is_stopped:
             self.stop()
 
     def stop(self) -> None:
         with self.lock:
-            for turn, scope in self._turns.running.items():
+            for turn, scope in self.turns.running.items():
                 if turn.origin is not None:
                     scope.choices.stand_before(turn.asked_at + 1)
                     self.log_choices(scope)
-                    begun = ev.StepBegun3(*self.whose, turn.name, turn.origin, confirm=False)
+                    begun = ev.StepBegun3(*self.progress.whose, turn.name, turn.origin, False)
                     self.channel.send(Record(begun))
             self._refuse_waiting()
             # Until the agent has returned, it is up to the agent to pass a cancellation on.
             if self.progress.has_ended:
-                activity.cancel(turn.task for turn in self._turns.running if turn.task is not None)
+                activity.cancel(turn.task for turn in self.turns.running if turn.task is not None)
 
-    def _has_turns_within(self, name: str) -> bool:
-        turns = *self._turns.running, *self._turns.parked
-        return any(name in self.names.get(turn.name, ()) for turn in turns)
+    def change_path(self, change: Change, ask: bytes | None = None) -> BaseException:
+        return self.unwind(ev.PathChanged(*self.progress.whose, *change, digest_of(ask)), ask)
 
-    def _unreached(self) -> str | None:
-        """Another task than the agent's own may still have been on its way there."""
-        if (mark := self.top.history.last_unreached()) is None:
-            return None
-        is_cut_off = self._turns.queued or self.top.choices.unlogged or self._patience.has_others()
-        return mark.name if mark.origin.asker == "agent" or not is_cut_off else None
+    def unwind(
+        self, event: ev.AttemptSuspended | ev.PathChanged, ask: bytes | None = None
+    ) -> BaseException:
+        """End the attempt with that event. Gives what to raise to the agent."""
+        with self.lock:
+            if self.progress.ending is None:
+                self.progress.ending = requests.Unwound(event, ask)
+                self.patience.await_return()
+                for turn in (*self.turns.queued, *self.turns.parked):
+                    self.turns.resolve(turn, self._refusal(self.top, turn))
+        return self.progress.refusal("a wait")
 
-    def _defers_cancel(self, scope: Scope, turn: Turn) -> bool:
+    def _refusal(self, scope: Scope, turn: RunTurn) -> BaseException | None:
+        if self.progress.is_stopped or (scope.may_wait and self.is_over):
+            if turn.task is not None:
+                activity.forgive(turn.task)
+            return self.progress.refusal(repr(turn.name))
+        if scope.has_ended:
+            return GraphError(
+                "run_ended",
+                f"{turn.name!r} came after step {scope.within[-1]!r} had ended. "
+                "Have the step wait for its threads and tasks before it returns.",
+            )
+        return None
+
+    def _refuse_waiting(self) -> None:
+        turns, progress = self.turns, self.progress
+        for turn, scope in (*turns.parked.items(), *turns.queued.items()):
+            refusal = (
+                self._refusal(scope or self.top, turn) if scope or progress.is_stopped else None
+            )
+            if refusal is not None:
+                turns.resolve(turn, "take" if turn.outcome and not progress.ending else refusal)
+
+    def send_deferred(self) -> None:
+        deferred, self.deferred = self.deferred, []
+        for request in deferred:
+            self.channel.send(request)
+
+    def _defers_cancel(self, scope: Scope, turn: RunTurn) -> bool:
         """An outcome that waits for its place can meet a timeout that it beat the first time."""
         with self.lock:
-            is_by_failure = self._last is not None and self._last.failure is not None
-            if is_by_failure or self._is_over or not scope.history.was_taken(turn):
+            is_by_failure = self.turns.last is not None and self.turns.last.failure is not None
+            if is_by_failure or self.is_over or not scope.history.was_taken(turn):
                 return False
             self._late_cancels.add(turn.lane)
             return True
 
-    def _on_reply(
-        self, scope: Scope, turn: Turn, request: requests.Request, may_suspend: bool, reply: Reply
-    ) -> None:
+    def _hear(self, scope: Scope, turn: RunTurn, is_last: bool, outcome: Any) -> None:
         with self.lock:
-            turns = self._turns
+            turns, progress = self.turns, self.progress
             if turn not in turns.running and turn not in turns.parked:
                 return
-            try:
-                outcome = reply.result()
-            except GraphError as error:
-                turns.resolve(turn, self._refusal(scope, turn) or error)
-                return
-            ends_step = isinstance(request, Record) and isinstance(request.event, ev.StepEnded)
-            if not (ends_step or isinstance(request, requests.Watch)):
-                if outcome is None:
-                    self.park(turn, may_suspend)
-            elif outcome is None:  # Its delay is over.
+            if isinstance(outcome, GraphError):
+                turns.resolve(turn, self._refusal(scope, turn) or outcome)
+            elif not is_last:
+                if outcome is None:  # Its wait is open.
+                    self.park(turn)
+            elif outcome is None:
                 self._start(scope, turn)
             else:
                 turn.outcome, turn.entry = outcome, None
                 turns.running.pop(turn, None)
                 turns.parked.pop(turn, None)
-                if self._is_over and (scope is self.top or self.progress.is_stopped):
-                    turns.resolve(turn, self.suspended() if self.ending else "take")
+                if progress.is_stopped or (scope.may_wait and self.is_over):
+                    turns.resolve(turn, self._refusal(scope, turn) if progress.ending else "take")
                 elif scope.history.add_outcome(turn, outcome.order, self._is_alone(turn)):
                     self._hand_back(scope, turn)
                 else:
                     self._queue(scope, turn)
+
+    def _is_alone(self, turn: RunTurn) -> bool:
+        """An agent that does one thing at a time has nothing else to wait for."""
+        turns, last = self.turns, self.turns.last
+        if turns.queued or (turns.reopened and turns.is_reopening()):
+            return False
+        if turn.lane in self._late_cancels or (last is not None and last.job != turn.job):
+            return False
+        return turn.task is None or not self.patience.has_callbacks(turn.task.get_loop())
+
+    def _start(self, scope: Scope, turn: RunTurn) -> None:
+        self.log_choices(scope)
+        self.turns.resolve(turn, "run")
+        self.turns.running[turn] = scope
+
+    def _queue(self, scope: Scope, turn: RunTurn) -> None:
+        self.turns.queued[turn], self._scopes[scope] = scope, None
+        self._advance()
+
+    def _hand_back(self, scope: Scope, turn: RunTurn) -> None:
+        self.turns.last, self.turns.last_scope, turn.handed_at = turn, scope, scope.asks
+        if turn.is_cancellation and turn.name not in scope.past.given_up:
+            if scope.choices.add_give_up(turn, scope.history.seen, scope.asks):
+                self.log_choices(scope)
+        elif turn.outcome is not None and scope.choices.unlogged:
+            self.log_choices(scope)
+        self.turns.resolve(turn, "take")
+        if len(self.turns) > len(scope.within):  # Other than the steps around it.
+            self.patience.restart()
+            self.patience.look_again(0.0)
+
+    def _advance(self) -> None:
+        turns, last = self.turns, self.turns.last
+        if (turn := turns.first_waiting()) is None:
+            return
+        self.patience.restart()
+        if len(turns.queued) + len(turns.parked) == 1 and (last is None or last.job == turn.job):
+            # The agent's own thread waits, so there may be no need to look at any other.
+            while turn.is_own and turn.task is None and self._move(may_look=False):
+                if turn.move is not None:
+                    return
+        self.patience.look_again(0.0)
+
+    def _look(self) -> bool:
+        if self.progress.is_stopped:
+            self._refuse_waiting()
+        return self._move(may_look=True)
+
+    def _move(self, may_look: bool) -> bool:
+        """Let one thing happen, if any may. With `may_look`, see what else the agent is doing."""
+        top, turns, patience = self.top, self.turns, self.patience
+        if turns.is_reopening():
+            return False
+        for scope in list(self._scopes):
+            found = scope.history.next_outcome()
+            if found is None and scope.history.has_held and patience.awaits_give_up(scope):
+                continue
+            if found is None and (released := scope.history.release()):
+                for turn in released:
+                    del turns.queued[turn]
+                    self._start(scope, turn)
+                return True
+            if found is None and not scope.history.has_turns:
+                del self._scopes[scope]
+            elif found is None and patience.has_stalled(scope, may_look):
+                found = scope.history.on_stall(may_look and patience.is_crowded)
+            if isinstance(found, RunTurn):
+                self._hand_back(scope, found)
+            elif isinstance(found, Change):
+                self.change_path(found)
+            if found:
+                return True
+        if self.is_over or not (turns.only_wait() and patience.has_stalled(top, may_look)):
+            return False
+        for scope in dict.fromkeys([top, *turns.running.values(), *turns.parked.values()]):
+            if scope is not None:
+                scope.choices.keep_give_ups()
+                self.log_choices(scope)
+        self.send_deferred()
+        turns.running.clear()  # The steps around the waits unwind with the agent.
+        self.unwind(ev.AttemptSuspended(*self.progress.whose, (*(t.name for t in turns.parked),)))
+        return True

@@ -1,4 +1,4 @@
-"""How long an attempt waits for its agent's other tasks and threads."""
+"""Watching an agent's other tasks and threads: when to look at them, and how long to wait."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,17 @@ from contextvars import Context
 from functools import partial
 from typing import NamedTuple
 
+from ...eventlog.events import Asker, Origin
 from ..runtime.callers import running_run
 from ..runtime.loop import this_loop
 from ..runtime.timers import call_later
 from . import activity
 from .activity import BLOCKED, CROWDED, JOINED, WAKING, WORKING, Loop
-from .history import History, Lane, Turn
-from .progress import AttemptProgress
+from .history import History, Lane, RunTurn
+from .progress import Progress
 from .turns import Scope, Turns
 
-POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 # By the agent's activity: how much longer than the first time a branch may take to reach what it
 # recorded; how long a wait, or a mark that may be absent, is kept beside code that asks for
 # nothing; and how long an agent has to return from its wait.
@@ -34,17 +35,30 @@ _SETTLING_LOOKS, _BLIND_LOOKS, _THREAD_PAUSE = 100, 24, 0.0002
 
 
 class Clock(NamedTuple):
+    """One attempt's."""
+
+    began: float
     now: Callable[[], float] = time.monotonic
     call_later: Callable[[float, Callable[[], object]], None] = call_later
 
 
 class Patience:
-    """Used under the pacer's lock."""
+    """Used under the pacer's lock. `move` lets one thing happen, and says whether any could."""
 
-    def __init__(self, progress: AttemptProgress, clock: Clock, began: float) -> None:
-        self._progress = progress
-        self._clock = clock
-        self._began = began
+    def __init__(
+        self,
+        progress: Progress,
+        turns: Turns,
+        clock: Clock,
+        lock: contextlib.AbstractContextManager[object],
+        move: Callable[[], bool],
+    ) -> None:
+        self._progress, self._turns, self.clock = progress, turns, clock
+        self._lock, self._move = lock, move
+        # Ends an attempt whose agent does not return from its wait.
+        self.force_end: Callable[[], None] | None = None
+        # Steps of threads that another step may have started.
+        self._maybe_inner: set[str] = set()
         lane = progress.lane
         self._own_loop = lane.get_loop() if isinstance(lane, asyncio.Task) else None
         # The loops and the other threads that have asked for something. A loop that has no context
@@ -65,9 +79,18 @@ class Patience:
     def is_crowded(self) -> bool:
         return self._level == CROWDED
 
-    def offset(self) -> float:
-        """The seconds since the attempt began."""
-        return self._clock.now() - self._began
+    def origin(self, scope: Scope, turn: RunTurn) -> Origin:
+        asker: Asker = "agent" if turn.is_own else "task" if turn.task else "thread"
+        if scope.within and scope.within[0] in self._maybe_inner:
+            asker = "maybe_inner"
+        elif not turn.is_own and running_run.get() is None:
+            with self._lock:
+                # With no context, only the steps of its own pool are sure not to have started it.
+                threads = [each.thread for each in self._turns.running if each.origin is not None]
+                if not activity.are_in_this_pool(threads):
+                    self._maybe_inner.add(turn.name)
+                    asker = "maybe_inner"
+        return Origin(scope.within, asker, round(self.clock.now() - self.clock.began, 3), turn.seen)
 
     def add_lane(self, lane: Lane, own: Lane | None) -> object:
         """Called in a lane other than its scope's own. Gives its job."""
@@ -90,26 +113,16 @@ class Patience:
         self._was_quiet = False
         self._level, self._level_since, self._looks, self._has_cancelled = -1, 0.0, 0, False
 
-    def next_poll(self) -> float:
-        waited = 0.0 if self._since is None else self._clock.now() - self._since
-        return min(max(waited / 4, 0.001), POLL_SECONDS)
-
-    def look_again(
-        self,
-        seconds: float,
-        on_look: Callable[[int], None],
-        waiting: Turn | None,
-        on_loop: bool = True,
-    ) -> None:
+    def look_again(self, seconds: float, on_loop: bool = True) -> None:
         """On the agent's loop, if that is sure to last, so as to see it between its callbacks."""
-        loop = self._own_loop
+        loop, waiting = self._own_loop, self._turns.first_waiting()
         if loop is None and waiting and waiting.task and not self._threads:
             loop = waiting.task.get_loop()
         loop = loop if on_loop else None
         if not seconds and self._looks_soon_on is loop:
             return
         self._look, self._looks_soon_on = self._look + 1, False if seconds else loop
-        look = partial(on_look, self._look)
+        look = partial(self._on_look, self._look)
         with contextlib.suppress(RuntimeError):  # The loop is closed.
             if loop is not None:
                 soon = loop.call_soon if this_loop() is loop else loop.call_soon_threadsafe
@@ -118,15 +131,38 @@ class Patience:
                 else:
                     soon(look, context=Context())
                 return
-        self._clock.call_later(seconds, look)
+        self.clock.call_later(seconds, look)
 
-    def is_due(self, look: int) -> bool:
-        """False if a later look has replaced it."""
-        if look == self._look:
+    def await_return(self) -> None:
+        """The attempt ends, and the agent is about to be told."""
+        self.restart()
+        self.look_again(_POLL_SECONDS, on_loop=False)
+
+    def _on_look(self, look: int) -> None:
+        force_end, turns = None, self._turns
+        with self._lock:
+            if look != self._look:  # A later one has replaced it.
+                return
             self._looks_soon_on = False
-        return look == self._look
+            if (pause := self._until_settled(turns.last)) is not None:
+                self.look_again(pause)
+                return
+            turns.last = None
+            if self._move():
+                self.restart()
+                self.look_again(0.0)
+            elif turns.queued or turns.only_wait() or None in turns.parked.values():
+                waited = 0.0 if self._since is None else self.clock.now() - self._since
+                self.look_again(min(max(waited / 4, 0.001), _POLL_SECONDS))
+            elif self._progress.ending is not None and self.force_end is not None:
+                if not turns.running and self._is_stuck():
+                    force_end = self.force_end
+                else:
+                    self.look_again(_POLL_SECONDS, on_loop=False)
+        if force_end is not None:
+            force_end()
 
-    def until_settled(self, last: Turn | None, scope: Scope, turns: Turns) -> float | None:
+    def _until_settled(self, last: RunTurn | None) -> float | None:
         """When to look again, unless the agent has run on from that turn as far as it can."""
         here = this_loop()
         is_here = here is not None and (last is None or last.thread == threading.get_ident())
@@ -139,23 +175,32 @@ class Patience:
             return pause
         if last is None or is_here:
             return None
-        if self._has_busy_thread(last, scope, turns):
+        if self._has_busy_thread(last, self._turns.last_scope, self._turns):
             self._was_quiet = False
             return pause
         # What a thread leaves for a loop has no context, and shows only at the next look.
         was_quiet, self._was_quiet = self._was_quiet, True
         return None if was_quiet or not self._loops else 0.0
 
-    def may_wait_for_cancel(self, is_cancelling: bool) -> bool:
-        """Not for ever, since a function may swallow its cancellation and go on."""
-        if not is_cancelling:
+    def awaits_give_up(self, scope: Scope) -> bool:
+        """A step that was cancelled may take a moment to end, and only then is it given up.
+
+        Not for ever, since a function may swallow its cancellation and go on.
+        """
+        tasks = (turn.task for turn, each in self._turns.running.items() if each is scope)
+        if scope.history.head is not None or not any(t and t.cancelling() for t in tasks):
             self._cancelling_since = None
             return False
         if self._cancelling_since is None:
-            self._cancelling_since = self._clock.now()
-        return self._clock.now() - self._cancelling_since < _TO_CANCEL
+            self._cancelling_since = self.clock.now()
+        return self.clock.now() - self._cancelling_since < _TO_CANCEL
 
-    def is_sure_of_stall(self, history: History, own_waits: bool) -> bool:
+    def has_stalled(self, scope: Scope, may_look: bool) -> bool:
+        if self._is_sure_of_stall(scope.history, self._turns.is_waiting(scope.own_turn)):
+            return True
+        return may_look and self._has_run_out(scope, self._turns.waiting_lanes())
+
+    def _is_sure_of_stall(self, history: History, own_waits: bool) -> bool:
         """Whether there is no need to look at the agent's other tasks and threads."""
         head = history.head
         if history.time_to_give_up() is not None:
@@ -166,7 +211,7 @@ class Patience:
             return history.has_turns and not history.has_held
         return own_waits and head.origin.asker == "agent" and not self._may_time_out(history)
 
-    def has_run_out(self, scope: Scope, waiting: set[Lane]) -> bool:
+    def _has_run_out(self, scope: Scope, waiting: set[Lane]) -> bool:
         history, head = scope.history, scope.history.head
         asker, offset = (head.origin.asker, head.origin.offset) if head else ("agent", 0.0)
         on_threads = bool(self._threads) or asker in ("thread", "maybe_inner", "unknown")
@@ -196,14 +241,17 @@ class Patience:
         limit = limits[self._level] and limits[self._level] + offset
         return at_level >= max(limit, least * on_threads)
 
-    def has_others(self) -> bool:
-        """Whether the agent leaves a task or a thread at work."""
-        own = self._progress.lane
-        waiting, on_threads = {own} if own else set[Lane](), bool(self._threads)
+    def unreached(self, scope: Scope) -> str | None:
+        """What a scope that returns has left out, unless another task was on its way there."""
+        if (mark := scope.history.last_unreached()) is None or mark.origin.asker == "agent":
+            return mark and mark.name
+        lanes = {self._progress.lane, scope.lane}
+        waiting, on_threads = {lane for lane in lanes if lane}, bool(self._threads)
         strangers = self._level_of_strangers(waiting) if on_threads else JOINED
-        return max(self._level_now(waiting, None, on_threads), strangers) != JOINED
+        is_busy = max(self._level_now(waiting, None, on_threads), strangers) != JOINED
+        return None if is_busy or self._turns.queued or scope.choices.unlogged else mark.name
 
-    def is_stuck(self) -> bool:
+    def _is_stuck(self) -> bool:
         """Whether an agent that was told to wait will not return. Its tasks are cancelled first."""
         level = max(self._level_now(set(), None, True), self._level_of_strangers(set()))
         waited, at_level = self._watch(level)
@@ -231,7 +279,7 @@ class Patience:
                 return True
         return False
 
-    def _has_busy_thread(self, last: Turn, scope: Scope, turns: Turns) -> bool:
+    def _has_busy_thread(self, last: RunTurn, scope: Scope, turns: Turns) -> bool:
         """The one that got the outcome may go on to slow work, so it is not awaited for long."""
         own = scope.own_turn.thread if scope.own_turn is not None else scope.lane
         near = {last.thread, own, scope.lane}
@@ -248,7 +296,7 @@ class Patience:
 
     def _watch(self, level: int) -> tuple[float, float]:
         """The seconds since something happened, and since the agent's activity last changed."""
-        now = self._clock.now()
+        now = self.clock.now()
         if self._since is None:
             self._since = now
         if level != self._level:

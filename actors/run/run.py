@@ -3,56 +3,25 @@
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
-from typing import Any, Generic, TypeVar, cast
+from typing import cast
 
-from ...projections.content.failures import Failure
 from ..runtime.callers import running_run
-from .activation import Activation, attempt_of
+from .attempt import Attempt
 from .durable import DurableCalls
 from .fake import fake_attempt
-
-T = TypeVar("T")
 
 # Gives a context to enter around a run's agent or, with a step's name, around that step's function.
 RunWrapper = Callable[["Run", str | None], contextlib.AbstractContextManager[object]]
 
 
-class _LoadedOnUse(Generic[T]):
-    """Python 3.11's `cached_property` would make all runs wait on one lock."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, run: "Run | None", owner: type) -> T:
-        if run is None:  # Tools such as `mock.create_autospec` look at the class.
-            return cast("T", self)
-        attributes = vars(run)
-        value = attributes[self._name] = getattr(attributes["_activation"], self._name)
-        return value
+_NOTHING = contextlib.nullcontext()
 
 
 class Run(DurableCalls):
     """`run_id` is the same in every attempt. `idempotency_key` also outlasts a `graph.retry`."""
 
-    agent = _LoadedOnUse[str]()
-    instruction = _LoadedOnUse[str]()
-    args = _LoadedOnUse[Any]()
-    # Name in `after` → whole output, for inputs that completed, in order.
-    inputs = _LoadedOnUse[Mapping[str, Any]]()
-    # Name → error, for the inputs of an all_settled join that did not.
-    failures = _LoadedOnUse[dict[str, Failure]]()
-    prompt = _LoadedOnUse[str]()
-    # The value and the key of an item of `each` work.
-    item = _LoadedOnUse[Any]()
-    key = _LoadedOnUse[str | None]()
-
-    def __init__(self, activation: Activation, wrappers: Sequence[RunWrapper] = ()) -> None:
-        self.graph_id = activation.graph_id
-        self.work_id = activation.work_id
-        self.run_id = activation.run_id
-        self.attempt = activation.attempt
-        self._activation = activation
-        self._attempt = attempt_of(activation)
+    def __init__(self, attempt: Attempt, wrappers: Sequence[RunWrapper] = ()) -> None:
+        super().__init__(attempt)
         self._wrappers = wrappers
 
     @classmethod
@@ -70,10 +39,11 @@ class Run(DurableCalls):
         Steps just call, and sleeps return at once. A wait reads `answers`, and times out if it has
         a timeout and no answer. A call reads its children's outputs there, as a dict by id.
         """
-        return cls(Activation(fake_attempt(instruction, args, inputs or {}, item, answers or {})))
+        return cls(fake_attempt(instruction, args, inputs or {}, item, answers or {}))
 
     def _step_scope(self, name: str) -> contextlib.AbstractContextManager[object]:
-        return run_scope(self, name)
+        is_current = not self._wrappers and running_run.get() is self
+        return _NOTHING if is_current else run_scope(self, name)
 
     @property
     def cancelled(self) -> threading.Event:
@@ -88,11 +58,11 @@ class Run(DurableCalls):
 
         A thread waits here if the log falls behind. An async agent awaits the result for that.
         """
-        return self._activation.emit(value, key, partial)
+        return self._attempt.reporter.report("partial" if partial else "emitted", value, key)
 
     def note(self, value: object) -> Awaitable[None]:
         """Log a value that is never routed. It becomes durable as an emitted one does."""
-        return self._activation.note(value)
+        return self._attempt.reporter.report("noted", value)
 
     def __repr__(self) -> str:
         return f"<Run: attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"
@@ -109,11 +79,8 @@ def run_scope(run: Run, step: str | None) -> Generator[None]:
     outer, error = running_run.get(), None
     running_run.set(run)
     try:
-        if not (wrappers := run._wrappers):  # pyright: ignore[reportPrivateUsage]
-            yield
-            return
         with contextlib.ExitStack() as stack:
-            for wrapper in wrappers:
+            for wrapper in run._wrappers:  # pyright: ignore[reportPrivateUsage]
                 stack.enter_context(wrapper(run, step))
             try:
                 yield

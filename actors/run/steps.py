@@ -1,72 +1,159 @@
-"""The rules of steps and waits. The blocking and the awaitable forms both drive these.
+"""The rules of steps: naming one, calling its function as often as its `retry` allows, and storing.
 
-Each operation is a generator. It yields a `Reply` to wait for, or a `Call` to make, and is sent the
-result or thrown the error.
+Each operation is a generator, which the blocking and the awaitable forms both drive.
 """
 
 import asyncio
+import itertools
 import math
-import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Generator, Mapping
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NamedTuple
 
-import msgspec
 from msgspec import UNSET
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from ...eventlog.limits import check_id
-from ...eventlog.payloads import decode_value, digest_of, encode_value, in_key_order
-from ...projections.content.failures import decode_failure
-from ...projections.content.journal import Kind, Recorded
-from ...projections.state.nodes import Wait
+from ...eventlog.limits import check_choice, check_id, check_seconds
+from ...eventlog.payloads import check_type, decode_value, digest_of, encode_value
+from ...projections.content.journal import Kind, Recorded, read_journal
 from ..protocol import run_messages as requests
-from ..protocol.commands import OpenWait, Record
-from .errors import Suspended
-from .history import Change, Lane, Turn
-from .step_outcomes import StepOptions, failure_from
-from .tries import Operation, Tries, Try
-from .turns import Scope
+from ..protocol.commands import BeginStep, Record
+from ..protocol.messages import Task
+from ..protocol.work import check_retry
+from ..runtime.replies import Reply, new_reply
+from .channel import reply_to
+from .content import Source
+from .drivers import Call, Misuse, Operation
+from .errors import Suspended, skip_in
+from .history import Lane, Past, RunTurn
+from .pacer import Pacer
+from .step_failures import failure_from, failure_of_try, refused_value
+from .turns import Scope, Try
 
-_KINDS = {"step": "a step", "answer": "a wait", "sleep": "a sleep", "call": "a call"}
+KINDS = {"step": "a step", "answer": "a wait", "sleep": "a sleep", "call": "a call"}
+# A longer delay between tries ends the attempt, as a sleep does.
+_DELAY_IN_PLACE = 2.0
 _WHY_CHARS = 2000
+
+current_try: ContextVar[Try | None] = ContextVar("graphfold_step", default=None)
+
+
+class StepOptions(NamedTuple):
+    type: Any = None
+    is_confirm: bool = False
+    retry: ev.RetryPolicy | None = None
+    timeout: float | None = None
+    may_wait: bool = False
+
+
+def check_options(
+    name: str, type: Any, replay: str, retry: object, timeout: object, may_wait: bool = False
+) -> StepOptions:
+    if type is not None:
+        check_type(type, f"the result of step {name!r}")
+    if may_wait and replay == "confirm":
+        raise GraphError(
+            "invalid_argument",
+            f"step {name!r} may wait, and so runs again from its top, which "
+            'replay="confirm" forbids. Put that on the step inside it that has the effect.',
+        )
+    return StepOptions(
+        type,
+        replay != "safe" and check_choice(replay, "replay", ("safe", "confirm")) == "confirm",
+        None if retry is None else check_retry(retry),
+        None if timeout is None else check_seconds(timeout, "the step's timeout", positive=True),
+        bool(may_wait),
+    )
 
 
 class Steps:
     """One attempt's steps. As a container, it holds the names of the work's finished steps."""
 
-    def __init__(self, tries: Tries) -> None:
-        self.tries = tries
-        self._pacer = tries.pacer
-        self._content = tries.content
-        self._journal = tries.pacer.past.journal
-        self.whose = tries.pacer.whose
+    def __init__(self, pacer: Pacer, source: Source) -> None:
+        self.pacer, self.source = pacer, source
+        self.progress, self.whose = pacer.progress, pacer.progress.whose
+        # Changed under the pacer's lock, as is what they have spent and emitted.
+        self.running: set[Try] = set()
+        self._journal = pacer.top.past.journal
+        # Those that were asked for, each with the steps that it lies within.
+        self._names: dict[str, tuple[str, ...]] = {}
+        self._finished: set[str] = set()
         self._patched: dict[str, int] = {}
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):
             return False
-        outer = self.tries.enclosing()
+        outer = self.enclosing()
         name = self._full_name(outer, name)
         journal = self._journal if outer is None else outer.past.journal
         if name in journal.given_up:
             return False
         entry = journal.entries.get(name)
         if entry is None or (entry.kind, entry.outcome) != ("step", "done"):
-            return name in self.tries.finished
-        with self._pacer.lock:
-            self._scope_in(outer, name).history.pass_by(name)
+            return name in self._finished
+        with self.pacer.lock:
+            self.scope_in(outer, name).history.pass_by(name)
         return True
+
+    def enclosing(self) -> Try | None:
+        """The try whose function the caller is in. One with inner steps keeps what outlives it."""
+        step = current_try.get()
+        while step and not (step in self.running or step.state == "out_of_time" or step.scope):
+            step = step.outer
+        return step if step is not None and step.owner is self.pacer.turns else None
+
+    def scope_in(self, outer: Try | None, name: str) -> Scope:
+        if outer is None:
+            return self.pacer.top
+        if outer.state == "cut_short":
+            raise self._suspended()
+        if outer.state == "out_of_time":
+            raise GraphError("run_ended", f"{name!r} came after its step had run out of time.")
+        with self.pacer.lock:
+            if outer.scope is None:
+                outer.scope = Scope(outer.past, outer.path, outer.lane, outer.seen, outer.may_wait)
+            return outer.scope
 
     def result_at_once(self, name: str, type: Any, lane: Lane) -> Any:
         """That of a finished step which needs no driving, or else `UNSET`."""
         entry = self._journal.entries.get(name)
         if entry is None or entry.outcome != "done" or entry.kind != "step" or entry.is_resolved:
             return UNSET
-        if self.tries.enclosing() or not self._pacer.takes_at_once(name, entry, lane):
-            return UNSET
-        payload = self._content.recorded(entry).payload
+        with self.pacer.lock:
+            if self.enclosing() or not self.pacer.takes_at_once(name, entry.order, lane):
+                return UNSET
+            self._names[name] = ()
+        payload = self.source.read(entry.position, entry.digest)
         return decode_value(payload, type, f"the result of step {name!r}")
+
+    def take_turn(
+        self, name: str, kind: Kind, lane: Lane, play: Callable[[Scope, RunTurn], Operation]
+    ) -> Operation:
+        """What steps and waits share. `play` goes on once the turn has come."""
+        outer, pacer, turn = self.enclosing(), self.pacer, None
+        name = name if outer is None else self._full_name(outer, name)
+        scope = pacer.top if outer is None else self.scope_in(outer, name)
+        try:
+            turn = self._ask(scope, name, kind, lane)
+            if turn.move != "take":
+                yield from pacer.wait(turn, scope)
+            turn.has_resumed = True
+            return (yield from play(scope, turn))
+        except asyncio.CancelledError:
+            if turn is not None and turn.error is None:
+                yield from pacer.give_up(scope, turn)
+            raise
+        except (Suspended, GraphError) as error:
+            is_refusal = self.progress.is_stopped or (scope.may_wait and pacer.is_over)
+            is_refusal = is_refusal and not (turn and turn.error)
+            if outer is not None and (is_refusal or isinstance(error, Suspended)):
+                outer.state = "cut_short"
+            raise
+        finally:
+            if turn is not None:
+                pacer.finish(turn)
 
     def step(
         self,
@@ -76,147 +163,235 @@ class Steps:
         options: StepOptions,
         lane: Lane,
     ) -> Operation:
-        outer, pacer, cause = self.tries.enclosing(), self._pacer, None
-        name = self._full_name(outer, name)
-        scope = self._scope_in(outer, name)
-        if outer is not None and pacer.progress.is_stopped:
-            outer.is_cut_short = True
-        turn = self._ask(scope, name, "step", lane)
-        try:
-            if turn.move != "take":
-                yield from pacer.wait(turn, scope)
-            turn.has_resumed = True
-            if turn.entry is None:
-                recorded, cause = yield from self.tries.run(scope, turn, function, args, options)
-            else:
-                recorded = scope.past.outcomes.get(turn.order) or self._content.recorded(turn.entry)
-                if turn.entry.is_resolved and recorded.outcome == "done":
-                    self._check_resolved(name, recorded, options.type)
-        except asyncio.CancelledError:
-            yield from pacer.give_up(scope, turn)
-            raise
-        except Suspended:
-            if outer is not None:
-                outer.is_cut_short = True
-            raise
-        except GraphError:
-            if outer is not None and pacer.progress.is_stopped:
-                outer.is_cut_short = True
-            raise
-        finally:
-            pacer.finish(scope, turn)
-        if recorded.outcome == "done":
-            return decode_value(recorded.payload, options.type, f"the result of step {name!r}")
-        error = failure_from(name, recorded)
-        is_unknown = recorded.outcome_unknown or name in scope.past.around_unknown
-        error.outcome_unknown = is_unknown
-        if turn.move == "take":
-            stands = name in scope.past.journal.standing or name in self.tries.standing
-            pacer.fail(scope, turn, error, stands, is_unknown)
-        raise error from cause
+        return self.take_turn(name, "step", lane, partial(self._step, function, args, options))
 
-    def wait(self, request: OpenWait, type: Any, lane: Lane) -> Operation:
-        """Gives an answer as `type`, or a call's outputs. It may unwind the run instead."""
-        name, kind, pacer, top = (
-            request.event.name,
-            request.event.kind,
-            self._pacer,
-            self._pacer.top,
-        )
-        if (step := self.tries.enclosing()) is not None:
-            raise GraphError(
-                "wait_inside_step",
-                f"{name!r} is {_KINDS[kind]} inside step {step.name!r}, which it would cut short. "
-                "Wait before the step, and pass the value in.",
-            )
-        turn = self._ask(top, name, kind, lane)
-        try:
-            yield from pacer.wait(turn, top)
-            if turn.entry is None:
-                event = msgspec.structs.replace(request.event, origin=pacer.origin(top, turn))
-                opening = msgspec.structs.replace(request, event=event)
-                recorded = yield from pacer.outcome(turn, opening, requests.Watch(name))
-            else:
-                recorded = self._content.recorded(turn.entry)
-            while kind != "call" and recorded.outcome == "done":
-                value, set_aside = self._take_answer(request, recorded, type)
-                if set_aside is None:
-                    return value
-                recorded = yield from pacer.outcome(turn, set_aside, requests.Watch(name))
-        except asyncio.CancelledError:
-            yield from pacer.give_up(top, turn)
-            raise
-        finally:
-            pacer.finish(top, turn)
-        if recorded.outcome == "done":
-            return decode_value(recorded.payload)
-        if recorded.outcome == "timed_out":
-            raise TimeoutError(f"{name!r} was not answered in time")
-        failure = decode_failure(recorded.payload)
-        error = GraphError("child_failed", failure.message or failure)
-        pacer.fail(top, turn, error, name in self._journal.standing, is_unknown=False)
-        raise error
+    def recorded(self, scope: Scope, turn: RunTurn) -> Recorded | None:
+        """How the turn ended in an earlier attempt or try."""
+        known = scope.past.outcomes.get(turn.order)
+        return turn.entry and (known or read_journal(turn.entry, self.source.read))
 
     def patched(self, name: str) -> bool:
-        outer, pacer = self.tries.enclosing(), self._pacer
+        outer, pacer = self.enclosing(), self.pacer
         name = self._full_name(outer, check_id(name, "the patch's name"))
-        scope = self._scope_in(outer, name)
+        scope = self.scope_in(outer, name)
         with pacer.lock:
-            call = scope.patches[name] = scope.patches.get(name, 0) + 1
+            call = scope.counts["patch", name] = scope.counts["patch", name] + 1
             if (known := scope.past.journal.patches.get(name)) is not None:
                 return call >= known[1]
             if name not in self._patched and scope.history.head is None:
                 self._patched[name] = call
-                if pacer.ending is None:
+                if self.progress.ending is None:
                     pacer.channel.send(Record(ev.Patched(*self.whose, name, call)))
             return call >= self._patched.get(name, math.inf)
 
-    def _take_answer(
-        self, request: OpenWait, recorded: Recorded, type: Any
-    ) -> tuple[Any, Record | None]:
-        """Its value or, if it does not fit, the request that opens its question again."""
-        name, journal = request.event.name, self._journal
-        entry = journal.entries.get(name)
-        wait = journal.open_waits.get(name) if entry is None else entry.wait
-        is_new = recorded.order > self._pacer.past.acted_until
-        was_asked = request.event.kind == "answer" and wait and wait.position < recorded.position
-        is_accepted = recorded.order <= journal.accepted_until
-        if wait and was_asked and is_new and not is_accepted and not self._asks(wait, request.ask):
-            raise self._pacer.change_path(Change("other_question", name), request.ask)
-        try:
-            return decode_value(recorded.payload, type, f"the answer to {name!r}"), None
-        except GraphError as error:
-            # One that the run has acted on fitted another type, and cannot be taken back.
-            schema = wait and wait.schema and wait.schema.digest
-            was_taken = wait is not None and not is_new and schema != digest_of(request.schema)
-            if error.reason != "wrong_type" or was_taken or self.tries.is_fake:
-                raise
-            return None, self._setting_aside(name, recorded, error)
-
-    def _check_resolved(self, name: str, recorded: Recorded, type: Any) -> None:
-        """If it does not fit, and nothing has followed from it, a person must say again."""
-        try:
-            decode_value(recorded.payload, type, f"the result of step {name!r}")
-        except GraphError as error:
-            ran = [each for each in self._journal.entries.values() if not each.is_resolved]
-            later = *ran, *self._journal.open_waits.values()
-            if error.reason == "wrong_type" and all(each.order < recorded.order for each in later):
-                self._pacer.channel.send(self._setting_aside(name, recorded, error))
-                raise self._pacer.interrupt() from None
-
-    def _setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Record:
+    def setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Record:
         why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
         event = ev.AnswerSetAside(*self.whose, name, recorded.position, digest_of(why))
         return Record(event, why)
 
-    def _asks(self, wait: Wait, ask: bytes | None) -> bool:
-        """Whether people saw that question. The order of keys is no difference."""
-        if wait.digest == digest_of(ask):
-            return True
-        now = in_key_order(ask)
-        if wait.origin.asker == "unknown":  # Format 2 kept a time without the name of its zone.
-            now = re.sub(rb'(?<=[0-9Z])\[[\w/+-]+\]"', b'"', now)
-        return in_key_order(self._content.asked(wait)) in (now, in_key_order(ask))
+    def _ask(self, scope: Scope, name: str, kind: Kind, lane: Lane) -> RunTurn:
+        journal = scope.past.journal
+        known = journal.entries.get(name) or (
+            name not in journal.begun and journal.open_waits.get(name)
+        )
+        if known and known.kind != kind:
+            raise GraphError(
+                "step_conflict",
+                f"{self.whose[0]!r} has {KINDS[known.kind]} named {name!r} in the log, and "
+                f"now uses that name for {KINDS[kind]}. Give it another name.",
+            )
+        with self.pacer.lock:
+            if name in self._names and not self.pacer.is_over:
+                raise GraphError(
+                    "duplicate_step",
+                    f"{self.whose[0]!r} has already used the name {name!r} in this attempt. "
+                    "Put the turn or the call's id in the name.",
+                )
+            self._names[name] = scope.within
+            return self.pacer.ask(scope, name, lane)
+
+    def _step(
+        self,
+        function: Callable[..., object],
+        args: tuple[object, ...],
+        options: StepOptions,
+        scope: Scope,
+        turn: RunTurn,
+    ) -> Operation:
+        name, cause, stands = turn.name, None, False
+        if turn.entry is None or (recorded := self.recorded(scope, turn)) is None:
+            recorded, cause, stands = yield from self._tries(function, args, options, scope, turn)
+        if recorded.outcome == "done":
+            try:
+                return decode_value(recorded.payload, options.type, f"the result of step {name!r}")
+            except GraphError as error:
+                if turn.entry and turn.entry.is_resolved and error.reason == "wrong_type":
+                    self._reopen_resolved(name, recorded, error)
+                raise
+        error = failure_from(name, recorded)
+        error.outcome_unknown = recorded.outcome_unknown or name in scope.past.around_unknown
+        if turn.move == "take":
+            self.pacer.fail(scope, turn, error, stands)
+        raise error from cause
+
+    def _tries(
+        self,
+        function: Callable[..., object],
+        args: tuple[object, ...],
+        options: StepOptions,
+        scope: Scope,
+        turn: RunTurn,
+    ) -> Generator[Reply | Call, Any, tuple[Recorded, Exception | None, bool]]:
+        """Gives the last outcome once it is the turn's, the error behind it, and if it stands."""
+        name, pacer, outer, past = turn.name, self.pacer, self.enclosing(), scope.past
+        begun, now, parts = (
+            past.journal.begun.get(name),
+            pacer.patience.clock.now,
+            self.source.parts,
+        )
+        delay = math.inf if name in past.journal.open_waits else None
+        may_wait = options.may_wait and scope.may_wait
+        for tries in itertools.count(begun.tries + 1 if begun else 1):
+            if delay:
+                may_suspend = scope.may_wait and delay > _DELAY_IN_PLACE
+                yield from pacer.outcome(scope, turn, requests.Watch(name), may_suspend=may_suspend)
+            if (stored := pacer.give_up_stored) is not None and not stored.done():
+                yield stored
+            origin = pacer.patience.origin(scope, turn)
+            # A run with a copy of its content cannot see that a budget was set since.
+            if options.is_confirm or not isinstance(parts, Task) or parts.has_budget():
+                begin = BeginStep(ev.StepBegun3(*self.whose, name, origin, options.is_confirm))
+                if not (yield reply_to(pacer.channel, begin)):
+                    yield from self._suspend(scope, turn)
+            step = Try(pacer.turns, name, turn.lane, turn.seen, outer, past, may_wait)
+            turn.origin, started = (
+                origin,
+                now(),
+            )  # Should a stop cut it short, the log learns of it.
+            abandon = partial(self._abandon, scope, turn, step)
+            call = Call(function, args, options.timeout, step, abandon)
+            value, error = yield from self._call(call)
+            took, inner = round(now() - started, 6), step.scope
+            standing = inner and step.state != "cut_short" and pacer.close(inner, error)
+            if step.state == "cut_short" or (inner and inner.may_wait and self.progress.ending):
+                self._leave_unstored(step)
+                yield from self._suspend(scope, turn)
+            stands, delay = False, None
+            if error is not None:
+                recorded = failure_of_try(error, options.is_confirm, standing or None)
+            else:
+                try:
+                    what = f"the result of step {name!r}"
+                    recorded = Recorded("step", "done", encode_value(value, what, options.type))
+                except Exception as refusal:
+                    recorded, error, stands = refused_value(refusal), refusal, options.is_confirm
+            if error is not None:
+                holds_unknown = inner and inner.choices.has_unknown_outcome
+                if inner and options.retry and not holds_unknown:
+                    # One that was cancelled may have raised all the same, and nobody heard of it.
+                    yield from self._drain(name)
+                    ended = Past(*(yield reply_to(pacer.channel, requests.ReadSteps(name))))
+                    holds_unknown = name in ended.around_unknown
+                unknown = scope.past.around_unknown
+                (unknown.add if holds_unknown else unknown.discard)(name)
+                if step.state != "abandoned" and not holds_unknown:
+                    delay = _next_delay(recorded, options.retry, tries)
+            ended = ev.StepEnded3(
+                *self.whose,
+                name,
+                digest_of(recorded.payload),
+                amounts_of(step.spent) if step.spent else (),
+                error is not None,
+                recorded.fatal,
+                recorded.retry_after,
+                (*step.keys,),
+                origin,
+                took,
+                tries,
+                None,
+                recorded.outcome_unknown,
+                stands,
+            )
+            end = Record(ended, recorded.payload, delay)
+            if delay is None and step.state != "abandoned":
+                yield from pacer.outcome(scope, turn, end)
+                if error is None:
+                    self._finished.add(name)
+                return recorded, error, stands
+            with pacer.lock:  # The agent does not get this outcome.
+                pacer.log_choices(scope)
+                stored = reply_to(pacer.channel, end)
+            yield stored
+            if delay is None:
+                return recorded, error, stands
+            if inner is not None:  # The next try retraces them, as the log now has them.
+                past = Past(*(yield reply_to(pacer.channel, requests.ReadSteps(name))))
+                if past.has_open_step_within(name):
+                    yield from self._suspend(scope, turn)
+        raise AssertionError
+
+    def _call(self, call: Call) -> Generator[Call, Any, tuple[object, Exception | None]]:
+        step, progress, before = call.step, self.progress, current_try.get()
+        value, error = None, None
+        if progress.is_stopped:
+            raise progress.refusal(repr(step.name))
+        current_try.set(step)
+        with self.pacer.lock:
+            self.running.add(step)
+        try:
+            value = yield call
+        except Misuse as misuse:
+            raise misuse.error from None
+        except BaseException as raised:
+            if isinstance(raised, Exception) and skip_in(raised) is None:
+                error = raised
+            elif step.state != "cut_short":
+                self._leave_unstored(step)
+                raise
+        finally:
+            current_try.set(before)
+            with self.pacer.lock:
+                self.running.remove(step)
+        if progress.is_stopped and (error is not None or progress.may_have_seen_stop):
+            self._leave_unstored(step)
+            raise progress.refusal(f"step {step.name!r}") from error
+        return value, error
+
+    def _leave_unstored(self, step: Try) -> None:
+        if step.spent:
+            spent = ev.Spent(*self.whose, next(self.progress.event_ids), amounts_of(step.spent))
+            self.pacer.channel.send(Record(spent))
+
+    def _drain(self, name: str) -> Generator[Reply, Any, None]:
+        """Wait for the steps that a try has left running, and free their names for the next."""
+        self.pacer.when_idle(name, partial((idle := new_reply()).set_result, None))
+        yield idle
+        with self.pacer.lock:
+            self._names = {each: path for each, path in self._names.items() if name not in path}
+
+    def _abandon(self, scope: Scope, turn: RunTurn, step: Try) -> Generator[Reply, Any, None]:
+        if step.state == "awaited":
+            step.state = "abandoned"
+        current_try.set(step.outer)
+        return self.pacer.give_up(scope, turn, goes_on=True)
+
+    def _suspend(self, scope: Scope, turn: RunTurn) -> Generator[Reply, Any, None]:
+        """The step goes on only in a later attempt, so this raises."""
+        if scope.may_wait:
+            self.pacer.park(turn)
+            yield from self.pacer.wait(turn)
+        raise self._suspended()
+
+    def _suspended(self) -> Suspended:
+        return Suspended(f"the run of {self.whose[0]!r} waits, and is called again later")
+
+    def _reopen_resolved(self, name: str, recorded: Recorded, error: GraphError) -> None:
+        """It does not fit. If nothing has followed from it, a person must say again."""
+        ran = [each for each in self._journal.entries.values() if not each.is_resolved]
+        if all(each.order < recorded.order for each in (*ran, *self._journal.open_waits.values())):
+            self.pacer.channel.send(self.setting_aside(name, recorded, error))
+            # The store then sees that a confirm step is open.
+            raise self.pacer.unwind(ev.AttemptSuspended(*self.whose, ())) from None
 
     def _full_name(self, outer: Try | None, name: str) -> str:
         if outer is None:
@@ -229,27 +404,13 @@ class Steps:
         is_older = known and (known.origin.asker == "unknown" or outer.name in known.origin.within)
         return name if is_older and full_name not in journal.entries else full_name
 
-    def _scope_in(self, outer: Try | None, name: str) -> Scope:
-        if outer is None:
-            return self._pacer.top
-        if outer.is_cut_short:
-            raise self._pacer.suspended()
-        if outer.is_out_of_time:
-            raise GraphError("run_ended", f"{name!r} came after its step had run out of time.")
-        with self._pacer.lock:
-            if outer.scope is None:
-                outer.scope = Scope(outer.past, (*outer.within, outer.name), outer.lane, outer.seen)
-            return outer.scope
 
-    def _ask(self, scope: Scope, name: str, kind: Kind, lane: Lane) -> Turn:
-        journal = scope.past.journal
-        known = journal.entries.get(name) or (
-            name not in journal.begun and journal.open_waits.get(name)
-        )
-        if known and known.kind != kind:
-            raise GraphError(
-                "step_conflict",
-                f"{self.whose[0]!r} has {_KINDS[known.kind]} named {name!r} in the log, and "
-                f"now uses that name for {_KINDS[kind]}. Give it another name.",
-            )
-        return self._pacer.ask(scope, name, lane)
+def _next_delay(failure: Recorded, policy: ev.RetryPolicy | None, tries: int) -> float | None:
+    """The seconds until the next try, or None if this one was the last."""
+    if policy is None or failure.fatal or failure.outcome_unknown or tries >= policy.attempts:
+        return None
+    return policy.delay_after(tries - 1) if failure.retry_after is None else failure.retry_after
+
+
+def amounts_of(amounts: Mapping[str, float]) -> tuple[ev.Amount, ...]:
+    return tuple([ev.Amount(name, float(value)) for name, value in amounts.items()])

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,12 +14,26 @@ from ...eventlog.storage.environment import forked
 Reply = Future[Any]
 
 
+class Listener:
+    """Takes a reply or its GraphError on the replier's thread, at a tenth of a future's cost."""
+
+    def __init__(self, hear: Callable[[Any], None]) -> None:
+        self.set_result = self.set_exception = hear
+
+
+def new_reply() -> Reply:
+    reply: Reply = Future()
+    # From here on it cannot be cancelled, so cancelling a waiter cancels nothing else.
+    reply.set_running_or_notify_cancel()
+    return reply
+
+
 class Replies:
     def __init__(self) -> None:
         self.ended_with: GraphError | None = None
         self._pid = os.getpid()
         self._lock = threading.Lock()
-        self._open: set[Reply] = set()
+        self._open: set[Reply | Listener] = set()
 
     @property
     def in_forked_child(self) -> bool:
@@ -31,16 +46,18 @@ class Replies:
             raise _copy(self.ended_with)
 
     def new(self) -> Reply:
-        self.check()
-        reply: Reply = Future()
-        # From here on it cannot be cancelled, so cancelling a waiter cancels nothing else.
-        reply.set_running_or_notify_cancel()
-        with self._lock:
-            self.check()
-            self._open.add(reply)
+        self.add(reply := new_reply())
         return reply
 
-    def settle(self, reply: Reply, value: object) -> None:
+    def add(self, reply: Reply | Listener) -> None:
+        if os.getpid() != self._pid:  # The lock may have been held at the fork.
+            raise forked()
+        with self._lock:
+            if self.ended_with is not None:
+                raise _copy(self.ended_with)
+            self._open.add(reply)
+
+    def settle(self, reply: Reply | Listener, value: object) -> None:
         """A GraphError is raised to the waiter. A reply that is already settled stays as it is."""
         with self._lock:
             if reply not in self._open:

@@ -86,16 +86,12 @@ def die_at(moment):
             on_durable = die if moment == "before the release" else on_durable
         send(channel, request, on_durable)
 
-    def dying_ask(channel, request):
+    def dying_ask(channel, request, hear):
         event = getattr(request, "event", request)
         here = f"{type(event).__name__} {getattr(event, 'name', '')}"
         if moment == f"before {here}":
             die()
-        reply = ask(channel, request)
-        if moment == f"after {here}":
-            reply.result()
-            die()
-        return reply
+        ask(channel, request, (lambda _: die()) if moment == f"after {here}" else hear)
 
     CoordinatorChannel.send, CoordinatorChannel.ask = dying_send, dying_ask
 

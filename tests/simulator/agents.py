@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from graphfold.actors.protocol.commands import OpenWait
 from graphfold.actors.protocol.work import Retry, Work, encode_work_list
+from graphfold.actors.run.drivers import Call
 from graphfold.actors.run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
-from graphfold.actors.run.step_outcomes import check_options
-from graphfold.actors.run.tries import Call
+from graphfold.actors.run.steps import check_options
+from graphfold.actors.run.waits import wait
 from graphfold.eventlog.errors import GraphError
 from graphfold.eventlog.events import WaitOpened3
 from graphfold.eventlog.payloads import digest_of
@@ -175,7 +176,7 @@ class Agent:
     def _wait(self, part, request, type=None):
         run = self._run
         try:
-            value = yield from _drive(self._steps.wait(request, type, threading.get_ident()))
+            value = yield from _drive(wait(self._steps, request, type, threading.get_ident()))
         except TimeoutError:
             self._checks.on_wait_returned(run, part, "timed_out", None)
         except GraphError as error:

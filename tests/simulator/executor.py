@@ -2,7 +2,6 @@
 
 import contextvars
 import math
-from concurrent.futures import Future
 from functools import partial
 
 import msgspec
@@ -11,9 +10,8 @@ from graphfold.actors.protocol import messages as m
 from graphfold.actors.protocol import run_messages as rq
 from graphfold.actors.run.activation import Activation
 from graphfold.actors.run.attempt import Attempt
-from graphfold.actors.run.content import CopiedContent, LoggedContent, identity_of
+from graphfold.actors.run.content import Source, identity_of
 from graphfold.actors.run.patience import Clock
-from graphfold.eventlog.errors import GraphError
 from graphfold.eventlog.events import TERMINALS
 from graphfold.projections.content.reports import UNDISPATCHED_EVENT_ID, Report, encode_report
 
@@ -91,18 +89,16 @@ class Run:
             self.has_ended, self.outcome = True, request if is_terminal else None
         self._post(request, on_durable and (lambda _reply: on_durable()))
 
-    def ask(self, request):
-        reply = Future()
+    def ask(self, request, hear):
+        unheard = [hear]
 
         def receipt(value):
-            if not reply.done():
+            if unheard:
                 self._acknowledged = max(self._acknowledged, count)
-                is_refusal = isinstance(value, GraphError)
-                (reply.set_exception if is_refusal else reply.set_result)(value)
+                unheard.pop()(value)
 
         count = len(self._requests) + 1
         self._post(request, receipt)
-        return reply
 
     def adopt(self, ticket):
         """It cannot know which of its requests the earlier host committed."""
@@ -158,12 +154,13 @@ class Executor:
             return
         self.running.append(run)
         self._kept[run.run_id, run.attempt] = run
-        content = LoggedContent(task, world.log.payload)
+        content = Source(task, world.log.payload, task.journal)
         if world.scenario.executor == "surviving":
-            content = CopiedContent.of(content)
+            content = content.copy()
         # The run reports its call and its length itself, as it may change hosts.
         identity = msgspec.structs.replace(identity_of(task), timeout=None)
-        attempt = Attempt(identity, content, run, clock=Clock(lambda: world.now, run.call_later))
+        clock = Clock(world.now, lambda: world.now, run.call_later)
+        attempt = Attempt(identity, content, run, clock=clock)
         attempt.enter(run)
         run.activation, run.progress = Activation(attempt), attempt.progress
         run.script = self._script(run)

@@ -17,9 +17,9 @@ from ....eventlog.errors import GraphError
 from ....eventlog.storage.reader import EventLog
 from ....projections.state.load import load_graph
 from ...protocol.messages import Inspection
-from ...run.activation import Activation, attempt_of
+from ...run.activation import Activation
 from ...run.agents import AgentFunction
-from ...run.content import CopiedContent
+from ...run.durable import attempt_of
 from ...runtime.logs import logger
 from ...runtime.workers import Workers, run_on_a_thread
 from . import messages as m
@@ -293,7 +293,7 @@ def _key_of(activation: Activation) -> m.AttemptKey:
 def _content_of(activation: Activation) -> bytes:
     """All that a run may read travels whole, so that it can go on without its host."""
     attempt = attempt_of(activation)
-    return pickle.dumps((attempt.identity, CopiedContent.of(attempt.content)))
+    return pickle.dumps((attempt.identity, attempt.source.copy()))
 
 
 def _over_in(log: EventLog, keys: list[m.AttemptKey]) -> list[m.AttemptKey]:

@@ -16,9 +16,9 @@ from ray.exceptions import ActorDiedError, RayError
 from ....eventlog.errors import GraphError
 from ....projections.content.journal import Recorded
 from ...protocol.run_messages import Interrupted
-from ...run.activation import Activation, attempt_of
+from ...run.activation import Activation
+from ...run.durable import attempt_of
 from ...runtime.logs import logger
-from ...runtime.replies import Reply
 from ...runtime.workers import run_on_a_thread
 from . import messages as m
 
@@ -155,7 +155,7 @@ class OwnerConnection:
         attempt, request = attempt_of(activation), m.unpack(packed)
         if packed[2]:
             with contextlib.suppress(GraphError):  # The system has ended: the next one will reply.
-                attempt.channel.ask(request).add_done_callback(partial(self._answer, key, number))
+                attempt.channel.ask(request, partial(self._answer, key, number))
         elif not m.is_an_end(request):
             attempt.reporter.stream.put(request)
         else:
@@ -165,14 +165,12 @@ class OwnerConnection:
                 logger.warning("%r was stopped, or lost its Ray worker", activation)
             attempt.channel.send(request, partial(self.send, m.Release(key)))
 
-    def _answer(self, key: m.AttemptKey, number: int, reply: Reply) -> None:
-        error = reply.exception()
-        if not isinstance(error, GraphError):
-            if not isinstance(value := reply.result(), Recorded | bool | None):
-                value = pickle.dumps(value)
-            self.send(m.PassReply(key, number, value))
-        elif error.reason not in _ENDS_OF_A_SYSTEM:
-            self.send(m.PassReply(key, number, error=(error.reason, error.message)))
+    def _answer(self, key: m.AttemptKey, number: int, value: object) -> None:
+        if not isinstance(value, GraphError):
+            packed = value if isinstance(value, Recorded | bool | None) else pickle.dumps(value)
+            self.send(m.PassReply(key, number, packed))
+        elif value.reason not in _ENDS_OF_A_SYSTEM:
+            self.send(m.PassReply(key, number, error=(value.reason, value.message)))
 
     def _insist(self, method: str, *args: object) -> Any:
         """Only a death ends the wait: an owner that cannot be reached may still have its runs."""

@@ -3,7 +3,7 @@
 import os
 import pickle
 import threading
-from concurrent.futures import Future
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -16,13 +16,14 @@ from ...run.agents import Agent
 from ...run.attempt import Attempt
 from ...run.channel import OnDurable
 from ...runtime.loop import Loop
-from ...runtime.replies import Reply
 from ...runtime.workers import run_on_a_thread
 from ..local import LocalExecutor
 from . import messages as m
 
 # Ray's own annotations are too partial for strict checking.
 api: Any = ray
+
+_Hear = Callable[[Any], None]
 
 # A run that ends sooner than this, and asks nothing, is spared the call that listens.
 _QUICK_SECONDS = 0.02
@@ -94,26 +95,22 @@ class _WorkerChannel:
         self._changed = threading.Condition()
         self._unsent: list[m.Packed] = []
         self._count = 0
-        self._replies: dict[int, Reply] = {}
+        self._replies: dict[int, _Hear] = {}
         self._must_stop = False
 
     def send(self, request: Request, on_durable: OnDurable = None) -> None:
         self._put(request, None)
 
-    def ask(self, request: Request) -> Reply:
-        reply: Reply = Future()
-        reply.set_running_or_notify_cancel()
-        self._put(request, reply)
-        return reply
+    def ask(self, request: Request, hear: _Hear) -> None:
+        self._put(request, hear)
 
     def settle(self, answer: m.PassReply) -> None:
         with self._changed:
-            reply = self._replies.pop(answer.number, None)
-        if reply is not None and answer.error is not None:
-            reply.set_exception(GraphError(*answer.error))
-        elif reply is not None:
-            value = answer.value
-            reply.set_result(pickle.loads(value) if isinstance(value, bytes) else value)
+            hear = self._replies.pop(answer.number, None)
+        if hear is not None and answer.error is not None:
+            hear(GraphError(*answer.error))
+        elif hear is not None:
+            hear(pickle.loads(answer.value) if isinstance(answer.value, bytes) else answer.value)
 
     def ask_to_stop(self) -> None:
         with self._changed:
@@ -128,7 +125,7 @@ class _WorkerChannel:
             self._unsent, self._must_stop = [], False
             return taken
 
-    def _put(self, request: Request, reply: Reply | None) -> None:
+    def _put(self, request: Request, reply: _Hear | None) -> None:
         packed = m.pack(request, reply is not None)
         with self._changed:
             if reply is not None:
@@ -145,4 +142,4 @@ class _WorkerChannel:
             if self.has_ended:
                 self._replies.clear()
         for each in unanswered:
-            each.set_result(None)
+            each(None)

@@ -6,7 +6,7 @@ import contextvars
 import random
 import threading
 from collections import Counter
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from support import PATIENCE
@@ -156,13 +156,14 @@ class Mortal:
             elif is_end:
                 self._channel.send(Interrupted(), on_durable)
 
-    def ask(self, request):
+    def ask(self, request, hear):
         with self._lock:
-            reply = self._channel.ask(request) if self._passes(request, True) else None
-            if self._attempt.is_killed:
-                reply = Future()
-                reply.set_exception(GraphError("run_ended", "killed"))
-            return reply
+            passes = self._passes(request, True)
+            is_killed = self._attempt.is_killed
+            if passes:
+                self._channel.ask(request, (lambda _: None) if is_killed else hear)
+        if is_killed:
+            hear(GraphError("run_ended", "killed"))
 
     def _passes(self, request, may_kill_after):
         attempt, program = self._attempt, self._attempt.program
