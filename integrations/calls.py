@@ -47,7 +47,11 @@ def fingerprint(*values: object) -> str:
 def next_name(run: Run, label: str) -> str:
     """A name that this attempt has not used: the label, then `label#2`, and so on."""
     stem = _stem(label)
-    number = _count_use(run, stem)
+    # A step that comes back from the log makes none of its inner calls, so they count apart.
+    key = f"{run.current_step}/{stem}"
+    with _uses_lock:
+        uses = _uses.setdefault(run, Counter())
+        number = uses[key] = uses[key] + 1
     return stem if number == 1 else f"{stem}#{number}"
 
 
@@ -75,6 +79,10 @@ class Conversation:
         self._asks_again = 0
         self._changes: dict[int, Changes] = {}
         self._beginning, self._committing = asyncio.Lock(), asyncio.Lock()
+
+    @property
+    def has_callback_steps(self) -> bool:
+        return self.is_new or has_callback_steps(self.run)
 
     async def step(
         self,
@@ -126,7 +134,7 @@ class Conversation:
 
     async def callback(self, name: str, function: Function, **options: Any) -> Any:
         """A step for a function whose result may be any object."""
-        if not (self.is_new or has_callback_steps(self.run)):
+        if not self.has_callback_steps:
             return await function()
 
         async def call() -> object:
@@ -175,9 +183,12 @@ class Conversation:
     async def reject(self, error: Exception) -> Exception:
         """Gives the error to raise for an unusable reply, so that a retry asks the model again."""
         run, name, failed = self.run, self.reply, self._rejection
-        if name is None or self.has_acted or isinstance(error, StepFailed):
-            return error
-        if not (self.is_new or has_callback_steps(run)):
+        if (
+            name is None
+            or self.has_acted
+            or isinstance(error, StepFailed)
+            or not self.has_callback_steps
+        ):
             return error
 
         async def fail() -> None:
@@ -364,12 +375,3 @@ def _with_its_class(failed: StepFailed) -> Exception:
 def _stem(label: str) -> str:
     stem = re.sub(r"[^\w./:-]", "_", label)
     return stem if len(stem) <= _LONGEST_NAME else f"{stem[:_LONGEST_NAME]}-{fingerprint(label)}"
-
-
-def _count_use(run: Run, stem: str) -> int:
-    # A step that comes back from the log makes none of its inner calls, so they count apart.
-    stem = f"{run.current_step}/{stem}"
-    with _uses_lock:
-        uses = _uses.setdefault(run, Counter())
-        uses[stem] += 1
-        return uses[stem]

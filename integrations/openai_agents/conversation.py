@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from agents import Agent, RunContextWrapper
 
 from ...actors import Run, current_run
-from ..calls import Conversation, fingerprint, has_callback_steps, next_name
+from ..calls import Conversation, fingerprint, next_name
 
 T = TypeVar("T")
 
@@ -48,10 +48,6 @@ class AgentRun(Conversation):
         if what in AFTER_A_REPLY and self.reply is not None:
             return await self.callback(f"{self.reply}/{what}", call, owner=owner)
         return await self.callback(next_name(self.run, f"{self.name}/{what}"), call, owner=owner)
-
-    @property
-    def has_callback_steps(self) -> bool:
-        return self.is_new or has_callback_steps(self.run)
 
 
 agent_run: ContextVar[AgentRun | None] = ContextVar("agent_run", default=None)
