@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..frames import Frame
-from .connection import FRAMES, PAYLOADS, Txn, write_failed
+from .connection import FRAMES, LOOKUPS, PAYLOADS, Txn, write_failed
 from .environment import Environment
 from .erasure import carry_out, removes_something
 from .index import position_key
@@ -32,7 +32,11 @@ class Batch:
     def write(self, environment: Environment, txn: Txn) -> bool:
         """Whether it removed something that the file had."""
         for name, rows in self.rows.items():
-            if rows:
+            if name == LOOKUPS:  # An empty count deletes its row.
+                table = environment.writable_table(txn, name)
+                for key, count in rows:
+                    _ = txn.put(key, count, db=table) if count else txn.delete(key, db=table)
+            elif rows:
                 cursor, in_order = (
                     txn.cursor(environment.writable_table(txn, name)),
                     name in HISTORY,

@@ -23,16 +23,18 @@ from .locks import (
 FORMATS = range(1, 4)
 
 META, FRAMES, PAYLOADS, INDEX, HOLDS = b"meta", b"frames", b"payloads", b"index", b"holds"
-# These two are made on first use.
-RECEIPTS, PRUNED = b"receipts", b"pruned"
+# These are made on first use.
+RECEIPTS, PRUNED, LOOKUPS = b"receipts", b"pruned", b"lookups"
 # What a compaction leaves of a receipt's value that has text. No MessagePack starts with it.
 NO_RESULT = b"\xc1"
 FORMAT_KEY, INDEX_KEY = b"graphfold_format", b"index_version"
 # Two positions. What was removed up to the first has left the file. The second is where the log
 # ended when `backup` or `import` made it.
 CLEAN_KEY, COPIED_KEY = b"clean_until", b"copied_at"
+# Where the log ended when its lookups table was built.
+LOOKUPS_KEY = b"lookups_built_at"
 _FIRST_TABLES = (META, FRAMES, PAYLOADS, INDEX, HOLDS)
-_TABLES = (*_FIRST_TABLES, RECEIPTS, PRUNED)
+_TABLES = (*_FIRST_TABLES, RECEIPTS, PRUNED, LOOKUPS)
 
 MORE_ADDRESS_SPACE = "Raise its limit (ulimit -v), or prune and compact the log."
 
@@ -216,6 +218,7 @@ def create_data_file(path: Path) -> None:
         with env, env.begin(write=True) as txn:
             tables = {name: env.open_db(name, txn=txn) for name in _FIRST_TABLES}
             txn.put(FORMAT_KEY, b"%d" % FORMATS[-1], db=tables[META])
+            txn.put(LOOKUPS_KEY, b"0", db=tables[META])
             txn.put(INDEX_KEY, b"%d" % INDEX_VERSION, db=tables[META])
     except lmdb.Error as error:
         draft.unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 import re
 
 from ..errors import Pruned, Removal, corrupt
-from ..events import ContentErased, GraphPruned
+from ..events import ContentErased, GraphPruned, GraphPruned3
 from ..frames import Frame
 from .connection import PRUNED, Txn
 from .environment import Environment
@@ -11,7 +11,7 @@ from .index import graph_key, position_key
 
 NO_PRUNE_LOGGED = "a graph counts as pruned there, and no prune is logged"
 
-_REMOVALS = frozenset({ContentErased, GraphPruned})
+_REMOVALS = frozenset({ContentErased, GraphPruned, GraphPruned3})
 # Finds the stored frames that may hold one, without decoding the others.
 REMOVAL_TAGS = re.compile("|".join(str(kind.__struct_config__.tag) for kind in _REMOVALS).encode())
 # No JSON text starts like this.
@@ -33,7 +33,7 @@ def erased_at(stored: bytes) -> int | None:
 def tombstone_of(frame: Frame) -> GraphPruned | None:
     """The event that stands for a pruned graph, if this is its frame."""
     event = frame.events[0]
-    return event if type(event) is GraphPruned and len(frame.events) == 1 else None
+    return event if isinstance(event, GraphPruned) and len(frame.events) == 1 else None
 
 
 def removal_of(tombstone: Frame) -> Removal:
@@ -70,7 +70,7 @@ def carry_out(environment: Environment, txn: Txn, frame: Frame) -> bool:
                 if cursor.set_key(key) and cursor.value() != mark:
                     cursor.put(key, mark)
                     had_it = True
-        elif type(event) is GraphPruned:
+        elif isinstance(event, GraphPruned):
             table = environment.writable_table(txn, PRUNED)
             txn.put(graph_key(frame.graph_id), position_key(position), db=table)
             starts = (position_key(span.position) for span in event.spans[:1])

@@ -20,6 +20,7 @@ WAKE_DUE = 1 << 11  # A supervisor, if there is one, is owed a turn.
 EXTENDED = 1 << 12  # The bits above this one are known. Release 1's rows lack them.
 FAILED_WORK = 1 << 13
 NEEDS_DRIVE = 1 << 14  # Some of its work waits for neither a person nor a time.
+KEEPS_MORE = 1 << 15  # It holds a message or a budget, which other graphs may need.
 WAITING = {
     "input_not_committed": 1 << 0,
     "upstream_failed": 1 << 1,
@@ -33,6 +34,7 @@ WAITING = {
     "children_running": 1 << 18,
     "budget_exhausted": 1 << 19,
     "path_changed": 1 << 20,
+    "message_awaited": 1 << 21,
 }
 DEFERRED_REASONS = tuple(WAITING)
 _DUE_SHIFT = 64

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..events import GraphPruned, IntentClaimed, Span, payload_digest
+from ..events import GraphPruned, GraphPruned3, IntentClaimed, Kept, Span, payload_digest
 from ..frames import HASH_BYTES, Frame, unpack_frame
+from ..lookups import USAGE, Counts
 from .connection import Txn
 from .environment import Environment
 from .index import GRAPH_KEY_BYTES, graph_key, hold_key, position_key
@@ -29,6 +30,13 @@ class PrunePlan(msgspec.Struct, frozen=True, gc=False):
     time: float
     spans: tuple[Span, ...]
     digest: bytes
+    # What it has added to the lookups table, in decimal digits.
+    counts: dict[bytes, str] = {}
+
+    @property
+    def refund(self) -> Counts:
+        """Its spending stays."""
+        return {key: -int(n) for key, n in self.counts.items() if not key.startswith(USAGE)}
 
     @property
     def position(self) -> int:
@@ -105,7 +113,9 @@ def tombstones(
         if log.last_frame_position(graph_id) == plan.last_frame:
             spans = tuple(_unlinked(each) if each.position in ends else each for each in plan.spans)
             ends.update(span.position + span.count for span in spans)
-            yield plan, GraphPruned(spans, plan.digest, command.by, command.reason)
+            fields = spans, plan.digest, command.by, command.reason
+            kept = tuple(Kept(*row) for row in plan.counts.items() if row[0].startswith(USAGE))
+            yield plan, GraphPruned3(*fields, kept) if kept else GraphPruned(*fields)
 
 
 def remove_rows(log: EventLog, graph_ids: Iterable[str]) -> PruneOutcome:

@@ -20,6 +20,8 @@ from .connection import (
     HOLDS,
     INDEX,
     INDEX_KEY,
+    LOOKUPS,
+    LOOKUPS_KEY,
     META,
     PAYLOADS,
     PRUNED,
@@ -272,6 +274,32 @@ class EventLog:
                 if frame is None or not tombstone_of(frame) or graph_key(frame.graph_id) != key:
                     raise corrupt(position, NO_PRUNE_LOGGED)
                 yield frame
+
+    def count(self, key: bytes) -> int:
+        """Of a key of the lookups table."""
+        return int(self.value(LOOKUPS, key) or 0)
+
+    def counts(
+        self, prefix: bytes, backwards: bool = False, start: bytes | None = None
+    ) -> Iterator[tuple[bytes, int]]:
+        """Those with that prefix, from `start` on or before it. Most callers take only one."""
+        environment, key = self.environment, start or (prefix + b"\xff" if backwards else prefix)
+
+        def read(txn: Txn) -> tuple[bytes, bytes]:
+            if (table := environment.table(txn, LOOKUPS)) is None:
+                return b"", b""
+            if backwards:
+                return row_before(environment, LOOKUPS, txn, key)
+            return cursor.item() if (cursor := txn.cursor(table)).set_range(key) else (b"", b"")
+
+        while (row := environment.read(read))[0].startswith(prefix):
+            yield row[0], int(row[1])
+            key = row[0] if backwards else row[0] + b"\0"
+
+    def has_lookups(self) -> bool:
+        """An earlier release may have written since the table was built, until this one does."""
+        built_at = self.value(META, LOOKUPS_KEY)
+        return built_at is not None and (self.format > 2 or int(built_at) == self.position)
 
     def is_held(self, hold: bytes) -> bool:
         return self.value(HOLDS, hold) is not None

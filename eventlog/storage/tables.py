@@ -8,7 +8,8 @@ from typing import Literal, TypeVar
 import msgspec
 
 from ..errors import CorruptLog, GraphError, Pruned
-from .connection import INDEX_KEY, Txn
+from ..lookups import checksum
+from .connection import INDEX_KEY, LOOKUPS, Txn
 from .index import INDEX_VERSION
 from .locks import DATA_FILE, file_id, removal_lock
 from .pages import table_pages
@@ -33,6 +34,8 @@ class Census(msgspec.Struct, frozen=True):
 
     last_frame_key: bytes | None
     rows: dict[Table, int]
+    # The checksum of the lookups table, if the log has one.
+    lookups: int | None = None
 
 
 @contextmanager
@@ -60,9 +63,11 @@ def despite_compactions(scan: Callable[[], T]) -> T:
 
 
 def take_census(log: EventLog) -> Census:
-    environment = log.environment
+    environment, has_lookups = log.environment, log.has_lookups()
 
     def read(txn: Txn) -> Census:
+        table = environment.table(txn, LOOKUPS)
+        counted = () if table is None or not has_lookups else txn.cursor(table)
         tables: list[Table] = ["frames", "payloads"]
         version = txn.get(INDEX_KEY, db=environment.meta)
         if environment.has_index and version == b"%d" % INDEX_VERSION:
@@ -71,6 +76,9 @@ def take_census(log: EventLog) -> Census:
         return Census(
             cursor.key() if cursor.last() else None,
             {table: txn.stat(getattr(environment, table))["entries"] for table in tables},
+            checksum((key, int(n) if n.isdigit() else -1) for key, n in counted)
+            if has_lookups
+            else None,
         )
 
     return environment.read(read)

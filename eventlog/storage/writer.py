@@ -3,11 +3,13 @@
 import threading
 import time
 from collections.abc import Container, Iterable, Sequence
+from operator import add
 
 import msgspec
 
 from ..events import Event
 from ..frames import HASH_BYTES, Frame, pack_frame
+from ..lookups import Counts, add_counts
 from .batch import HISTORY, Batch, BulkWriter
 from .connection import (
     CLEAN_KEY,
@@ -16,6 +18,8 @@ from .connection import (
     HOLDS,
     INDEX,
     INDEX_KEY,
+    LOOKUPS,
+    LOOKUPS_KEY,
     META,
     PAYLOADS,
     RECEIPTS,
@@ -31,6 +35,7 @@ from .pages import Row
 from .pruning import Prune, PruneOutcome, PruneResult, remove_rows, tombstones
 from .reader import EventLog
 
+_GRAPHS_COUNTED_AT_ONCE = 2_000
 _RECEIPT_SECONDS = 24 * 3600
 # Beyond as many as it adds, so that no commit is long and none is kept for ever.
 _RECEIPTS_DROPPED_AT_ONCE = 64
@@ -49,6 +54,8 @@ class Segment(msgspec.Struct, gc=False):
     payloads: list[tuple[int, bytes]]
     holds: list[bytes]
     summary: int = 0
+    # To add to the lookups table.
+    counts: Counts | None = None
 
 
 class LogWriter:
@@ -86,6 +93,7 @@ class LogWriter:
                     batch.rows[PAYLOADS].append((position_key(at), data))
                 if not (batch.removals and tombstone_of(frame)):
                     _index(each, batch)
+            self._add_counts(batch, [each.counts for each in segments])
             batch.add(RECEIPTS, receipts)
             if frames or receipts:
                 self._commit(batch)
@@ -101,7 +109,17 @@ class LogWriter:
         if not command.plans:
             return PruneResult([], remove_rows(self.log, command.leftovers))
         segments = [
-            Segment(plan.graph_id, position, plan.position, max(now, plan.time), [event], [], [])
+            Segment(
+                plan.graph_id,
+                position,
+                plan.position,
+                max(now, plan.time),
+                [event],
+                [],
+                [],
+                0,
+                plan.refund,
+            )
             for position, (plan, event) in enumerate(
                 tombstones(self.log, command, busy), self.position + 1
             )
@@ -117,13 +135,37 @@ class LogWriter:
             txn.delete(INDEX_KEY, db=environment.meta)
             txn.drop(environment.index, delete=False)
             txn.drop(environment.holds, delete=False)
+            txn.drop(environment.writable_table(txn, LOOKUPS), delete=False)
 
         environment.write(clear)
         rows = BulkWriter(environment)
+        counts: list[Counts | None] = []
         for segment in segments:
-            _index(segment, rows)
-        rows.add(META, noted(INDEX_KEY, INDEX_VERSION))
+            if segment.counts is None:
+                _index(segment, rows)
+            else:
+                counts.append(segment.counts)
+            if len(counts) == _GRAPHS_COUNTED_AT_ONCE:
+                self._add_counts(rows, counts)
+                rows.flush()
+                counts.clear()
+        self._add_counts(rows, counts)
+        rows.add(META, noted(LOOKUPS_KEY, self.position) + noted(INDEX_KEY, INDEX_VERSION))
         rows.flush()
+
+    def _add_counts(self, batch: Batch, changes: list[Counts | None]) -> None:
+        """As whole rows, which a compaction under way can copy in any order."""
+        environment, total = self.log.environment, Counts()
+        for each in filter(None, changes):
+            add_counts(total, each.items())
+
+        def read(txn: Txn) -> list[int]:
+            table = environment.table(txn, LOOKUPS)
+            return [int(txn.get(key, b"0", table)) if table else 0 for key in total]
+
+        if total:
+            sums = map(add, total.values(), environment.read(read))
+            batch.add(LOOKUPS, zip(total, [b"%d" % n if n else b"" for n in sums], strict=True))
 
     def _commit(self, batch: Batch) -> None:
         environment, clean_until = self.log.environment, self._clean_until

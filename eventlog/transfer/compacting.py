@@ -20,6 +20,7 @@ from ..storage.connection import (
     CLEAN_KEY,
     HOLDS,
     INDEX,
+    LOOKUPS,
     META,
     NO_RESULT,
     RECEIPTS,
@@ -179,8 +180,8 @@ def _other_rows(log: EventLog, start: int) -> Iterator[tuple[bytes, list[Row]]]:
         yield HOLDS, [row for row in page if row[0] not in released]
     for page in table_pages(log.environment, RECEIPTS):
         yield RECEIPTS, without_text(page)
-    for page in table_pages(log.environment, META):
-        yield META, page
+    for name in (LOOKUPS, META):
+        yield from ((name, page) for page in table_pages(log.environment, name))
 
 
 def without_text(receipts: list[Row]) -> list[Row]:
