@@ -2,6 +2,7 @@
 
 from ..eventlog.events import Source
 from ..projections.content.work import Question, WorkState
+from ..projections.search import Found, FoundPage, Stats
 from .async_graph import AsyncGraph
 from .client import AsyncClient, Client, connect, connect_async
 from .control.store import ControlStore
@@ -10,11 +11,12 @@ from .executors.command import command
 from .executors.executor import Executor, OperatorRequest
 from .executors.ray.executor import RayExecutor
 from .graph import Graph, UpdateResult
+from .handle import AsyncHandle, Handle
 from .protocol.messages import Inspection
 from .protocol.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
 from .protocol.work import Finish, Permission, Retry, Stop, Work
 from .run.activation import Activation
-from .run.agents import Agent
+from .run.agents import Agent, TypedAgent, agent
 from .run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
 from .run.run import Run, current_run
 from .subscriptions import AsyncSubscription, Subscription
@@ -26,6 +28,7 @@ __all__ = [
     "Agent",
     "AsyncClient",
     "AsyncGraph",
+    "AsyncHandle",
     "AsyncSubscription",
     "AsyncSystem",
     "AsyncTurn",
@@ -36,7 +39,10 @@ __all__ = [
     "Executor",
     "Fatal",
     "Finish",
+    "Found",
+    "FoundPage",
     "Graph",
+    "Handle",
     "Inspection",
     "OperatorRequest",
     "Permission",
@@ -50,6 +56,7 @@ __all__ = [
     "RunEventRow",
     "Skip",
     "Source",
+    "Stats",
     "StepFailed",
     "Stop",
     "Subscription",
@@ -57,10 +64,12 @@ __all__ = [
     "System",
     "Transition",
     "Turn",
+    "TypedAgent",
     "UpdateResult",
     "WakeRow",
     "Work",
     "WorkState",
+    "agent",
     "command",
     "connect",
     "connect_async",

@@ -1,12 +1,12 @@
 """What the public handles need of a log, whether its actors run in this process or in another."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView
 from ..projections.state.graph import GraphState
-from .protocol.commands import Command
+from .protocol.commands import Command, HostCommand
 from .protocol.wire import Request, WriteOnce
 from .runtime.loop import Loop
 from .runtime.notifier import CommitNotifier
@@ -56,6 +56,8 @@ class Backend(Store, Protocol):
     def close(self, grace: float) -> None: ...
 
 
-def write(store: Store, graph_id: str, command: Command[T], wakes: bool = True) -> T:
+def write(
+    store: Store, graph_id: str, command: Command[T], wakes: bool = True, by_run: bool = False
+) -> T:
     """With `wakes`, a drive of the graph follows."""
-    return store.submit(WriteOnce([graph_id], command, wakes))[0]  # pyright: ignore[reportArgumentType]
+    return store.submit(WriteOnce([graph_id], cast("HostCommand", command), wakes, None, by_run))[0]

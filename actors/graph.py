@@ -23,6 +23,7 @@ from ..projections.content.work import (
 )
 from ..projections.policies import Policy, PolicyReadiness
 from ..projections.replay import GraphView, judge_policies
+from ..projections.search import check_labels
 from ..projections.state.links import CallingRun
 from ..projections.summary import GraphSummary, WorkPage, check_page, page_of
 from .backend import Backend, Joined, write
@@ -36,7 +37,7 @@ from .runtime.callers import Caller, current_caller, current_traceparent
 from .runtime.logs import logger
 from .runtime.replies import check_timeout
 from .store.client import StoreClient
-from .subscriptions import Subscription
+from .subscriptions import Cursor, Subscription
 
 T = TypeVar("T")
 
@@ -71,8 +72,6 @@ class Graph:
         With a `key`, a repeat is a duplicate and other content a conflict. Without one, what was
         already submitted is dropped.
         """
-        run = current_run() if _caller_in(self._backend) else None
-        caller = run and CallingRun(run.graph_id, run.work_id, run.run_id)
         request = encode_update(
             add_work,
             stop,
@@ -80,7 +79,7 @@ class Graph:
             key=key,
             by=by,
             reason=reason,
-            caller=caller,
+            caller=calling_run(self._backend),
             permission=permission,
             traceparent=current_traceparent(),
             max_bytes=None if self._backend.is_leader else MAX_CALL_BYTES,
@@ -99,12 +98,7 @@ class Graph:
     def reconcile_and_wait(self, timeout: Duration | None = None) -> DriveResult:
         """Join the drive until nothing runs or is due. On TimeoutError the work goes on."""
         timeout = check_timeout(timeout)
-        if (loop := self._backend.loop) is not None and loop.is_current():
-            raise GraphError(
-                "reentrant_wait",
-                f"waiting for graph {self.id!r} here would block every async agent. "
-                "Use await asyncio.to_thread(graph.reconcile_and_wait).",
-            )
+        refuse_on_agents_loop(self._backend, f"graph {self.id!r}", "graph.reconcile_and_wait")
         reply, leave = join_drive(self._backend, self.id)
         try:
             load = reply.result(timeout)
@@ -165,7 +159,7 @@ class Graph:
 
     def subscribe(self, after: int = 0) -> Subscription:
         """The graph's committed events past that position, as they come."""
-        return Subscription(self._backend.log.path, self._backend.notifier, self.id, after)
+        return Subscription(Cursor(self._backend.log.path, self._backend.notifier, self.id, after))
 
     def stop(self, *, by: str | None = None, reason: str = "") -> None:
         """Pause durably, and interrupt what runs. Only `wake` lifts this."""
@@ -260,6 +254,11 @@ class Graph:
         """At a limit no new step or attempt starts. None lifts one, and unnamed ones stay."""
         self._decide(encode_budget(limits, by, reason))
 
+    def label(self, /, **labels: str | None) -> None:
+        """Set labels, by which `find` and budgets know the graph. None removes one."""
+        check_labels({name: "-" if text is None else text for name, text in labels.items()})
+        self._decide(c.Label(labels), wakes=False)
+
     def forget(self, work_id: str | None = None, *, by: str | None = None, reason: str = "") -> int:
         """Erase the content of one item, or of the whole graph. Returns how many payloads went."""
         work_id = None if work_id is None else check_work_ref(work_id)
@@ -270,6 +269,20 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.id!r}>"
+
+
+def refuse_on_agents_loop(backend: Backend, what: str, method: str) -> None:
+    if backend.loop is not None and backend.loop.is_current():
+        raise GraphError(
+            "reentrant_wait",
+            f"waiting for {what} here would block every async agent. "
+            f"Use await asyncio.to_thread({method}).",
+        )
+
+
+def calling_run(backend: Backend) -> CallingRun | None:
+    run = current_run() if _caller_in(backend) else None
+    return run and CallingRun(run.graph_id, run.work_id, run.run_id)
 
 
 def join_drive(backend: Backend, graph_id: str) -> Joined:

@@ -16,13 +16,16 @@ import msgspec
 from ..eventlog.errors import GraphError, Pruned
 from ..eventlog.events import GraphPaused
 from ..eventlog.identity import identity_key
-from ..eventlog.limits import check_number, check_optional_id, check_reason, invalid
-from ..eventlog.storage.index import OPEN_WAKE, UNFINISHED, WAITING
+from ..eventlog.limits import check_optional_id, check_reason, check_time
+from ..eventlog.storage.index import KEEPS_MORE, OPEN_WAKE, UNFINISHED, WAITING
 from ..eventlog.storage.pruning import Prune, PruneOutcome, PrunePlan, plan_pruning
 from ..eventlog.storage.reader import EventLog
 from ..eventlog.transfer.archiving import new_archive_path, write_archive
 from ..eventlog.transfer.copying import OnProgress, no_progress
+from ..projections.listing import counts_of
+from ..projections.search import latest_of
 from ..projections.state.checks.erasure import may_be_pruned
+from ..projections.state.graph import GraphState
 from ..projections.state.load import load_graph
 
 # How long to wait for a verify, export or backup that still needs the rows.
@@ -31,7 +34,7 @@ PATIENCE_SECONDS = 30.0
 _POLL_SECONDS = 0.05
 _GRAPHS_AT_ONCE = 200
 _SPANS_AT_ONCE = 2_000
-_MAY_BE_UNFINISHED = UNFINISHED | OPEN_WAKE | sum(WAITING.values())
+_MAY_BE_UNFINISHED = UNFINISHED | OPEN_WAKE | KEEPS_MORE | sum(WAITING.values())
 
 T = TypeVar("T")
 Commit = Callable[[Prune], PruneOutcome]
@@ -87,7 +90,7 @@ def graphs_to_prune(
 
 def _idle_graphs(log: EventLog, idle_before: object, on_progress: OnProgress) -> list[_Idle]:
     """Oldest first, so that a batch frees pages that lie together."""
-    limit = _seconds(idle_before)
+    limit = check_time(idle_before, "idle_before")
     found = sorted((log.last_frame_position(name), name, bits) for name, bits in log.summaries())
     return [each[:2] for each in _counted(found, on_progress) if _is_idle(log, *each, limit)]
 
@@ -98,22 +101,23 @@ def _is_idle(log: EventLog, last_frame: int, graph_id: str, summary: int, limit:
             return False
         if not summary & _MAY_BE_UNFINISHED and not _was_paused(log, graph_id):
             return True  # So most graphs need no fold, and the largest no memory.
-        return may_be_pruned(load_graph(log, graph_id))
+        state = load_graph(log, graph_id)
+        return may_be_pruned(state) and not _has_mail_for_its_run(log, state)
     except Pruned:  # By another caller, just now.
         return False
+
+
+def _has_mail_for_its_run(log: EventLog, state: GraphState) -> bool:
+    if not (state.run and state.mail and state.mail.waiting):
+        return False
+    with contextlib.suppress(GraphError):  # The run's latest graph was pruned.
+        return latest_of(log, state.run.run).state in ("running", "waiting")
+    return False
 
 
 def _was_paused(log: EventLog, graph_id: str) -> bool:
     """The summary of a paused graph does not show the work that it holds back."""
     return any(GraphPaused in map(type, frame.events) for frame in log.frames(graph_id))
-
-
-def _seconds(moment: object) -> float:
-    if not isinstance(moment, datetime):
-        return check_number(moment, "idle_before, in seconds since 1970,")
-    if moment.utcoffset() is None:
-        raise invalid("idle_before", moment, "a datetime with a time zone")
-    return moment.timestamp()
 
 
 def _archive(log: EventLog, idle: list[_Idle], target: Path, progress: OnProgress) -> list[_Idle]:
@@ -127,12 +131,18 @@ def _archive(log: EventLog, idle: list[_Idle], target: Path, progress: OnProgres
             return idle
 
 
+def plan_with_counts(log: EventLog, graph_id: str) -> PrunePlan:
+    plan = plan_pruning(log, graph_id)
+    counts = counts_of(load_graph(log, graph_id, plan.position), log.payload)
+    return msgspec.structs.replace(plan, counts={key: str(n) for key, n in counts.items()})
+
+
 def _batches(log: EventLog, idle: Iterator[_Idle]) -> Iterator[tuple[PrunePlan, ...]]:
     batch: list[PrunePlan] = []
     spans = 0
     for last_frame, graph_id in idle:
         try:
-            plan = plan_pruning(log, graph_id)
+            plan = plan_with_counts(log, graph_id)
         except Pruned:
             continue
         # Otherwise it was used since it was chosen, and the archive may lack that.

@@ -12,15 +12,17 @@ from ..eventlog.frames import Frame
 from ..eventlog.limits import Duration, check_count
 from ..eventlog.storage.reader import EventLog
 from ..projections.content.timeline import GraphEvent, graph_events
+from ..projections.search import graph_after, latest_of
 from .runtime.notifier import CommitNotifier
 from .runtime.replies import Reply, awaited, check_timeout
 from .runtime.workers import Workers
 
+_STREAMED = ("emitted", "partial", "retracted")
 _READ_AHEAD_EVENTS = 256
 _READ_AHEAD_BYTES = 1 << 20
 
 
-class _Cursor:
+class Cursor:
     """A place in one graph's events."""
 
     def __init__(self, path: Path, notifier: CommitNotifier, graph_id: str, after: int) -> None:
@@ -42,13 +44,13 @@ class _Cursor:
             # Watching starts before reading, so no commit falls between the two.
             watch = self._watch = self._notifier.watch(self._graph_id)
         except GraphError as ended:
-            self._read()
+            self._read_all_left()
             if not self.ready and ended.reason != "system_closed":
                 raise
             self.is_over = not self.ready
             return None
         self._read()
-        if self.ready or self.is_over:
+        if self.ready or self.is_over or watch.done():
             self.stop_watching()
             return None
         return watch
@@ -62,6 +64,12 @@ class _Cursor:
         watch, self._watch = self._watch, None
         if watch is not None:
             self._notifier.unwatch(self._graph_id, watch)
+
+    def _read_all_left(self) -> None:
+        place = "", 0
+        while not self.ready and place != (self._graph_id, self._after):
+            place = self._graph_id, self._after
+            self._read()
 
     def _read(self) -> None:
         # A handle of its own lets a subscriber finish reading after the system has closed.
@@ -87,11 +95,36 @@ class _Cursor:
                 self._frames.popleft()
 
 
+class RunCursor(Cursor):
+    """A place in a run's emits and retractions, through all of its graphs."""
+
+    def __init__(self, path: Path, notifier: CommitNotifier, run: str, after: int) -> None:
+        super().__init__(path, notifier, run, after)
+        self._run = run
+
+    def _read(self) -> None:
+        with EventLog.open(self._path, readonly=True) as log:
+            latest = latest_of(log, self._run)  # First, so that all before its end is read.
+            graph_id = graph_after(log, self._run, self._after) or self._run
+        if graph_id != self._graph_id:
+            self.stop_watching()
+            self._graph_id = graph_id
+            return
+        before = self._after
+        super()._read()
+        read, self.ready = self.ready, deque()
+        self.ready += [e for e in read if e.kind in _STREAMED and e.work_id == latest.work_id]
+        if self._after != before:
+            self.stop_watching()
+        elif graph_id == latest.graph_id and latest.state not in ("running", "waiting"):
+            self.is_over = True
+
+
 class Subscription:
     """An iterator of committed events. It ends when it, or the system, is closed."""
 
-    def __init__(self, path: Path, notifier: CommitNotifier, graph_id: str, after: int) -> None:
-        self._cursor = _Cursor(path, notifier, graph_id, after)
+    def __init__(self, cursor: Cursor) -> None:
+        self._cursor = cursor
 
     def get(self, timeout: Duration | None = None) -> GraphEvent | None:
         """The next event, or None at the end. Raises TimeoutError if none comes in time."""
@@ -132,10 +165,8 @@ class Subscription:
 class AsyncSubscription:
     """The same for `async for`. Waiting takes no thread, and cancelling a wait loses no event."""
 
-    def __init__(
-        self, path: Path, notifier: CommitNotifier, graph_id: str, after: int, workers: Workers
-    ) -> None:
-        self._cursor = _Cursor(path, notifier, graph_id, after)
+    def __init__(self, cursor: Cursor, workers: Workers) -> None:
+        self._cursor = cursor
         self._workers = workers
         self._advancing: asyncio.Future[Reply | None] | None = None
 

@@ -1,15 +1,20 @@
 """Wiring: a log, its store, the four views, the coordinator and an executor."""
 
 import asyncio
+import contextlib
 import os
+import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator
 from functools import partial
 from typing import TypedDict, Unpack
 
 import msgspec
 
+from ..eventlog.errors import GraphError
 from ..eventlog.limits import Duration, check_count, check_optional_id, check_seconds, invalid
+from ..projections.search import has_budgets
 from .client import AsyncClient, Client
 from .control.store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
@@ -21,17 +26,16 @@ from .executors.local import LocalExecutor
 from .protocol.wire import Recover
 from .protocol.work import check_flag
 from .remote.shared import SharedBackend
-from .run.agents import Agent, AgentFunction, check_agents
+from .run.agents import Agent, Agents, check_agents, definition_of
 from .run.run import RunWrapper
 from .runtime.logs import logger
 from .runtime.loop import Loop, is_async
+from .runtime.replies import Replies, Reply, awaited
 from .store.client import StoreClient, check_callable, check_clock, random_ids
 from .store.opening import open_unshared
 from .supervisor import Supervisor, call_supervisor
 
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")
-
-Agents = Mapping[str, Agent | AgentFunction]
 
 
 class System(Client):
@@ -73,7 +77,9 @@ class System(Client):
             check_count(max_new_activations, "max_new_activations", least=0)
         if cache_events is not None:
             check_count(cache_events, "cache_events", least=0)
+        typed = {name: it for name, each in (known or {}).items() if (it := definition_of(each))}
         settings = Settings(
+            options={name: each.work for name, each in typed.items()},
             new_id=new_id or random_ids(),
             clock=clock or time.time,
             agents=None if known is None else frozenset(known),
@@ -99,7 +105,9 @@ class System(Client):
                     attach(store.log)
                 return Engine(
                     store,
-                    msgspec.structs.replace(settings, limits=limits),
+                    msgspec.structs.replace(
+                        settings, limits=limits, has_shared_budgets=partial(has_budgets, store.log)
+                    ),
                     runner,
                     renderer,
                     loop,
@@ -113,10 +121,12 @@ class System(Client):
         if check_flag(shared, "shared"):
             check_clock(settings.clock)
             code: dict[str, object] = {f"agent {name!r}": it for name, it in (known or {}).items()}
+            code |= {f"agent {name!r}": each for name, each in typed.items()}
             code |= {"supervisor": supervisor, "renderer": renderer, "executor": type(executor)}
-            super().__init__(SharedBackend(path, settings.clock, start_engine, cache_events, code))
+            backend = SharedBackend(path, settings.clock, start_engine, cache_events, code)
         else:
-            super().__init__(start_engine(open_unshared(path, settings.clock)))
+            backend = start_engine(open_unshared(path, settings.clock))
+        super().__init__(backend, typed, settings.clock)
         self.store = ControlStore(self._backend, settings.new_id, settings.version, self.close)
         logger.info("opened the log at %s", self.log.path)
 
@@ -129,6 +139,12 @@ class System(Client):
         """Wake every graph with unfinished work or a due wake. Returns their ids at once."""
         self._backend.replies.check()
         return self._backend.submit(Recover())
+
+    def serve(self) -> None:
+        """Recover, run until SIGTERM or SIGINT, and close with grace. For the main thread."""
+        with self, _until_a_signal(self._backend.replies) as ended:
+            self.recover()
+            ended.result()
 
     def wrap_runs(self, wrapper: RunWrapper) -> None:
         """Enter `wrapper(run, None)` around each agent, and `wrapper(run, name)` around each step.
@@ -179,17 +195,44 @@ class AsyncSystem(AsyncClient[System]):
     @property
     def store(self) -> ControlStore:
         """Its methods block, so call them through `asyncio.to_thread`."""
-        return self._opened.store
+        return self._twin.store
 
     @property
     def is_leader(self) -> bool:
         return self._client is not None and self._client.is_leader
 
     async def recover(self) -> list[str]:
-        return await self._call(self._opened.recover)
+        return await self._call(self._twin.recover)
+
+    async def serve(self) -> None:
+        async with self:
+            with _until_a_signal(self._backend.replies) as ended:
+                await self.recover()
+                await awaited(ended)
 
     def wrap_runs(self, wrapper: RunWrapper) -> None:
-        self._opened.wrap_runs(wrapper)
+        self._twin.wrap_runs(wrapper)
+
+
+@contextlib.contextmanager
+def _until_a_signal(replies: Replies) -> Generator[Reply]:
+    """The reply also comes if the system is closed, and raises if it fails."""
+    if threading.current_thread() is not threading.main_thread():
+        raise invalid("the thread of serve()", threading.current_thread().name, "the main thread")
+    ended = replies.new()
+
+    def on_signal(*_: object) -> None:  # On a thread, as the main one may hold the replies' lock.
+        threading.Thread(target=replies.settle, args=(ended, None)).start()
+
+    earlier = {each: signal.signal(each, on_signal) for each in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield ended
+    except GraphError as error:
+        if error.reason != "system_closed":
+            raise
+    finally:
+        for each, handler in earlier.items():
+            signal.signal(each, handler)
 
 
 def _known_agents(agents: object, executor: Executor | None) -> dict[str, Agent] | None:

@@ -3,7 +3,7 @@
 import re
 import reprlib
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import TypeVar
@@ -20,6 +20,8 @@ MAX_WORK_REF_CHARS = 1 << 20
 MAX_JOURNAL_NAMES = 250_000
 MAX_CALL_DEPTH = 200
 MAX_EARLY_ANSWERS = 1_000
+MAX_BACKLOG = 100_000
+MAX_LABELS = 16
 MAX_REASON_CHARS = 4_000
 MAX_VALUE_BYTES = 16 * 1024 * 1024
 MAX_VALUE_DEPTH = 128
@@ -94,6 +96,14 @@ def check_number(value: object, what: str, *, positive: bool = False) -> float:
 def check_seconds(value: object, what: str, *, positive: bool = False) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     return check_number(seconds, what, positive=positive)
+
+
+def check_time(value: object, what: str) -> float:
+    if not isinstance(value, datetime):
+        return check_number(value, what)
+    if value.utcoffset() is None:
+        raise invalid(what, str(value), "a time with a time zone, or seconds since 1970")
+    return max(value.timestamp(), 0.0)
 
 
 def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:

@@ -6,7 +6,7 @@ come back equal, its exact form is tried, and if that does not either, it is ref
 """
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import msgspec
 
@@ -26,6 +26,13 @@ _USE_JSON = (
     "Use None, booleans, finite numbers, strings, lists, and dicts with string keys, "
     "or dataclasses, structs and models of those. Bytes, sets and other keys need a step's type=."
 )
+
+
+class Typed(NamedTuple):
+    """A value that brings the type to store it as."""
+
+    value: object
+    type: Any
 
 
 def digest(data: bytes) -> bytes:
@@ -49,6 +56,8 @@ def json_schema(type: Any) -> dict[str, Any] | None:
 
 def encode_value(value: object, what: str, type: Any = None) -> bytes | None:
     """The stored form of a value. None has none, which keeps empty results cheap."""
+    if value.__class__ is Typed:
+        value, type = cast("Typed", value)
     try:
         if type is not None and type is not Any and type is not object:
             plain = _typed(value, _reader(type, what))

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from ..eventlog.errors import corrupt
 from ..eventlog.frames import unpack_frame
+from ..eventlog.lookups import Counts
 from ..eventlog.storage.erasure import tombstone_of
 from ..eventlog.storage.pruning import possible_holds
 from ..eventlog.storage.reader import EventLog
 from ..eventlog.storage.writer import Segment
+from .listing import counts_of
 from .state.apply import apply_event
 from .state.checks.claims import holds_of
 from .state.deferrals import summarize
@@ -21,8 +23,10 @@ def index_segments(log: EventLog) -> Iterator[Segment]:
     positions: dict[str, array[int]] = {}
     for page in log.stored_pages():
         for row in page:
-            if not tombstone_of(frame := unpack_frame(*row)):
+            if (pruned := tombstone_of(frame := unpack_frame(*row))) is None:
                 positions.setdefault(frame.graph_id, array("q")).append(frame.position)
+            elif pruned.kept:
+                yield _only({each.key: int(each.count) for each in pruned.kept})
     for graph_id, starts in positions.items():
         segments = _leftovers if log.pruned_at(graph_id) else _history
         yield from segments(log, graph_id, starts)
@@ -40,6 +44,11 @@ def _history(log: EventLog, graph_id: str, starts: "array[int]") -> Iterator[Seg
                 holds += holds_of(state, event)
                 apply_event(state, event, position, frame.time)
         yield Segment(graph_id, start, frame.prior, frame.time, [], [], holds, summarize(state))
+    yield _only(counts_of(state, log.payload))
+
+
+def _only(counts: Counts) -> Segment:
+    return Segment("", 0, 0, 0.0, [], [], [], 0, counts)
 
 
 def _leftovers(log: EventLog, graph_id: str, starts: "array[int]") -> Iterator[Segment]:

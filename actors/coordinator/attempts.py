@@ -50,7 +50,7 @@ def launch(context: Context, active: ActiveAttempt, claim: Claim) -> None:
         return
     if slots.limits:
         slots.count_start(agent, context.now)
-    context.effects.append(Launch(_task(active, claim)))
+    context.effects.append(Launch(_task(context, active, claim)))
     active.drive.to_review.pop(active.node.work_id, None)  # The lines above were its review.
 
 
@@ -59,7 +59,7 @@ def inquire(context: Context, drive: Drive, node: Node, claim: Claim) -> None:
     active = context.start_attempt(drive, node, "inspecting")
     active.claim, active.attempt = claim, claim.attempt
     drive.frontier.occupy_operator(node)
-    context.effects.append(Inspect(_task(active, claim)))
+    context.effects.append(Inspect(_task(context, active, claim)))
 
 
 def on_inspected(context: Context, active: ActiveAttempt, inspection: Inspection) -> None:
@@ -69,7 +69,7 @@ def on_inspected(context: Context, active: ActiveAttempt, inspection: Inspection
     if inspection == "unknown":
         _rearm(context, active, claim, "lost")
     elif inspection == "cannot_tell":
-        ask_again = Inspect(_task(active, claim))
+        ask_again = Inspect(_task(context, active, claim))
         context.set_timer(active, INSPECT_AGAIN_SECONDS, lambda: context.effects.append(ask_again))
     else:
         active.stage, active.finished = "running", inspection == "finished"
@@ -293,7 +293,8 @@ def _finish(
 ) -> None:
     event = runtime_event(active.drive.graph_id, claim.event, active.attempt, report)
     payload = report.payload
-    _conclude(context, active, c.Record(event, payload), receipt)
+    command = c.StartAgain(event, report.again) if report.again else c.Record(event, payload)
+    _conclude(context, active, command, receipt)
     if report.facet == "completed" and not (active.node.staleness or is_withdrawn(active.node)):
         # It has no position yet. The ticket, negated, stands in until it commits.
         context.outbox[-1].result = Ref(event, -active.ticket, claim.event), payload
@@ -313,7 +314,7 @@ def _conclude(
     context.propose(active.drive, command, on_reply, active).ends_attempt = True
 
 
-def _task(active: ActiveAttempt, claim: Claim) -> Task:
+def _task(context: Context, active: ActiveAttempt, claim: Claim) -> Task:
     state, node = active.drive.state, active.node
     inputs = claimed_inputs(state, claim.event.inputs) if claim.event.inputs else []
     reasons = stop_reasons(state, inputs) if node.spec.join == "all_settled" else {}
@@ -332,4 +333,5 @@ def _task(active: ActiveAttempt, claim: Claim) -> Task:
         (state.created, redos, node.spec.payload),
         active.drive.heads,
         state,
+        context.settings.has_shared_budgets,
     )

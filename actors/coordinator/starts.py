@@ -4,14 +4,21 @@ from collections.abc import Mapping
 from functools import partial
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import AttemptBegun, DispatchFailed, Event, ProvisionDeferred
+from ...eventlog.events import (
+    AttemptBegun,
+    Configured,
+    DispatchFailed,
+    Event,
+    ProvisionDeferred,
+    WorkAdded,
+)
 from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, ReadPayload, encode_failure
 from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
 from ...projections.state.checks.claims import UnusableId, claim_event, provision_event
 from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import resolve_inputs
-from ...projections.state.nodes import Ref
+from ...projections.state.nodes import Node, Ref
 from ..protocol.commands import Record, Start
 from ..protocol.messages import Candidate, Preparation, Prepare
 from . import attempts
@@ -100,6 +107,8 @@ def _entries(
     entries: list[tuple[Event, bytes | None]] = []
     ending: list[tuple[Event, bytes | None]] = []
     if preparation is not None:
+        if own := context.settings.options.get(node.spec.agent):
+            entries += _configured(node, own)
         operator = state.operators.get(node.operator_owner)
         if operator is None:
             operator = provision_event(state, node, active.inputs, preparation.session_id)
@@ -121,6 +130,15 @@ def _entries(
     attempt = active.claim.attempt + 1 if active.claim else 1
     begun = AttemptBegun(node.work_id, attempt, node.spec.agent, context.settings.version)
     return [*entries, (begun, None), *ending]
+
+
+def _configured(node: Node, own: WorkAdded) -> list[tuple[Event, None]]:
+    """An agent's own options hold wherever its work gives none."""
+    spec = node.spec
+    replay = own.replay if spec.replay == "safe" else spec.replay
+    options = spec.retry or own.retry, spec.timeout or own.timeout, replay
+    is_same = options == (spec.retry, spec.timeout, spec.replay)
+    return [] if is_same else [(Configured(node.work_id, *options), None)]
 
 
 def _on_reply(context: Context, active: ActiveAttempt, plan: _Plan, result: object) -> None:

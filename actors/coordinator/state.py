@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from ...eventlog.events import WorkAdded
 from ...projections.content.failures import ReadPayload
 from ...projections.content.reports import Report
 from ...projections.content.values import Heads
@@ -36,6 +37,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     clock: Callable[[], float]
     agents: Collection[str] | None = None
     limits: Mapping[str, AgentLimits] = {}
+    # By name, work with the options that `@agent` gave.
+    options: Mapping[str, WorkAdded] = {}
+    has_shared_budgets: Callable[[], bool] = bool
     prepares_inline: bool = True
     max_concurrency: int = 32
     max_new_activations: int | None = None

@@ -12,6 +12,7 @@ from ...eventlog import events as ev
 from ...projections.content.journal import Recorded
 from ...projections.content.reports import Report
 from ...projections.schedule import ScheduleUpdate
+from ...projections.state.links import CallingRun
 from .rows import ClaimRow, ProvisionRow, RunEventRow, Transition, WakeRow
 from .work import AnyWorkAdded, UpdateRequest
 
@@ -82,6 +83,50 @@ class Forget(Command[int], frozen=True):
     work_id: str | None
     by: str | None = None
     reason: str = ""
+
+
+class Label(Command[None], frozen=True):
+    """A value of None removes the label. Those that are not named stay."""
+
+    labels: dict[str, str | None]
+
+
+class SetSharedBudget(Command[None], frozen=True):
+    digests: tuple[bytes, ...]
+    per: ev.Period | None
+    change: SetBudget
+
+
+class ForgetTopic(Command[int], frozen=True):
+    topic: str
+    by: str | None = None
+    reason: str = ""
+
+
+# For a run. These go to its latest graph.
+
+
+class StartRun(Command[bool], frozen=True):
+    """False if the run exists. `arg` is JSON."""
+
+    work: ev.WorkAdded
+    arg: bytes | None
+    labels: dict[str, str] = {}
+    caller: CallingRun | None = None
+    traceparent: str | None = None
+
+
+class Post(Command[bool], frozen=True):
+    """False for a duplicate. For a topic, the graph is a new one that the message may need."""
+
+    topic: str | None
+    payload: bytes | None
+    key_digest: bytes | None
+
+
+class Fork(Command[None], frozen=True):
+    from_step: str
+    run: str
 
 
 # From the control store. `revision` must be the current one.
@@ -162,6 +207,12 @@ HostCommand = (
     | Redo
     | SetBudget
     | Forget
+    | Label
+    | SetSharedBudget
+    | ForgetTopic
+    | StartRun
+    | Post
+    | Fork
     | CommitUpdate
     | Provision
     | ClaimIntent
@@ -215,6 +266,13 @@ class Start(Command[None], frozen=True):
     work_id: str
     # Of the instruction that the prompt was rendered from.
     spec_position: int
+
+
+class StartAgain(Command[None], frozen=True):
+    """The terminal of a run that called `again`, and the argument of its next graph."""
+
+    event: ev.RuntimeEvent
+    arg: bytes
 
 
 class WindUp(Command[None], frozen=True):

@@ -3,7 +3,7 @@
 A `waiter` or a `receipt` is the actor's own token. The step only hands it back in an `Answer`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import msgspec
@@ -45,6 +45,7 @@ class Task(_Message, frozen=True):
     key_seed: tuple[object, ...]
     heads: Heads
     _state: GraphState
+    _has_shared_budgets: Callable[[], bool]
 
     @property
     def spec(self) -> WorkAdded:
@@ -55,7 +56,13 @@ class Task(_Message, frozen=True):
         return self.node.spec.timeout
 
     def has_budget(self) -> bool:
-        return bool(self._state.budget)
+        state = self._state
+        return bool(state.budget or state.held or (state.labels and self._has_shared_budgets()))
+
+    @property
+    def may_start_again(self) -> bool:
+        """Whether it is the work of a run that `start` began."""
+        return self._state.run is not None and self._state.run.work_id == self.node.work_id
 
 
 class Candidate(_Message, frozen=True):

@@ -61,6 +61,8 @@ class WriteOnce(_Request, frozen=True):
     receipt: (
         Annotated[bytes, msgspec.Meta(min_length=_RECEIPT_BYTES, max_length=_RECEIPT_BYTES)] | None
     ) = None
+    # Each id is that of a run, and means its latest graph.
+    by_run: bool = False
 
 
 class JoinDrive(_Request, frozen=True):

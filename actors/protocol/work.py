@@ -34,6 +34,7 @@ from ...eventlog.limits import (
     check_optional_id,
     check_reason,
     check_seconds,
+    check_time,
     check_work_ref,
     invalid,
     message_too_large,
@@ -311,7 +312,7 @@ def _encode_named_work(work_id: str, work: Work, contents: _Contents) -> AnyWork
         input_ids,
     )
     new_fields = (
-        None if work.not_before is None else _check_time(work.not_before),
+        None if work.not_before is None else check_time(work.not_before, "not_before"),
         check_count(work.priority, "priority", least=-MAX_SAFE_INTEGER),
         check_flag(work.flatten, "flatten"),
         None,
@@ -330,14 +331,6 @@ def check_flag(value: object, what: str) -> bool:
     if type(value) is not bool:
         raise invalid(what, value, "True or False")
     return value
-
-
-def _check_time(value: object) -> float:
-    if not isinstance(value, datetime):
-        return check_number(value, "not_before")
-    if value.utcoffset() is None:
-        raise invalid("not_before", str(value), "a time with a time zone, or seconds since 1970")
-    return max(value.timestamp(), 0.0)
 
 
 def _ids(values: object, what: str) -> tuple[str, ...]:

@@ -50,12 +50,12 @@ def commit(
     """What a leader would answer to the writes among `calls`. `log` is open for writing."""
     answers, writer = _Answers(), writer_of(log)
     core = StoreCore(log, writer, answers, log.copied_at)
-    graph_ids: list[str] = []
     for call in calls:
         if isinstance(write := call.request, p.WriteOnce):
-            graph_ids += write.graph_ids
-            core.waiting.append(Write(write.graph_ids, write.command, call, False, write.receipt))
-    with states.current(graph_ids) as core.cache:
+            core.waiting.append(
+                Write(write.graph_ids, write.command, call, False, write.receipt, write.by_run)
+            )
+    with states.current() as core.cache:
         core.commit(time.time())
     for call in calls:
         if isinstance(call.request, Prune):

@@ -44,17 +44,17 @@ class LocalStates:
             return ask(cache.get(graph_id))
 
     @contextlib.contextmanager
-    def current(self, graph_ids: list[str]) -> Generator[GraphCache]:
-        """The cache, with none of these graphs behind the log."""
+    def current(self, graph_ids: list[str] | None = None) -> Generator[GraphCache]:
+        """The cache, with none of these graphs, or none at all, behind the log."""
         with self._lock:
             try:
-                for graph_id in graph_ids:
+                for graph_id in graph_ids or list(self._cache):
                     if graph_id in self._cache:
                         self._catch_up(graph_id)
                 yield self._cache
             except BaseException as error:
                 if not isinstance(error, GraphError):  # Ctrl-C may have cut an event in two.
-                    self._drop(graph_ids)
+                    self._drop(graph_ids or list(self._cache))
                 raise
             finally:
                 self._cache.sweep(time.monotonic())
@@ -81,6 +81,7 @@ class LocalStates:
             if log.pruned_at(graph_id) or log.last_frame_position(graph_id) > state.position:
                 folds = partial(apply_frames, state), self._cache.count
                 catch_up(log, graph_id, folds, state.position)
+                state.written = None
         except GraphError:  # Loading it afresh says what is wrong.
             self._drop([graph_id])
 

@@ -1,13 +1,27 @@
-"""Agents: functions, and their limits."""
+"""Agents: plain functions with their limits, and the typed ones that `@agent` makes."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, cast
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property, update_wrapper
+from typing import Any, Generic, Never, NoReturn, Protocol, TypeVar, cast, get_type_hints, overload
 
 import msgspec
 
-from ...eventlog.limits import check_count, check_id, check_number, invalid
+from ...eventlog.errors import GraphError
+from ...eventlog.events import ReplayPolicy, WorkAdded
+from ...eventlog.limits import Duration, check_count, check_id, check_number, invalid
+from ...eventlog.payloads import Typed, check_type, convert_value
+from ..protocol.work import Retry, Work, encode_work_list
+from ..runtime.loop import is_async
+from .errors import Fatal
+from .run import Run
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 AgentFunction = Callable[[Any], object]
+# Of an agent that always ends with `run.again`.
+_NO_RESULT = (NoReturn, Never)
 
 
 class Agent(msgspec.Struct, frozen=True):
@@ -18,18 +32,164 @@ class Agent(msgspec.Struct, frozen=True):
     per_minute: float | None = None
 
 
+class TypedAgent(Generic[A, R]):
+    """What `@agent` gives: it takes an `A` and gives an `R`. Calling it calls the function."""
+
+    def __init__(self, function: Callable[..., Any], work: Work) -> None:
+        update_wrapper(self, function)
+        self.name = check_id(work.work_id, "the agent's name")
+        self.function = function
+        # What a start adds, but for its argument.
+        self.work: WorkAdded = encode_work_list([work])[0][0]
+        parameters = list(inspect.signature(function).parameters.values())
+        if not 0 < len(parameters) <= 2 or any(
+            p.kind > p.POSITIONAL_OR_KEYWORD for p in parameters
+        ):
+            wanted = "a function of (run) or of (run, arg). Put several values in a dataclass"
+            raise invalid(f"agent {self.name!r}", function, wanted)
+        self.parameter = parameters[1] if parameters[1:] else None
+        try:
+            _ = self.types
+        except GraphError as error:  # A class that is defined further down is looked up later.
+            if not isinstance(error.__cause__, NameError):
+                raise
+
+    def __call__(self, run: Run, /, *arg: A) -> Any:
+        return self.function(run, *arg)
+
+    def __repr__(self) -> str:
+        return f"<agent {self.name!r}>"
+
+    @cached_property
+    def types(self) -> tuple[Any, Any]:
+        """Of the argument and the result. None takes any JSON value."""
+        hints = type_hints(self.function, f"agent {self.name!r}")
+        argument = hints.get(self.parameter.name) if self.parameter else type(None)
+        check_type(argument, f"the argument of agent {self.name!r}")
+        check_type(hints.get("return"), f"the result of agent {self.name!r}")
+        return argument, hints.get("return")
+
+    def as_function(self) -> AgentFunction:
+        """For an executor, which passes only the run."""
+        result_type = self.types[1]
+
+        def call(run: Run) -> object:
+            result = self.function(run, *self._argument(run))
+            return finish(result) if inspect.isawaitable(result) else Typed(result, result_type)
+
+        async def finish(result: Awaitable[object]) -> object:
+            return Typed(await result, result_type)
+
+        async def call_async(run: Run) -> object:
+            return await finish(self.function(run, *self._argument(run)))
+
+        entry = call_async if is_async(self.function) else call
+        vars(entry)["definition"] = self
+        return entry
+
+    def _argument(self, run: Run) -> tuple[object, ...]:
+        vars(run)["_argument_type"] = self.types[0]
+        if self.parameter is None or (run.args is None and self.has_default):
+            return ()
+        try:
+            return (convert_value(run.args, self.types[0], f"the argument of {self.name!r}"),)
+        except GraphError as error:  # It was started by name, and no retry changes its argument.
+            raise Fatal(str(error)) from error
+
+    @property
+    def has_default(self) -> bool:
+        return self.parameter is not None and self.parameter.default is not self.parameter.empty
+
+
+Agents = Mapping[str, Agent | AgentFunction | TypedAgent[Any, Any]] | Iterable[TypedAgent[Any, Any]]
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Run, A], Awaitable[R]], /) -> TypedAgent[A, R]: ...
+    @overload
+    def __call__(self, function: Callable[[Run, A], R], /) -> TypedAgent[A, R]: ...
+    @overload
+    def __call__(self, function: Callable[[Run], Awaitable[R]], /) -> TypedAgent[None, R]: ...
+    @overload
+    def __call__(self, function: Callable[[Run], R], /) -> TypedAgent[None, R]: ...
+
+
+@overload
+def agent(function: Callable[[Run, A], Awaitable[R]], /) -> TypedAgent[A, R]: ...
+@overload
+def agent(function: Callable[[Run, A], R], /) -> TypedAgent[A, R]: ...
+@overload
+def agent(function: Callable[[Run], Awaitable[R]], /) -> TypedAgent[None, R]: ...
+@overload
+def agent(function: Callable[[Run], R], /) -> TypedAgent[None, R]: ...
+@overload
+def agent(
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    replay: ReplayPolicy = "safe",
+) -> _Decorator: ...
+def agent(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    replay: ReplayPolicy = "safe",
+) -> Any:
+    """Make `function(run)` or `function(run, arg)` an agent for `System` and `system.start`.
+
+    Its annotations convert the argument and the result. The options are those of `Work`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> TypedAgent[Any, Any]:
+        if not callable(function):
+            raise invalid("the agent", function, "a function, and its name as name=")
+        own: Any = getattr(function, "__name__", None) if name is None else name
+        return TypedAgent(function, Work(own, own, retry=retry, timeout=timeout, replay=replay))
+
+    return decorate if function is None else decorate(function)
+
+
+def type_hints(function: Callable[..., Any], what: str) -> dict[str, Any]:
+    try:
+        hints = get_type_hints(function, include_extras=True)
+    except Exception as error:
+        problem = f"the annotations of {what} cannot be read: {error}"
+        raise GraphError("invalid_argument", f"{problem}. Define them in its module.") from error
+    return {name: None if hint in _NO_RESULT else hint for name, hint in hints.items()}
+
+
+def definition_of(agent: Agent) -> TypedAgent[Any, Any] | None:
+    return getattr(agent.function, "definition", None)
+
+
 def check_agents(agents: object) -> dict[str, Agent]:
-    if not isinstance(agents, Mapping):
-        raise invalid("agents", agents, "a dict of names and functions")
     checked: dict[str, Agent] = {}
-    for name, entry in cast("Mapping[object, Any]", agents).items():
-        agent = checked[check_id(name, "the agent name")] = (
-            entry if isinstance(entry, Agent) else Agent(entry)
-        )
-        if not callable(agent.function):
-            raise invalid(f"agent {name!r}", agent.function, "a function that takes a run")
-        if agent.max_concurrency is not None:
-            check_count(agent.max_concurrency, f"max_concurrency of agent {name!r}")
-        if agent.per_minute is not None:
-            check_number(agent.per_minute, f"per_minute of agent {name!r}", positive=True)
+    for name, entry in _named(agents):
+        if check_id(name, "the agent name") in checked:
+            raise invalid("agents", name, f"each name once: two agents are named {name!r}")
+        found = entry if isinstance(entry, Agent) else Agent(entry)
+        if isinstance(typed := cast("object", found.function), TypedAgent):
+            found = msgspec.structs.replace(found, function=typed.as_function())
+        if not callable(found.function):
+            raise invalid(f"agent {name!r}", found.function, "a function that takes a run")
+        if found.max_concurrency is not None:
+            check_count(found.max_concurrency, f"max_concurrency of agent {name!r}")
+        if found.per_minute is not None:
+            check_number(found.per_minute, f"per_minute of agent {name!r}", positive=True)
+        checked[str.__str__(name)] = found
     return checked
+
+
+def _named(agents: Any) -> list[tuple[Any, Any]]:
+    if isinstance(agents, Mapping):
+        return list(cast("Mapping[Any, Any]", agents).items())
+    listed = list(cast("Iterable[Any]", agents)) if isinstance(agents, Iterable) else [None]
+    if not all(isinstance(each, TypedAgent) for each in listed):
+        wanted = "a list of functions that have @agent, or a dict of names and functions"
+        raise invalid("agents", cast("object", agents), wanted)
+    return [(each.name, each) for each in cast("list[Any]", listed)]

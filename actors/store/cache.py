@@ -1,7 +1,7 @@
 """Which graphs are in memory. The other actors follow the store in this."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ...eventlog.frames import Frame
 from ...projections.state.graph import GraphState
@@ -33,6 +33,9 @@ class GraphCache:
         self._small: OrderedDict[str, tuple[float, int]] = OrderedDict()
         self._large: OrderedDict[str, tuple[float, int]] = OrderedDict()
         self._large_events = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._states)
 
     def __contains__(self, graph_id: str) -> bool:
         return graph_id in self._states

@@ -53,7 +53,14 @@ class StoreClient:
         if isinstance(request, WriteOnce):
             send(
                 self.address,
-                Write(graph_ids, request.command, reply, request.wakes, request.receipt),
+                Write(
+                    graph_ids,
+                    request.command,
+                    reply,
+                    request.wakes,
+                    request.receipt,
+                    request.by_run,
+                ),
             )
         elif isinstance(request, Prune):
             send(self.address, WritePrune(request, reply))
@@ -93,7 +100,7 @@ class StoreClient:
 
 def writer_of(log: EventLog) -> LogWriter:
     writer = LogWriter(log)
-    if not log.index_is_current():
+    if not (log.index_is_current() and log.has_lookups()):
         logger.warning("rebuilding the index of the log at %s", log.path)
         writer.rebuild_index(index_segments(log))
     return writer

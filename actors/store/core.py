@@ -12,7 +12,8 @@ from ...projections.state.graph import GraphState
 from ..protocol import messages as m
 from ..protocol.commands import Command
 from .cache import GraphCache
-from .decide import DECIDE
+from .decide import decide
+from .functions import graphs_of
 from .transaction import CommittedLog, Transaction, WriterFacts
 
 
@@ -28,6 +29,7 @@ class Write(msgspec.Struct, frozen=True):
     reply: Any
     wakes: bool = False
     receipt: bytes | None = None
+    by_run: bool = False
 
 
 class Writer(Protocol):
@@ -92,9 +94,7 @@ class StoreCore:
                 self._fail(part, own_error)
 
     def _commit(self, batch: list[Write | m.Commit], now: float) -> GraphError | None:
-        transaction = Transaction(
-            self._history, self._writer.position, now, self.facts, self.cache.get
-        )
+        transaction = Transaction(self._history, self._writer.position, now, self.facts, self.cache)
         receipts: dict[bytes, bytes] = {}
         results: list[tuple[int, object]] = []
         answers: list[tuple[Write, object]] = []
@@ -106,7 +106,8 @@ class StoreCore:
                     (number, self._decide(transaction, graph_id, command))
                     for number, graph_id, command in message.commands
                 ]
-        segments = transaction.seal()
+        if segments := transaction.seal():
+            segments[-1].counts = transaction.lookups.changes
         try:
             frames = self._writer.append(segments, list(receipts.items()) if segments else ())
         except GraphError as error:
@@ -115,12 +116,7 @@ class StoreCore:
                 self.cache.drop(graph_id)
             return error
         self.cache.count(frames)
-        woken = [
-            graph_id
-            for message, answer in answers
-            if message.wakes and not isinstance(answer, GraphError)
-            for graph_id in message.graph_ids
-        ]
+        woken = list(transaction.woken)
         # The coordinator hears first, so it knows of a stop before the stop's caller goes on.
         if frames or woken or results:
             self._listeners.tell_coordinator(m.Committed(frames, woken, results))
@@ -133,13 +129,22 @@ class StoreCore:
         self, transaction: Transaction, message: Write, receipts: dict[bytes, bytes]
     ) -> object:
         key = message.receipt
-        if key is not None and (known := receipts.get(key) or self._history.receipt(key)):
-            return known
-        results = [self._decide(transaction, each, message.command) for each in message.graph_ids]
+        try:
+            graph_ids = [
+                _latest(transaction, each) if message.by_run else each for each in message.graph_ids
+            ]
+        except GraphError as unreadable:
+            return unreadable
+        known = key and (receipts.get(key) or self._history.receipt(key))
+        results = [
+            self._decide(transaction, each, message.command) for each in graph_ids if not known
+        ]
         if refusal := next((each for each in results if isinstance(each, GraphError)), None):
             return refusal
-        if key is None:
-            return results
+        if message.wakes:
+            transaction.woken.update(dict.fromkeys(graph_ids))
+        if key is None or known:
+            return known or results
         receipts[key] = msgspec.msgpack.encode(results)
         return receipts[key]
 
@@ -148,10 +153,7 @@ class StoreCore:
             state = self.cache.get(graph_id)
         except GraphError as unreadable:
             return unreadable
-        result = transaction.run(state, DECIDE[type(command)], command)
-        if transaction.state is not state:
-            self.cache.replace(transaction.state)
-        return result
+        return transaction.run(state, decide, command)
 
     def _fail(self, message: Write | m.Commit, error: GraphError) -> None:
         if isinstance(message, Write):
@@ -163,6 +165,11 @@ class StoreCore:
     def _announce(self, change: m.Loaded | m.Unloaded) -> None:
         self._listeners.tell_coordinator(change)
         self._listeners.announce(change)
+
+
+def _latest(transaction: Transaction, run: str) -> str:
+    state = next(graphs_of(transaction, run), None)
+    return run if state is None else state.graph_id
 
 
 def _parts(message: Write | m.Commit) -> list[Write] | list[m.Commit]:

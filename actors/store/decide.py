@@ -7,7 +7,19 @@ import msgspec
 
 from ...eventlog import events as ev
 from ..protocol import commands as c
-from . import control, decisions, erasure, runs, turns, updates, wakes, winding_up
+from . import (
+    budgets,
+    control,
+    decisions,
+    erasure,
+    functions,
+    messages,
+    runs,
+    turns,
+    updates,
+    wakes,
+    winding_up,
+)
 from .transaction import Transaction
 
 # By the type of a `Record`'s event. Any other is appended as it is.
@@ -19,6 +31,7 @@ _RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
     ev.Answered: decisions.send,
     ev.GraphPaused: decisions.pause,
     ev.GraphWoken: decisions.unpause,
+    ev.BudgetReleased: budgets.release,
     ev.RuntimeEvent: runs.report,
     **dict.fromkeys((ev.AttemptRearmed, ev.AttemptSuspended, ev.PathChanged), runs.end_attempt),
     **dict.fromkeys(
@@ -42,6 +55,13 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.Redo: decisions.redo,
     c.SetBudget: decisions.set_budget,
     c.Forget: erasure.forget,
+    c.ForgetTopic: erasure.forget_topic,
+    c.Label: functions.label,
+    c.SetSharedBudget: budgets.set_shared,
+    c.StartRun: functions.start,
+    c.StartAgain: functions.again,
+    c.Fork: functions.fork,
+    c.Post: messages.post,
     c.Provision: control.provision,
     c.ClaimIntent: control.claim,
     c.BeginIntent: control.begin,
@@ -62,3 +82,11 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.OpenTurn: turns.open_turn,
     c.DeliverTurn: turns.deliver_turn,
 }
+
+
+def decide(tx: Transaction, command: c.Command[object]) -> object:
+    """The command's result. What follows from its events comes with them."""
+    result = DECIDE[type(command)](tx, command)
+    if tx.receiving:
+        messages.settle(tx)
+    return result

@@ -16,6 +16,7 @@ from ...projections.state.nodes import Journal, Node
 from ...projections.state.phases import FAILED, STARTABLE
 from ..protocol import commands as c
 from ..protocol.work import Stop, UpdateRequest
+from .budgets import release
 from .transaction import Transaction
 from .updates import commit_update
 from .wakes import supersede_open_wakes
@@ -138,6 +139,7 @@ def pause(tx: Transaction, event: ev.GraphPaused, _: bytes | None) -> None:
 
 def unpause(tx: Transaction, event: ev.GraphWoken, _: bytes | None) -> None:
     """Writes only if there is something durable to lift."""
+    release(tx, ev.BudgetReleased())
     state, max_turns = tx.state, tx.writer.max_supervisor_turns or 1
     if state.paused or state.wakes.exhausted or state.wakes.turns >= max_turns:
         tx.append(event)

@@ -15,6 +15,7 @@ from ...projections.state.deadlines import next_deadline
 from ...projections.state.journal import unknown_failures
 from ...projections.state.nodes import Journal
 from ..protocol import commands as c
+from .budgets import hold_if_spent
 from .children import add_children, stop_children
 from .transaction import Transaction
 
@@ -25,6 +26,8 @@ _DEADLINES_AT_ONCE = 1000
 def start(tx: Transaction, command: c.Start) -> None:
     """A later revision is a conflict only if it broke the plan, so many updates starve nothing."""
     state = tx.state
+    if hold_if_spent(tx):
+        return
     require_startable(state)
     if state.nodes[command.work_id].spec_position != command.spec_position:  # A redo came between.
         raise revision_conflict(state, command.revision)
@@ -101,6 +104,7 @@ def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
     if journal and (event.name in journal.open_steps or event.name in journal.entries):
         # Delivered twice, and perhaps resolved since.
         return not (is_held or event.name in journal.entries)
+    hold_if_spent(tx)
     if event.confirm and not state.over_budget:
         held = ev.StepHeld(event.work_id, event.attempt, event.name, event.origin)
         tx.append(held if is_held else event)

@@ -1,6 +1,8 @@
 """The events of one commit. Later commands see earlier ones, and a refused one leaves nothing."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator
+from operator import attrgetter
 from typing import Any, Protocol
 
 import msgspec
@@ -16,16 +18,22 @@ from ...projections.state.copies import is_affected_by_copy, may_have_gone_on
 from ...projections.state.deferrals import summarize
 from ...projections.state.graph import GraphState
 from ...projections.state.load import load_graph
+from .cache import GraphCache
+from .lookups import CommittedCounts, Lookups
 
 _RETRACTIONS_PER_EVENT = 10_000
 
 
-class CommittedLog(Protocol):
+class CommittedLog(CommittedCounts, Protocol):
     """What is already committed. An EventLog is one."""
 
     def frame_pages(self, graph_id: str, after: int = 0, /) -> Iterator[list[Frame]]: ...
 
     def payload(self, position: int, expected: bytes | None) -> bytes | None: ...
+
+    def frame_at(self, position: int, /) -> Frame: ...
+
+    def pruned_at(self, graph_id: str, /) -> int: ...
 
     def is_held(self, hold: bytes) -> bool: ...
 
@@ -48,7 +56,7 @@ class WriterFacts(msgspec.Struct):
 class Transaction:
     """Applies events to graphs' states as it goes. If its commit fails, drop those states."""
 
-    # Of the graph that the current command is for.
+    # Of the graph that the next event is for. A command may go on to another graph.
     state: GraphState
 
     def __init__(
@@ -57,10 +65,16 @@ class Transaction:
         position: int,
         now: float,
         writer: WriterFacts,
-        state_of: Callable[[str], GraphState],
+        cache: GraphCache,
     ) -> None:
         self.writer = writer
-        self._state_of = state_of
+        self.graph = cache.get
+        self.lookups = Lookups(history, self.read)
+        # Graphs that a drive must follow, beyond those that their commands name.
+        self.woken: dict[str, None] = {}
+        # Work whose receives the current command may have changed.
+        self.receiving: dict[tuple[str, str], tuple[GraphState, str]] = {}
+        self._cache = cache
         self._history = history
         self._position = position
         self._now = now
@@ -79,14 +93,13 @@ class Transaction:
     def run(
         self, state: GraphState, rule: Callable[["Transaction", Any], object], command: object
     ) -> object:
-        """The command's result, or its refusal as a value.
-
-        A refusal may put a new object in `self.state`, which the caller must then keep instead.
-        """
+        """The command's result, or its refusal as a value."""
         self.state, position = state, self._position
+        self.lookups.of_command.clear()
         try:
             result = rule(self, command)
             while state.retractions and self._position != position:
+                self.state = state
                 work_id, positions = next(iter(state.retractions.items()))
                 self.append(Retracted(work_id, tuple(positions[:_RETRACTIONS_PER_EVENT])))
             return result
@@ -105,6 +118,8 @@ class Transaction:
             and self._lacks_copied_event(state)
         ):
             self.append(Copied())
+        if state.written is None:
+            self.lookups.begin(state)
         time = self._now if self._now > state.time else state.time
         check(state, event, time, self._is_held)
         if self._unsealed is not state or len(self._segments[-1].events) == MAX_FRAME_EVENTS:
@@ -122,6 +137,10 @@ class Transaction:
             segment.holds += holds
             self._holds.update(holds)
         apply_event(state, event, position, time)
+        if state.counted:
+            self.lookups.take_counted(state)
+        if state.mail and (work_id := getattr(event, "work_id", None)):
+            self.receiving[state.graph_id, work_id] = state, work_id
         if state.owed and not self._is_appending_owed:
             self._is_appending_owed = True
             while state.owed:
@@ -132,7 +151,7 @@ class Transaction:
         """Whether that running work, of any graph, may have gone further in the log's original."""
         if not self.writer.copied_at:
             return False
-        state = self._state_of(graph_id)
+        state = self.graph(graph_id)
         node = state.nodes.get(work_id)
         return node is not None and (
             self._lacks_copied_event(state) or may_have_gone_on(state, node)
@@ -143,6 +162,16 @@ class Transaction:
             return None
         return self._payloads.get(position) or self._history.payload(position, digest)
 
+    def event_at(self, position: int) -> Event:
+        frame = self._frame_at(position)
+        return frame.events[position - frame.position]
+
+    def graph_at(self, position: int) -> GraphState:
+        return self.graph(self._frame_at(position).graph_id)
+
+    def is_pruned(self, graph_id: str) -> bool:
+        return bool(self._history.pruned_at(graph_id))
+
     def frames(self) -> Iterator[Frame | Segment]:
         """The current graph's whole history, with what this transaction has added."""
         graph_id = self.state.graph_id
@@ -152,21 +181,43 @@ class Transaction:
 
     def seal(self) -> list[Segment]:
         if self._unsealed is not None:
-            self._segments[-1].summary = summarize(self._unsealed)
+            summary = self._segments[-1].summary = summarize(self._unsealed)
+            self.lookups.list_graph(self._unsealed, summary)
             self._unsealed = None
         return self._segments
+
+    def _frame_at(self, position: int) -> Frame | Segment:
+        later = bisect_right(self._segments, position, key=attrgetter("position"))
+        return self._segments[later - 1] if later else self._history.frame_at(position)
 
     def _lacks_copied_event(self, state: GraphState) -> bool:
         return 0 < state.position <= self.writer.copied_at and is_affected_by_copy(state)
 
     def _roll_back(self, position: int) -> None:
-        """Reads the graph again. That is slow, but most refusals come before any event."""
-        segments, graph_id = self._segments, self.state.graph_id
+        """Reads the graphs again. That is slow, but most refusals come before any event."""
+        segments = self._segments
+        changed = {
+            each.graph_id for each in segments if each.position + len(each.events) > position + 1
+        }
         while segments and segments[-1].position > position:
             self._holds.difference_update(segments.pop().holds)
         self._position, self._unsealed = position, None
         self._payloads = {at: data for at, data in self._payloads.items() if at <= position}
-        state = self.state = load_graph(self._history, graph_id)
+        self.lookups.add(self.lookups.of_command, -1)
+        self.receiving.clear()
+        for graph_id in changed:
+            state = self._state_before(graph_id, position)
+            state.written, state.counted = self.graph(graph_id).written, {}
+            self.lookups.list_graph(state, summarize(state))
+            for work_id in [
+                *state.written.receivers,
+                *(state.mail.receivers if state.mail else ()),
+            ]:
+                self.lookups.list_receivers(state, work_id)
+            self._cache.replace(state)
+
+    def _state_before(self, graph_id: str, position: int) -> GraphState:
+        state, segments = load_graph(self._history, graph_id), self._segments
         for segment in segments:
             if segment.graph_id == graph_id:
                 del segment.events[position - segment.position + 1 :]
@@ -178,6 +229,7 @@ class Transaction:
                     apply_event(state, event, at, segment.time)
                 self._holds.update(segment.holds)
                 segment.summary = summarize(state)
+        return state
 
     def _is_held(self, hold: bytes) -> bool:
         return hold in self._holds or self._history.is_held(hold)

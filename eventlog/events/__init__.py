@@ -6,6 +6,7 @@ content stored beside the event, or None if there is none.
 """
 
 from .decisions import *
+from .functions import *
 from .history import *
 from .parts import *
 from .retention import *
@@ -64,6 +65,19 @@ _Format3 = (
     | Retracted
     | Copied
     | StepHeld
+    | GraphPruned3
+    | RunStarted
+    | RunContinued
+    | Configured
+    | Inherited
+    | Posted
+    | Taken
+    | Received
+    | Labelled
+    | SharedBudgetSet
+    | BudgetHeld
+    | BudgetReleased
+    | TickSkipped
 )
 Event = _Format1 | _Format2 | _Format3
 

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from .parts import Amount, Shared, Stored
 
-WaitKind = Literal["answer", "sleep", "call"]
+WaitKind = Literal["answer", "sleep", "call", "message"]
 Asker = Literal["agent", "task", "thread", "maybe_inner", "unknown"]
 PathChange = Literal["new_step", "returned", "not_given_up", "other_question"]
 
@@ -107,6 +107,7 @@ class WaitOpened(Stored, frozen=True, tag="wait_opened"):
 
     origin: ClassVar[Origin | None] = None
     schema: ClassVar[Shared | None] = None
+    topic: ClassVar[str | None] = None
 
 
 class WaitOpened3(WaitOpened, frozen=True, tag="wait_opened_3"):
@@ -114,6 +115,8 @@ class WaitOpened3(WaitOpened, frozen=True, tag="wait_opened_3"):
 
     origin: Origin | None = None  # pyright: ignore
     schema: Shared | None = None  # pyright: ignore
+    # Where a message comes from, unless from the run's mailbox.
+    topic: str | None = None  # pyright: ignore
 
 
 class SchemaAdded(Stored, frozen=True, tag="schema_added"):

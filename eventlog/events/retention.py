@@ -1,6 +1,8 @@
 """The events of erasing, pruning and copying."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+import msgspec
 
 from .parts import Stored
 
@@ -53,7 +55,7 @@ class Kept(Stored, frozen=True):
     """A key of the lookups table, and a count in decimal digits."""
 
     key: bytes
-    count: str
+    count: Annotated[str, msgspec.Meta(pattern="^[0-9]{1,400}$")]
 
 
 class GraphPruned3(GraphPruned, frozen=True, tag="graph_pruned_3"):

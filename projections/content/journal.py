@@ -5,11 +5,12 @@ from typing import Literal
 
 import msgspec
 
+from ...eventlog.events import WaitKind
 from ..state.nodes import ChildFailure, ChildResult, Entry, Journal, Ref
 from .failures import Failure, ReadPayload, encode_failure
 from .values import failure_behind
 
-Kind = Literal["step", "answer", "sleep", "call"]
+Kind = Literal["step", WaitKind]
 
 
 class Recorded(msgspec.Struct, frozen=True, gc=False):

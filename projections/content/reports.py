@@ -30,6 +30,8 @@ class Report(msgspec.Struct, frozen=True, gc=False):
     retry_after: float | None = None
     # Of a terminal: the seconds from the agent's call to its return, if the executor knows.
     took: float | None = None
+    # Of a terminal from `run.again`: the JSON of the next argument.
+    again: bytes | None = None
 
 
 def encode_report(

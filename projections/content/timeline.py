@@ -22,6 +22,10 @@ _VALUE_NAMES = {
     "step_resolved": "result",
     "wait_opened": "ask",
     "answered": "answer",
+    "posted": "message",
+    "received": "message",
+    "inherited": "result",
+    "labelled": "labels",
     "content_added": "content",
     "schema_added": "schema",
     "answer_set_aside": "why",
@@ -74,6 +78,8 @@ def holds_error(event: ev.Event) -> bool:
     """Whether the event's content, if it has any, is an error."""
     if isinstance(event, ev.StepEnded | ev.StepResolved):
         return event.failed
+    if isinstance(event, ev.Inherited):
+        return event.outcome == "failed"
     return kind_of(event) in _ERROR_KINDS
 
 

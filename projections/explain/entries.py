@@ -46,10 +46,19 @@ _PLAIN: dict[str, tuple[str, str, Category]] = {
     "patched": ("Patch {0.name}", "", ""),
     "answer_set_aside": ("Answer to {0.name} set aside", "", "failures"),
     "path_changed": ("Path changed in attempt {0.attempt}", "", "failures"),
+    "run_continued": ("Started afresh", "the run goes on in graph {0.next_graph}", ""),
+    "inherited": ("Copied {0.name}", "from the run that this is a fork of", ""),
+    "received": ("Received a message", "for {0.name}", ""),
+    "budget_released": ("No longer held by a shared budget", "", ""),
     "wake_exhausted": ("Supervisor gave up", "{0.reason}", "failures"),
     "wake_superseded": ("Supervisor's wake-up dropped", "{0.reason}", "turns"),
 }
-_WAITS: dict[ev.WaitKind, str] = {"answer": "Question", "sleep": "Sleep", "call": "Call"}
+_WAITS: dict[ev.WaitKind, str] = {
+    "answer": "Question",
+    "sleep": "Sleep",
+    "call": "Call",
+    "message": "Receive",
+}
 _MEANINGS = {
     "gave_up": "the agent cancelled it, so it never runs again, and no result of it is used",
     "failure_stands": "the agent went on from it, so no retry runs it again",
@@ -107,12 +116,15 @@ def describe_decision(event: ev.Event, position: int, time: float) -> HistoryEnt
     match event:
         case ev.Decision() | ev.GraphPaused() | ev.GraphWoken():
             title = _DECISIONS[type(event)]
-        case ev.Answered():
+        case ev.Answered() if type(event) is ev.Answered:
             title = f"Answered {event.name}"
         case ev.StepResolved():
             title = f"Resolved step {event.name}" + " as failed" * event.failed
         case ev.BudgetSet():
             title, remark = "Budget set", amounts(by_name(event.limits)) or "no limits"
+        case ev.SharedBudgetSet():
+            title = "Shared budget set" + f" per {event.per}" * bool(event.per)
+            remark = amounts(by_name(event.limits)) or "no limits"
         case ev.ContentErased():
             title = "Content erased" if event.work_id else "Graph's content erased"
             remark = f"of {plural(len(event.positions), 'event')}"
@@ -174,6 +186,20 @@ def describe_event(
     if (plain := _PLAIN.get(kind_of(event))) is not None:
         return entry(plain[0].format(event), plain[1].format(event) or meaning(), plain[2])
     match event:
+        case ev.RunStarted():
+            origin = event.forked_from and f"as a fork of {event.forked_from}"
+            return entry(
+                f"Run {event.run} started",
+                joined(origin, bool(event.turns) and f"turn {event.turns + 1}"),
+            )
+        case ev.Posted():
+            title = "Message put back" if event.returned_from else "Message posted"
+            return entry(title, joined(event.topic and f"on topic {event.topic}"))
+        case ev.BudgetHeld():
+            until = event.until is not None and f"until {utc(event.until)}"
+            return entry("Held by a shared budget", joined(until), "decisions")
+        case ev.TickSkipped():
+            return entry(f"Tick of {utc(event.tick)} skipped", "this run was unfinished")
         case ev.AttemptBegun():
             version = joined(event.version and f"host version {event.version}")
             return entry(f"Attempt {event.attempt} began", version)
@@ -221,6 +247,8 @@ def describe_event(
             if name in journal.begun:
                 return entry(f"Step {name} is due for try {journal.begun[name].tries + 1}")
             if journal.entries[name].outcome == "timed_out":
+                if journal.entries[name].kind == "message":
+                    return entry(f"No message came for {name}")
                 return entry(f"Question {name} timed out", "nobody answered", "failures")
             return entry(f"Sleep {name} ended")
         case ev.WakeAttemptBegun():

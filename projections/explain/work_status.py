@@ -46,6 +46,7 @@ _DEFERRALS = {
     "not_due": "{sleeps}{until}",
     "children_running": "waits for {children}",
     "budget_exhausted": "the graph's limit on {exhausted} is reached; waits for graph.set_budget",
+    "message_awaited": "waits for a message{topics}{until}",
 }
 _NO_JOURNAL = Journal()
 _COPIED = (
@@ -147,8 +148,9 @@ def exhausted_limits(state: GraphState) -> tuple[str, ...]:
 
 
 def _waits(state: GraphState, row: WorkProgress) -> list[Wait]:
-    """The questions or the sleeps that defer the work."""
-    if row.deferred is None or row.deferred.reason not in ("answer_required", "not_due"):
+    """The questions, sleeps or receives that defer the work."""
+    reasons = "answer_required", "not_due", "message_awaited"
+    if row.deferred is None or row.deferred.reason not in reasons:
         return []
     return [state.journals[row.work_id].open_waits[name] for name in row.deferred.waiting_for]
 
@@ -173,7 +175,7 @@ def _advice(
         for step in [{"--step": name} for name in open_steps(state, work_id)] or [None]:
             when = "Or record its result, or give --error TEXT in place of VALUE"
             yield Advice("resolve", (work_id, "VALUE"), step, when)
-    elif reason == "budget_exhausted":
+    elif reason == "budget_exhausted" and exhausted_limits(state):
         yield Advice("budget", tuple(f"{name}=LIMIT" for name in exhausted_limits(state)))
     elif row.state == "failed" and not state.closed and _journal(state, work_id).standing:
         when = "If its error is not a failure that stands, try again with its steps kept"
@@ -228,6 +230,9 @@ def _why_deferred(
     if deferred.reason == "path_changed" and journal.path_change is not None:
         event = journal.path_change[0]
         return both_sides(event.change, event.recorded, event.wanted)
+    if deferred.reason == "budget_exhausted" and state.held and not exhausted_limits(state):
+        until = "" if state.held.until is None else f", or until {utc(state.held.until)}"
+        return f"a budget on its labels is spent; waits for system.set_budget{until}"
     delays = [between_tries(journal, wait) for wait in waits if wait.name in journal.begun]
     waits = [wait for wait in waits if wait.name not in journal.begun]
     if delays and not waits:
@@ -237,12 +242,14 @@ def _why_deferred(
     has_raised = any(name in journal.retriable for name in steps) or (
         setback is not None and setback.event.cause == "outcome_unknown"
     )
+    topics = [wait.topic for wait in waits if wait.topic is not None]
     deadlines = [wait.deadline for wait in waits if wait.deadline is not None]
     due = min(deadlines, default=None if node.claim else node.spec.not_before)
     words = _DEFERRALS[deferred.reason].format(
         names=names or "an input",
         children=names or "its children",
         agent=node.spec.agent,
+        topics=f" on {some_names(topics)}" if topics else "",
         unknown=f"step {some_names(steps)}" if steps else f"attempt {row.attempts}",
         after_error=f", since its error may have followed its effect ({error})" * has_raised,
         sleeps=f"sleeps in {names}" if names else "may not start",

@@ -5,10 +5,11 @@ from typing import Any
 
 from ...eventlog import events as ev
 from ...eventlog.frames import Frame
+from . import apply_functions as functions
 from . import apply_history as history
 from . import apply_runs as runs
 from . import apply_schedule as schedule
-from . import copies
+from . import copies, messages
 from .dependencies import refresh
 from .graph import GraphState
 
@@ -69,6 +70,10 @@ def _graph_woken(state: GraphState, event: ev.GraphWoken, position: int) -> None
 
 def _content_erased(state: GraphState, event: ev.ContentErased, position: int) -> None:
     state.erased.update(event.positions)
+    if state.labels_at[0] in state.erased:
+        state.labels = ()
+    if state.mail is not None:
+        messages.drop_erased(state, state.mail)
     state.wakes.pass_over(position, state.position)
 
 
@@ -107,6 +112,18 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.WaitOpened3: history.wait_opened,
     ev.SchemaAdded: history.schema_added,
     ev.Answered: history.answered,
+    ev.Received: history.received,
+    ev.Posted: messages.posted,
+    ev.Taken: messages.taken,
+    ev.RunStarted: functions.run_started,
+    ev.RunContinued: functions.run_continued,
+    ev.Configured: functions.configured,
+    ev.Inherited: functions.inherited,
+    ev.Labelled: functions.labelled,
+    ev.SharedBudgetSet: functions.shared_budget_set,
+    ev.BudgetHeld: functions.budget_held,
+    ev.BudgetReleased: functions.budget_released,
+    ev.TickSkipped: functions.tick_skipped,
     ev.BecameDue: history.became_due,
     ev.GaveUp: history.gave_up,
     ev.FailureStands: history.failure_stands,

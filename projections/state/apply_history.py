@@ -3,7 +3,7 @@
 import msgspec
 
 from ...eventlog import events as ev
-from . import journal, streams
+from . import journal, messages, streams
 from .apply_runs import add_spending
 from .dependencies import refresh
 from .graph import GraphState
@@ -79,7 +79,11 @@ def wait_opened(state: GraphState, event: ev.WaitOpened, position: int) -> None:
         event.payload,
         event.children,
         event.schema,
+        topic=event.topic,
     )
+    if event.kind == "message":
+        mail = messages.mail_of(state)
+        mail.receivers[event.work_id], mail.work_of_wait[position] = None, event.work_id
     streams.keep(state, event.work_id, None)
     state.askers[event.work_id] = None
     state.journals[event.work_id].begun.pop(event.name, None)  # Edited code may reuse the name.
@@ -100,6 +104,12 @@ def answered(state: GraphState, event: ev.Answered, position: int) -> None:
         done.early_answers[event.name] = entry
 
 
+def received(state: GraphState, event: ev.Received, position: int) -> None:
+    messages.mail_of(state).places[position] = event.place
+    wait = state.journals[event.work_id].open_waits[event.name]
+    _end_wait(state, wait, Entry("message", "done", position, event.payload))
+
+
 def became_due(state: GraphState, event: ev.BecameDue, position: int) -> None:
     if event.name is None:
         refresh(state, [state.nodes[event.work_id]])
@@ -112,6 +122,7 @@ def became_due(state: GraphState, event: ev.BecameDue, position: int) -> None:
 def gave_up(state: GraphState, event: ev.GaveUp, position: int) -> None:
     done = state.journal(event.work_id)
     done.given_up[event.name] = done.next_order(), event
+    messages.give_back(state, done.entries.get(event.name))
     _close_steps_within(done, event.name)
     streams.retract(state, event.work_id, event.name)
 

@@ -1,10 +1,12 @@
 """What the events of claims, attempts and spending do."""
 
 from decimal import Context, Decimal
+from itertools import product
 
 import msgspec
 
 from ...eventlog import events as ev
+from ...eventlog import lookups
 from . import copies, items, journal, streams
 from .dependencies import open_gate, refresh
 from .graph import GraphState
@@ -142,7 +144,7 @@ def runtime_event(state: GraphState, event: ev.RuntimeEvent, position: int) -> N
     claim.stage = TRANSITIONS[claim.stage]["abort" if facet == "cancelled" else "end"]
     claim.terminal, claim.begun_position = ref, 0
     if facet == "failed":
-        state.last_failure = position
+        state.last_failure, state.last_error = position, (position, event.payload)
     refresh(state, [node])
 
 
@@ -187,7 +189,7 @@ def retracted(state: GraphState, event: ev.Retracted, position: int) -> None:
 
 def budget_set(state: GraphState, event: ev.BudgetSet, position: int) -> None:
     state.budget = {limit.name: Decimal(repr(limit.value)) for limit in event.limits}
-    _judge_budget(state)
+    judge_budget(state)
 
 
 def open_steps(state: GraphState, work_id: str) -> dict[str, None]:
@@ -206,9 +208,16 @@ def add_spending(state: GraphState, node: Node, amounts: tuple[ev.Amount, ...]) 
         value = Decimal(repr(amount.value))
         for total in totals:
             total[amount.name] = _SUMS.add(total.get(amount.name, 0), value)
-    _judge_budget(state)
+        if state.labels:
+            parts = int(_SUMS.multiply(value, lookups.PARTS_PER_UNIT))
+            periods = [lookups.period_of(per, state.time) for per in (None, "day", "month")]
+            shares = product(lookups.label_sets(state.labels), periods)
+            keys = [lookups.usage_key(*each, amount.name) for each in shares]
+            lookups.add_counts(state.counted, [(key, parts) for key in keys])
+    judge_budget(state)
 
 
-def _judge_budget(state: GraphState) -> None:
+def judge_budget(state: GraphState) -> None:
     usage = state.usage
-    state.over_budget = any(usage.get(name, 0) >= limit for name, limit in state.budget.items())
+    is_spent = any(usage.get(name, 0) >= limit for name, limit in state.budget.items())
+    state.over_budget = is_spent or state.held is not None

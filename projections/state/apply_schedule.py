@@ -29,7 +29,8 @@ def schedule_updated(state: GraphState, event: ev.ScheduleUpdated, position: int
     update = StoredUpdate(event, tuple([node.spec for node in added]), tuple(stops))
     state.updates[event.update_id] = state.update_of_source[source_key(event.source)] = update
     if not state.revision:
-        state.created = state.time
+        state.created, state.first_position = state.time, position
+    state.agents.update([spec.agent for spec in update.added])
     state.revision = event.revision
     state.finish, state.closed = event.finish, event.finish is not None
     nodes = state.nodes

@@ -2,7 +2,7 @@
 
 import heapq
 
-from ...eventlog.events import BecameDue
+from ...eventlog.events import BecameDue, BudgetReleased
 from .graph import GraphState
 from .nodes import Node
 from .phases import NOT_DUE, SUSPENDED
@@ -42,12 +42,16 @@ def deadline_of(state: GraphState, node: Node, name: str | None) -> float | None
     return wait.deadline if wait else None
 
 
-def next_deadline(state: GraphState) -> tuple[float, BecameDue] | None:
+def next_deadline(state: GraphState) -> tuple[float, BecameDue | BudgetReleased] | None:
     """The earliest one, with the event that it calls for."""
     while state.deadlines:
         due, work_id, name = state.deadlines[0]
-        node = state.nodes[work_id]
-        if deadline_of(state, node, name or None) == due and (not name or node.phase in SUSPENDED):
+        if not work_id:
+            if state.held is not None and state.held.until == due:
+                return due, BudgetReleased()
+        elif deadline_of(state, node := state.nodes[work_id], name or None) == due and (
+            not name or node.phase in SUSPENDED
+        ):
             return due, BecameDue(work_id, name or None)
         heapq.heappop(state.deadlines)
     return None

@@ -90,7 +90,7 @@ def deferral(state: GraphState, node: Node) -> Deferred | None:
         if node.phase == CALLING:
             children = [child for wait in waits for child in wait.children]
             return Deferred(reason, _with_outcome(state, children, OPEN))
-        kind = "answer" if reason == "answer_required" else "sleep"
+        kind = {"answer_required": "answer", "message_awaited": "message"}.get(reason, "sleep")
         return Deferred(reason, tuple(wait.name for wait in waits if wait.kind == kind))
     if node.phase == PATH_CHANGED and (change := state.journals[node.work_id].path_change):
         return Deferred(reason, (change[0].recorded,))
@@ -119,6 +119,8 @@ def summarize(state: GraphState) -> int:
         state.askers.popitem()
     if state.askers:
         bits |= index.WAITING["answer_required"]
+    if state.shared_budget or (state.mail and state.mail.waiting):
+        bits |= index.KEEPS_MORE
     if state.wakes.open:
         bits |= index.OPEN_WAKE
     if state.closed:

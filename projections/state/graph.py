@@ -2,12 +2,13 @@
 
 from collections import deque
 from decimal import Decimal
+from typing import Any
 
 import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from .nodes import Claim, Item, Journal, Node, Place, Ref, StopOutcome, Stream, Wait
+from .nodes import Claim, Item, Journal, Mail, Node, Place, Ref, StopOutcome, Stream, Wait
 from .phases import PHASES
 from .wakes import Wakes
 
@@ -24,6 +25,8 @@ class StoredUpdate(msgspec.Struct, frozen=True, gc=False):
 class GraphState(msgspec.Struct, eq=False):
     graph_id: str
     position: int = 0
+    # That of its first update, which places it in searches.
+    first_position: int = 0
     time: float = 0.0
     # The time of its first update, which tells it from a graph with its id in another log.
     created: float = 0.0
@@ -78,6 +81,8 @@ class GraphState(msgspec.Struct, eq=False):
     approvals: dict[str, bool] = {}
     dispatch_errors: dict[str, Place] = {}
     last_failure: int = -1
+    last_error: Place | None = None
+    agents: set[str] = set()
     # While a redo spreads, whatever has read the work that it reaches is doubted.
     is_redoing: bool = False
     # A heap of times, work ids and wait names. Some are outdated: use `deadlines.next_deadline`.
@@ -132,6 +137,23 @@ class GraphState(msgspec.Struct, eq=False):
     usage_of_work: dict[str, dict[str, Decimal]] = {}
     budget: dict[str, Decimal] = {}
     over_budget: bool = False
+    # While a budget that it shares with other graphs is spent.
+    held: ev.BudgetHeld | None = None
+    # Of a graph that only sets such a budget.
+    shared_budget: tuple[ev.SharedBudgetSet, int] | None = None
+
+    # Of a graph that `start`, `again` or `fork` began.
+    run: ev.RunStarted | None = None
+    run_position: int = 0
+    next_graph: str | None = None
+    last_skipped_tick: float = 0.0
+
+    # Their digests, until they are erased.
+    labels: tuple[bytes, ...] = ()
+    labels_at: Place = (0, None)
+    mail: Mail | None = None
+    # What its events have added to the lookups table. The store takes these as it writes them.
+    counted: dict[bytes, int] = {}
 
     # In a copy of a log. Work id → whether it may have gone further in the original, and the same
     # for the supervisor. Use `copies.may_have_gone_on`.
@@ -141,6 +163,7 @@ class GraphState(msgspec.Struct, eq=False):
     wakes: Wakes = msgspec.field(default_factory=Wakes)
 
     # Look-ups that only the store needs, filled when it asks.
+    written: Any = None
     claim_of_intent: dict[str, Claim] = {}
     owner_of_operator: dict[str, str] = {}
 

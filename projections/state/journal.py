@@ -7,19 +7,21 @@ from itertools import takewhile
 
 import msgspec
 
-from . import streams
+from . import messages, streams
 from .graph import GraphState
 from .inputs import content_of, results_of_group
 from .items import forget_emits
 from .links import first_cause, parts_of
 from .nodes import ChildFailure, ChildResult, Entry, Journal, Node, Ref, Wait
-from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, SKIP, SLEEPING
+from .phases import ASKING, BAD, CALLING, DOOMED, OPEN, RECEIVING, SKIP, SLEEPING
+
+_PHASES = ("answer", ASKING), ("call", CALLING), ("message", RECEIVING)
 
 
 def suspended_phase(state: GraphState, work_id: str) -> int:
     journal = state.journals[work_id]
     kinds = {journal.open_waits[name].kind for name in journal.awaited}
-    return ASKING if "answer" in kinds else CALLING if "call" in kinds else SLEEPING
+    return next((phase for kind, phase in _PHASES if kind in kinds), SLEEPING)
 
 
 def open_wait(state: GraphState, wait: Wait, reached: list[Node]) -> None:
@@ -118,14 +120,14 @@ def keep_before(state: GraphState, node: Node, name: str | None) -> list[str]:
         streams.truncate(state, node.work_id, (), 0)
         return []
     children = keep_valid(state, node) if journal.valid_until else []
-    first = _first_order(journal, name) if name else 0
+    first = first_order(journal, name) if name else 0
     # By order and not by position, since an answer may lie long before the wait that took it.
     kept = dict(takewhile(lambda row: row[1].order < first, journal.entries.items()))
     position = max((entry.position for entry in kept.values()), default=0)
     return children + _truncate(state, node, kept, position, first)
 
 
-def _first_order(journal: Journal, name: str) -> int:
+def first_order(journal: Journal, name: str) -> int:
     """That of the step's end, or of the first step within it. An unfinished one comes last."""
     rows = journal.entries.items()
     orders = [entry.order for each, entry in rows if name in (each, *entry.origin.within)]
@@ -142,8 +144,8 @@ def keep_valid(state: GraphState, node: Node) -> list[str]:
     position, rows = journal.valid_until, list(journal.entries.items())
     last = max(
         index
-        for index, (name, entry) in enumerate(rows)
-        if entry.kind == "call" and journal.calls[name].ended_at <= position
+        for index, (name, _) in enumerate(rows)
+        if name in journal.calls and journal.calls[name].ended_at <= position
     )
     beside = [row for row in rows[last:] if row[1].kind == "call" and row[1].position <= position]
     return _truncate(state, node, dict(rows[:last] + beside), position, rows[last][1].order)
@@ -166,6 +168,9 @@ def _truncate(
 ) -> list[str]:
     """Waits that were open by that position stay open, and choices before that order stay made."""
     journal = state.journals[node.work_id]
+    for name, entry in journal.entries.items() if state.mail else ():
+        if name not in kept:
+            messages.give_back(state, entry)
     journal.entries = kept
     journal.standing &= kept.keys()
     journal.given_up = {name: row for name, row in journal.given_up.items() if row[0] < order}

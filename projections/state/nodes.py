@@ -14,6 +14,7 @@ from ...eventlog.events import (
     IntentClaimed,
     Origin,
     PathChanged,
+    Posted,
     RuntimeEvent,
     Shared,
     WaitKind,
@@ -152,6 +153,7 @@ class Wait(msgspec.Struct, gc=False):
     # Of a call: the graph's position when it ended, and whether a child is being redone since.
     ended_at: int = 0
     is_doubted: bool = False
+    topic: str | None = None
 
 
 class Entry(msgspec.Struct, frozen=True, gc=False):
@@ -263,3 +265,16 @@ class Stream(msgspec.Struct, gc=False):
 
     kept: list[Partial] = []
     provisional: dict[str | None, list[Partial]] = {}
+
+
+class Mail(msgspec.Struct, gc=False):
+    """A graph's part in messages."""
+
+    # By position, each with its place in its queue.
+    waiting: dict[int, tuple[Posted, int]] = {}
+    # By the position of a `received`: the place that its message had, and the post that is owed.
+    places: dict[int, int] = {}
+    to_return: dict[int, Posted] = {}
+    # The work that has ever asked for one, and the same by the position of each such wait.
+    receivers: dict[str, None] = {}
+    work_of_wait: dict[int, str] = {}

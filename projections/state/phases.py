@@ -54,6 +54,7 @@ SLEEPING = _phase("pending", OPEN, "not_due", "other")
 CALLING = _phase("pending", OPEN, "children_running", "other")
 # Each wake-up tries it again, since the code may have been rolled back.
 PATH_CHANGED = _phase("pending", OPEN, "path_changed", "drive")
+RECEIVING = _phase("pending", OPEN, "message_awaited", "other")
 
 PHASES = range(len(MEANINGS))
 STATES: tuple[State, ...] = tuple(meaning.state for meaning in MEANINGS)
@@ -63,7 +64,7 @@ UNCLAIMED = (WAITING, BLOCKED, APPROVAL, READY, UNAVAILABLE, CUT_SHORT, NOT_DUE)
 CLAIMABLE = (READY, UNAVAILABLE)
 BEGINNABLE = (CLAIMED, CLAIMED_UNAVAILABLE, PATH_CHANGED)
 STARTABLE = (*CLAIMABLE, *BEGINNABLE)
-SUSPENDED = (ASKING, SLEEPING, CALLING)
+SUSPENDED = (ASKING, SLEEPING, CALLING, RECEIVING)
 ENDED = (COMPLETED, FAILED, STOPPED, SKIPPED)
 
 

@@ -6,23 +6,17 @@ import msgspec
 
 from ...eventlog.events import (
     RECORD_FACETS,
-    Answered,
     AnswerSetAside,
-    ContentAdded,
     Event,
     IntentClaimed,
-    PathChanged,
     Redone,
     RuntimeEvent,
-    SchemaAdded,
-    StepEnded,
-    StepResolved,
-    WaitOpened,
     WorkAdded,
     payload_digest,
 )
 from ...eventlog.payloads import digest_of, in_key_order
 from ..content.failures import decode_error
+from ..content.timeline import holds_error
 from ..content.values import handoff_text
 
 _decode_content = msgspec.json.Decoder(tuple[str, Any]).decode
@@ -55,13 +49,5 @@ def _decode(event: Event, payload: bytes) -> object:
         return _decode_content(payload)
     if isinstance(event, IntentClaimed | AnswerSetAside):
         return _decode_text(payload)
-    return msgspec.json.decode(payload) if _holds_a_value(event) else decode_error(payload)
-
-
-def _holds_a_value(event: Event) -> bool:
-    """As opposed to an error."""
-    if type(event) is RuntimeEvent:
-        return event.facet not in ("failed", "cancelled")
-    if isinstance(event, StepEnded | StepResolved):
-        return not event.failed
-    return isinstance(event, ContentAdded | WaitOpened | Answered | PathChanged | SchemaAdded)
+    is_error = holds_error(event) or (type(event) is RuntimeEvent and event.facet == "cancelled")
+    return decode_error(payload) if is_error else msgspec.json.decode(payload)

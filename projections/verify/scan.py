@@ -17,6 +17,7 @@ from ...eventlog.errors import CorruptLog, GraphError, corrupt
 from ...eventlog.events import ContentErased, GraphPruned, payload_digest
 from ...eventlog.frames import GENESIS, Frame, unpack_frame
 from ...eventlog.limits import check_id
+from ...eventlog.lookups import checksum
 from ...eventlog.storage.erasure import erased_at, tombstone_of
 from ...eventlog.storage.gaps import Gaps, Links
 from ...eventlog.storage.index import EXTENDED, GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
@@ -24,6 +25,7 @@ from ...eventlog.storage.pruning import possible_holds
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.tables import Census, Table, stored_rows, stored_value
 from ...eventlog.transfer.copying import OnProgress, no_progress
+from ..listing import counts_of
 from ..state.deferrals import summarize
 from .judge import Judge, as_damage
 from .payloads import payload_problem
@@ -47,6 +49,8 @@ class Findings(msgspec.Struct, frozen=True):
 
     damage: CorruptLog | None
     holds: dict[bytes, int]
+    # The checksum of what its graphs add to the lookups table.
+    lookups: int = 0
 
 
 class _Trail(msgspec.Struct, gc=False):
@@ -64,7 +68,7 @@ def scan_share(path: str, share: Share) -> Findings:
     with EventLog.open(path, readonly=True) as log:
         scan = Scan(log, share, None, no_progress)
         scan.run()
-    return Findings(scan.damage, scan.holds)
+    return Findings(scan.damage, scan.holds, scan.lookups)
 
 
 class Scan:
@@ -80,6 +84,7 @@ class Scan:
         # Pruned graphs whose rows are not all deleted yet → the frames that they have left.
         self.leftovers: dict[str, array[int]] = {}
         self.holds: dict[bytes, int] = {}
+        self.lookups = 0
         self.noted_head_at: int | None = None
         self.damage: CorruptLog | None = None
         self._log = log
@@ -104,6 +109,7 @@ class Scan:
 
     def add(self, findings: Findings) -> None:
         """Take in those of another share."""
+        self.lookups += findings.lookups
         if findings.damage is not None:
             self._keep_if_first(findings.damage)
         for hold, position in findings.holds.items():
@@ -132,6 +138,13 @@ class Scan:
             self._index_fault(self.position + 1, "lists frames that the log does not have")
         elif rows["holds"] != len(self.holds) + len(self._leftover_holds - self.holds.keys()):
             self._index_fault(self.position + 1, "holds a turn or run id that no claim took")
+        elif self.census.lookups not in (None, self.lookups) and not self._has_erased_since():
+            self._index_fault(self.position + 1, "has a lookups table that its events do not give")
+
+    def _has_erased_since(self) -> bool:
+        """The type of an error that has gone meanwhile can no longer be read."""
+        later = self._log.frames(after=self.position)
+        return any(ContentErased in map(type, frame.events) for frame in later)
 
     def _check_bytes(self) -> None:
         last = int.from_bytes(self.census.last_frame_key or b"")
@@ -166,8 +179,10 @@ class Scan:
             raise corrupt(self.position + 1, f"its frame is missing, and the next is at {start}")
         frame = unpack_frame(start, stored)
         links.follow(frame, stored)
-        if tombstone_of(frame):
+        if pruned := tombstone_of(frame):
             self._check_tombstone(frame)
+            if not self._share.number:
+                self.lookups += checksum((each.key, int(each.count)) for each in pruned.kept)
         else:
             self._check_payloads(frame, self._extend_trail(frame), payloads)
         self.position, self.head = links.position, links.head or GENESIS
@@ -209,7 +224,7 @@ class Scan:
                     continue
             elif type(event) is ContentErased and trail is not None:
                 trail.erases = True
-            elif type(event) is GraphPruned:
+            elif isinstance(event, GraphPruned):
                 raise corrupt(position, "a prune shares its frame with other events")
             if is_judged and (problem := payload_problem(event, payload)) is not None:
                 raise corrupt(position, problem)
@@ -251,6 +266,7 @@ class Scan:
                 self._count_frame(self._share.count)
             if is_whole and trail.position < self._limit:
                 judge.finish()
+                self.lookups += checksum(counts_of(judge.state, log.payload).items())
         except CorruptLog as damage:
             self._keep_if_first(damage)
         self.add(Findings(None, judge.holds))

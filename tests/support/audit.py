@@ -1,5 +1,6 @@
 """A sample log, ways to run the command, and ways to tamper with a log."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -147,7 +148,8 @@ def table(path, name):
 def read_segments(path):
     """The log's frames as a writer takes them, with their payloads, summaries and holds."""
     with EventLog.open(path, readonly=True) as log:
-        segments = sorted(index_segments(log), key=lambda segment: segment.position)
+        of_frames = (each for each in index_segments(log) if each.counts is None)
+        segments = sorted(of_frames, key=lambda segment: segment.position)
         for segment, frame in zip(segments, log.frames(), strict=True):
             segment.events = list(frame.events)
             segment.payloads = [
@@ -161,7 +163,10 @@ def read_segments(path):
 def write_segments(path, segments):
     """Writes a sound chain over any story at all."""
     with EventLog.open(path) as log:
-        LogWriter(log).append(segments)
+        (writer := LogWriter(log)).append(segments)
+        with contextlib.suppress(Exception):  # A story that no fold can follow has no lookups.
+            counts = [each for each in index_segments(log) if each.counts]
+            writer.rebuild_index([*segments, *counts])
     return path
 
 

@@ -57,6 +57,12 @@ def check_retry(state: GraphState, event: ev.Retried) -> None:
 def check_redo(state: GraphState, event: ev.Redone) -> None:
     node = find_work(state, event.work_id)
     require_open(state)
+    if state.next_graph is not None:
+        raise GraphError(
+            "run_continued",
+            f"graph {state.graph_id!r} has ended with run.again, and its run has gone on in "
+            f"{state.next_graph!r}. Fork it from a step instead.",
+        )
     if node.work_id in state.replaced_by:
         raise GraphError(
             "already_replaced",

@@ -28,7 +28,10 @@ def unfinished_work(state: GraphState) -> Iterator[Node]:
 
 
 def may_be_pruned(state: GraphState) -> bool:
-    """A supervisor's open turn may yet add work."""
+    """A supervisor's open turn may yet add work. A topic's messages wait for their receiver."""
+    waiting = state.mail.waiting.values() if state.mail else ()
+    if state.shared_budget or any(event.topic is not None for event, _ in waiting):
+        return False
     return not state.wakes.open and next(unfinished_work(state), None) is None
 
 
@@ -62,7 +65,8 @@ def check_erased(state: GraphState, event: ev.ContentErased) -> None:
         raise inconsistent("an erasure's positions are not earlier ones, in order")
     if not state.erased.isdisjoint(event.positions):
         raise inconsistent("an erasure lists content that was already erased")
-    check_erasable(state, event.work_id)
+    if not (state.mail and event.positions and state.mail.waiting.keys() >= set(event.positions)):
+        check_erasable(state, event.work_id)
 
 
 class ContentOwners:

@@ -65,7 +65,7 @@ def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
         return False
     if isinstance(event, ev.FailureStands):
         return entry.outcome == "failed"
-    is_given = entry.kind == "answer" or entry.is_resolved
+    is_given = entry.kind in ("answer", "message") or entry.is_resolved
     return is_given and (entry.outcome, entry.position) == ("done", event.answered_at)
 
 
@@ -101,6 +101,7 @@ def check_wait_opened(state: GraphState, event: ev.WaitOpened) -> None:
     if (
         (event.kind == "sleep" and event.deadline is None)
         or (event.children and event.kind != "call")
+        or (event.topic is not None and event.kind != "message")
         or event.schema not in (None, state.journals.get(event.work_id, _NO_JOURNAL).schema)
     ):
         raise inconsistent(f"the wait {event.name!r} of {event.work_id!r} is not of its kind")

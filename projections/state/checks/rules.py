@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from ....eventlog import events as ev
+from .. import messages
 from ..graph import GraphState, Owed
-from . import claims, decisions, erasure, journal, pending_schedule, runtime, wakes
+from . import claims, decisions, erasure, functions, journal, pending_schedule, runtime, wakes
 from .refusals import inconsistent
 
 _UPDATE_PARTS = (ev.WorkAdded, ev.WorkAdded2, ev.WorkStopped, ev.ScheduleUpdated)
@@ -33,6 +34,8 @@ def check_complete(state: GraphState) -> None:
     if state.owed:
         owed = state.owed[0]
         raise inconsistent(f"the {ev.tag_of(owed)} event of {owed.work_id!r} is missing")
+    if state.mail and state.mail.to_return:
+        raise inconsistent("a message that was given up is not put back")
     if state.staged_work or state.staged_stops:
         raise inconsistent("an update lacks its closing schedule_updated event")
 
@@ -74,6 +77,18 @@ _RULES: dict[type, Callable[[GraphState, Any], None] | None] = {
     ev.Retracted: journal.check_retraction,
     ev.AttemptSuspended: journal.check_suspension,
     ev.Answered: journal.check_answer,
+    ev.Posted: messages.check_posted,
+    ev.Taken: messages.check_taken,
+    ev.Received: messages.check_received,
+    ev.RunStarted: functions.check_started,
+    ev.RunContinued: functions.check_continued,
+    ev.Configured: functions.check_configured,
+    ev.Inherited: functions.check_inherited,
+    ev.Labelled: functions.check_labelled,
+    ev.BudgetReleased: functions.check_released,
+    ev.SharedBudgetSet: None,
+    ev.BudgetHeld: None,
+    ev.TickSkipped: None,
     ev.StepResolved: decisions.check_step_resolution,
     ev.Redone: decisions.check_redo,
     ev.BudgetSet: None,

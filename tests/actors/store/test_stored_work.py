@@ -96,14 +96,14 @@ def test_a_command_that_is_refused_midway_leaves_no_event_behind(open_system, mo
         tx.append(events.GraphPaused())
         raise GraphError("inconsistent_event", "refused after its first event")
 
-    monkeypatch.setitem(decide.DECIDE, commands.Pause, pause_then_refuse)
+    monkeypatch.setitem(decide.DECIDE, commands.Label, pause_then_refuse)
     system = open_system({"a": lambda run: [run.step(str(n), int) for n in range(100)]})
     graph = system.graph("g")
     graph.schedule_update([Work("w", "a")])
     wait_for(graph, "step_ended")
     for _ in range(20):  # Most share a commit with a step, which must stay.
         with refused("inconsistent_event"):
-            graph.stop()
+            graph.label(a="b")
     assert (drive(graph).status, len(graph.work("w").steps)) == ("reconciled", 100)
     assert replay(system.log, "g") == graph.view()
     verify(system.log)

@@ -11,6 +11,7 @@ from support.audit import cli, cli_json, damage_in, key, read_segments, table, w
 from support.erasure import AGENTS, head_of, prune, run_graph, write_interleaved
 
 from graphfold.actors import System, Work
+from graphfold.actors.retention import plan_with_counts
 from graphfold.eventlog import EventLog
 from graphfold.eventlog import events as ev
 from graphfold.eventlog.frames import pack_frame, unpack_frame
@@ -19,6 +20,7 @@ from graphfold.eventlog.storage.index import graph_key
 from graphfold.eventlog.storage.pruning import Prune, plan_pruning, remove_rows
 from graphfold.eventlog.storage.writer import LogWriter, Segment
 from graphfold.projections import verify
+from graphfold.projections.reindex import index_segments
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +77,7 @@ def append(path, graph_id, event):
 
 def force_prune(path, graph_id, change=lambda plan: plan):
     with EventLog.open(path) as log:
-        LogWriter(log).prune(Prune((change(plan_pruning(log, graph_id)),)), time.time())
+        LogWriter(log).prune(Prune((change(plan_with_counts(log, graph_id)),)), time.time())
         remove_rows(log, [graph_id])
 
 
@@ -223,6 +225,8 @@ def test_a_forged_gap_over_another_graphs_end_takes_the_archive_to_catch(path, a
     victim = frames_of(path, "b")[-1]
     force_prune(path, "a", widened(victim))
     remove_frames(path, [victim])
+    with EventLog.open(path) as log:
+        LogWriter(log).rebuild_index(index_segments(log))
     assert proved(path).unproved_graphs == 1
     with refused("log_corrupt", "other positions than its graph had"):
         proved(path, None, archive)
