@@ -19,6 +19,7 @@ from .run.activation import Activation
 from .run.agents import Agent, TypedAgent, agent
 from .run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
 from .run.run import Run, current_run
+from .run.step_decorator import step
 from .subscriptions import AsyncSubscription, Subscription
 from .supervisor import AsyncTurn, Turn
 from .system import AsyncSystem, System
@@ -74,4 +75,5 @@ __all__ = [
     "connect",
     "connect_async",
     "current_run",
+    "step",
 ]

@@ -11,8 +11,9 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextvars import Context
+from pathlib import Path
 from queue import SimpleQueue
 from types import FrameType, FunctionType, MethodType
 from typing import Any, cast
@@ -33,7 +34,13 @@ _LOCKS = ("asyncio.locks", "asyncio.queues", "anyio._backends._asyncio")
 _GENERATOR_STEPS = ("async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _MACHINERY = ("threading", "concurrent", "asyncio", "selectors")
 _POOL = "concurrent.futures.thread"
-_RUNNERS = ("threading", _POOL, "multiprocessing.pool", "anyio._backends._asyncio")
+_RUNNERS = (
+    "threading",
+    _POOL,
+    "multiprocessing.pool",
+    "anyio._backends._asyncio",
+    f"{__package__}.inheritance",
+)
 
 
 _collector_lock = threading.RLock()
@@ -50,10 +57,14 @@ def is_main_task(task: Task) -> bool:
     return any(getattr(each, "__name__", "") == "_run_until_complete_cb" for each, _ in callbacks)
 
 
+def current_lane() -> Lane:
+    return (asyncio.current_task() if is_on_a_loop() else None) or threading.get_ident()
+
+
 def outermost_lane() -> Lane:
     """The main task of an `asyncio.run` acts for the thread that called that."""
-    task = asyncio.current_task() if is_on_a_loop() else None
-    return threading.get_ident() if task is None or is_main_task(task) else task
+    lane = current_lane()
+    return lane if isinstance(lane, int) or not is_main_task(lane) else threading.get_ident()
 
 
 def current_job() -> FrameType | None:
@@ -83,6 +94,11 @@ def forgive(task: Task) -> None:
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
 
 
+def forgive_all(loop: Loop, belongs: Belongs) -> None:
+    for task in tasks_of(loop, belongs):
+        forgive(task)
+
+
 def has_callbacks(loop: Loop, belongs: Belongs) -> bool | None:
     """Whether the loop is about to run some of the agent's code. None if it does not show that."""
     handles: Any = getattr(loop, "_ready", None)
@@ -98,6 +114,43 @@ def has_timers(loop: Loop, belongs: Belongs) -> bool | None:
     if (timers := getattr(loop, "_scheduled", None)) is None:
         return None
     return any(not each.cancelled() and belongs(each._context) for each in timers.copy())
+
+
+def time_left(task: Task, belongs: Belongs, ours: Container[object]) -> float | None:
+    """The seconds until an `asyncio.timeout` or `wait_for` around the task cancels it."""
+    loop, limits = task.get_loop(), list[tuple[float, Any]]()
+    if not has_timers(loop, belongs):
+        return None
+    for timer in cast("Any", loop)._scheduled:
+        limit = getattr(timer._callback, "__self__", None)
+        if isinstance(limit, asyncio.Timeout) and limit not in ours:
+            limits.append((timer.when(), vars(limit)["_task"]))
+    for each in tasks_of(loop, belongs):  # In Python 3.11, `wait_for` has a timer of its own.
+        found = _locals_in_asyncio(each)
+        if "fut" in found and "timeout_handle" in found:
+            limits.append((found["timeout_handle"].when(), found["fut"]))
+    ends = [end for end, inner in limits if _leads_to(inner, task)]
+    return min(ends) - loop.time() if ends else None
+
+
+def _leads_to(future: Any, task: Task) -> bool:
+    """Whether that task or `gather` is the task, or waits for it."""
+    inner = [*getattr(future, "_children", ())]
+    if isinstance(future, asyncio.Task) and future is not task:
+        found = _locals_in_asyncio(cast("Task", future))
+        inner += [
+            getattr(cast("Task", future), "_fut_waiter", None),
+            found.get("fut"),
+            *found.get("fs", ()),
+        ]
+        inner += getattr(found.get("self"), "_tasks", ())
+    return future is task or any(_leads_to(each, task) for each in inner)
+
+
+def _locals_in_asyncio(task: Task) -> Mapping[str, Any]:
+    """Those of the function in which it waits for other tasks."""
+    frames = [frame for _, frame in _awaiting(task)][-1:]
+    return frames[0].f_locals if frames and _module_of(frames[0]) in _JOINS else {}
 
 
 def is_unretrieved(task: Task) -> bool:
@@ -168,6 +221,16 @@ def possible_threads(earlier: Container[threading.Thread] | None) -> set[int]:
 def is_alive(thread: threading.Thread) -> bool:
     """`Thread.is_alive` takes a lock that a `join` waits for."""
     return _all_threads().get(thread.ident or 0) is thread
+
+
+def is_runnable(ident: object) -> bool:
+    """Whether another thread has or waits for a processor, as far as Linux says."""
+    thread = _all_threads().get(cast("int", ident))
+    if thread is not None and ident != threading.get_ident():
+        with contextlib.suppress(OSError):
+            status = Path(f"/proc/self/task/{thread.native_id}/stat").read_bytes()
+            return status.rpartition(b")")[2].startswith(b" R")
+    return False
 
 
 def _top_frames() -> dict[object, FrameType]:

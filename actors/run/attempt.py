@@ -1,6 +1,5 @@
 """What our own executors use of an activation, beyond its public interface."""
 
-import asyncio
 import threading
 import time
 from collections.abc import Callable
@@ -12,19 +11,15 @@ from ...eventlog.payloads import digest
 from ...projections.content.reports import Report
 from ...projections.state.nodes import Journal
 from ..protocol import run_messages as requests
-from ..runtime.loop import is_on_a_loop
+from .activity import current_lane
 from .channel import Channel, OnDurable
 from .content import Identity, Source
-from .history import Lane, Past
+from .history import Past
 from .pacer import Pacer
 from .patience import Clock
 from .progress import Progress
 from .reporting import Reporter
 from .steps import Steps
-
-
-def current_lane() -> Lane:
-    return (asyncio.current_task() if is_on_a_loop() else None) or threading.get_ident()
 
 
 class Attempt:

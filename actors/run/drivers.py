@@ -115,7 +115,7 @@ class Driver(NamedTuple):
             _refuse_overlap(call, earlier)
         if call.timeout is None:
             return await self._make_awaited(call, threads)
-        limit = asyncio.timeout(call.timeout)
+        limit = call.step.limit = asyncio.timeout(call.timeout)
         try:
             async with limit:
                 return await self._make_awaited(call, threads)

@@ -14,7 +14,8 @@ from ...eventlog.payloads import convert_value
 from ..protocol.work import Retry, Work
 from ..runtime.loop import this_loop
 from . import waits
-from .attempt import Attempt, current_lane
+from .activity import current_lane
+from .attempt import Attempt
 from .content import Content
 from .drivers import Driver, Operation
 from .steps import Steps, check_options

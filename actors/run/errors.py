@@ -1,5 +1,6 @@
 """The exceptions that steer a run, and what an error that leaves an agent means for its work."""
 
+import asyncio
 import contextlib
 import sys
 from functools import lru_cache
@@ -8,6 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import Duration, check_reason, check_seconds
 from ...projections.content.failures import REDO_HINT, ErrorDetails, Failure, failure_of, leaves_of
+
+# What a step's failure can be.
+_CAUGHT = (Exception, asyncio.CancelledError)
 
 
 class Fatal(GraphError):
@@ -155,28 +159,28 @@ def _new(kind: type[StepFailed]) -> StepFailed:
 
 
 @lru_cache(maxsize=256)
-def _subclass_of(original: type[Exception]) -> type[StepFailed]:
+def _subclass_of(original: type[BaseException]) -> type[StepFailed]:
     return type(original.__name__, (StepFailed, original), {"__module__": StepFailed.__module__})
 
 
-def _find_class(name: str, *bases: str) -> type[Exception] | None:
+def _find_class(name: str, *bases: str) -> type[BaseException] | None:
     """Imports nothing. Of several with that name, one with those bases is preferred."""
     module, _, path = name.partition(":")
 
-    def has_bases(kind: type[Exception]) -> bool:
+    def has_bases(kind: type[BaseException]) -> bool:
         return {f"{k.__module__}:{k.__qualname__}" for k in kind.__mro__}.issuperset(bases)
 
-    named: list[type[Exception]] = []
+    named: list[type[BaseException]] = []
     with contextlib.suppress(KeyError, TypeError):
         found: object = sys.modules[module]
         for part in path.split("."):
             found = vars(found)[part]
-        if isinstance(found, type) and issubclass(found, Exception):
+        if isinstance(found, type) and issubclass(found, _CAUGHT):
             if has_bases(found):
                 return found
             named.append(found)
     # One that a function defined, or that came to a worker by value. The newest is the agent's.
-    kinds: list[type[Exception]] = [Exception]
+    kinds: list[type[BaseException]] = [*_CAUGHT]
     for kind in kinds:
         kinds += type.__subclasses__(kind)
     named += [k for k in reversed(kinds) if (k.__module__, k.__qualname__) == (module, path)]

@@ -111,6 +111,9 @@ class Past:
             for name in unknown_failures(journal)
             for outer in journal.entries[name].origin.within
         }
+        # By the outcome that was seen last: the place in the log of the last give-up after it.
+        rows = sorted(journal.given_up.values(), key=itemgetter(0))
+        self._last_give_up = {event.seen: order for order, event in rows}
         acts: list[int] = []
         for name, entry in journal.entries.items():
             origin, order = entry.origin, entry.order
@@ -127,7 +130,6 @@ class Past:
                     acts.append(begun.order)
         # The run has acted on the answers before this order. A step that runs again has yet to.
         self.acted_until = max(acts, default=0)
-        rows = sorted(journal.given_up.values(), key=itemgetter(0))
         for rank, (_, event) in enumerate(rows, 1):
             name, origin = event.name, event.origin
             order = self.given_up[name] = event.seen + rank / (2 * len(rows) + 1)
@@ -145,8 +147,13 @@ class Past:
         return any(each is None or name in each.origin.within for each in begun)
 
     def _add_asking(self, logged: int, name: str, origin: Origin) -> None:
-        """It may have been asked for before an outcome that was logged first was handed back."""
-        if origin.seen + 1 < logged and origin.asker != "unknown":
+        """It may have been asked for before an outcome that was logged first was handed back.
+
+        Or before a timeout, which must not now cancel its branch before that has got so far.
+        """
+        if origin.asker in ("task", "thread") and logged < self._last_give_up.get(origin.seen, 0):
+            self._add(origin.seen + 1e-6, name, False, origin)
+        elif origin.seen + 1 < logged and origin.asker != "unknown":
             self._add(origin.seen + 0.5, name, False, origin)
 
     def _add(
@@ -161,7 +168,7 @@ class Past:
         self.marks.setdefault(within, []).append(Mark(order, name, is_outcome, is_firm, origin))
         if within and (outer := within[-1]) not in journal.entries:
             self.unfinished.add(outer)
-            asker = "maybe_inner" if may_be_inner else "task"
+            asker = "maybe_inner" if may_be_inner else "thread"  # It may have been any lane.
             self._add(order, outer, False, Origin(within[:-1], asker, origin.offset, origin.seen))
 
 
@@ -173,7 +180,7 @@ class History:
         self.asked: set[str] = set()
         self._past = past
         self._journal = journal = past.journal
-        self._is_guarded = is_guarded
+        self._within, self._is_guarded = within, is_guarded
         marks = past.marks.get(within, [])
         self.seen = math.ceil(min(each.order for each in marks)) - 1 if within and marks else seen
         if within and any(each.origin.asker == "unknown" for each in journal.retriable.values()):
@@ -324,6 +331,10 @@ class History:
         failures = {retriable[t.name].order: t for t in self._held if t.name in retriable}
         failed = min(failures, default=math.inf)
         cancelled = min(self._to_give_up.values(), default=math.inf)
+        # A cancellation that was logged late, as after a kill, may be what the others wait for.
+        early = [order for order, turn in self._ready.items() if turn.is_cancellation]
+        if early and (cancelled < ready or (head and head.is_firm and not head.is_outcome)):
+            return self._take(self._ready[min(early)])
         if cancelled < ready and (head is None or cancelled <= head.order):
             if failed < cancelled:
                 return self._stand(failures[int(failed)])
@@ -361,6 +372,16 @@ class History:
             return True
         last = self._marks[-1] if self.head is not None else None
         return last is not None and last.origin.asker == "unknown" and last.name not in self.asked
+
+    def is_past_all(self) -> bool:
+        """Whether the agent has got as far as any attempt, counting steps that are to run again."""
+        journal = self._journal
+        rows = *journal.retriable.items(), *journal.begun.items()
+        return self.head is None and all(
+            name in self.asked or name in journal.given_up
+            for name, each in rows
+            if each.origin.within == self._within and each.origin.asker != "unknown"
+        )
 
     def pass_by(self, name: str) -> None:
         """The agent knows that the step is done, and need not ask for it."""

@@ -133,7 +133,8 @@ class Pacer:
             turn.move = turn.outcome = turn.origin = None
             self.log_choices(scope)
             for request in asked:
-                self.channel.ask(request, partial(self._hear, scope, turn, request is asked[-1]))
+                parks = None if request is asked[-1] else may_suspend
+                self.channel.ask(request, partial(self._hear, scope, turn, parks))
             if turn.move is None and isinstance(asked[0], requests.Watch):
                 self.park(turn, may_suspend)
         yield from self.wait(turn)
@@ -174,7 +175,7 @@ class Pacer:
                 return self.wait(late)
             self._late_cancels.discard(task)
             is_beside = last is not None and last.job != turn.job and self.turns.last_scope is scope
-            if last is not None and is_beside and turn.asked_at < last.handed_at:
+            if last is not None and is_beside and (turn.asked_at < last.handed_at or last.failure):
                 late.cause = last
             if scope.own_turn is turn:
                 scope.own_turn = late
@@ -309,16 +310,17 @@ class Pacer:
             self._late_cancels.add(turn.lane)
             return True
 
-    def _hear(self, scope: Scope, turn: RunTurn, is_last: bool, outcome: Any) -> None:
+    def _hear(self, scope: Scope, turn: RunTurn, parks: bool | None, outcome: Any) -> None:
+        """`parks` is for a reply that only opens its wait, and says if that may suspend."""
         with self.lock:
             turns, progress = self.turns, self.progress
             if turn not in turns.running and turn not in turns.parked:
                 return
             if isinstance(outcome, GraphError):
                 turns.resolve(turn, self._refusal(scope, turn) or outcome)
-            elif not is_last:
-                if outcome is None:  # Its wait is open.
-                    self.park(turn)
+            elif parks is not None:
+                if outcome is None:
+                    self.park(turn, parks)
             elif outcome is None:
                 self._start(scope, turn)
             else:

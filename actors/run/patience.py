@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import Context
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from ..runtime.loop import this_loop
 from ..runtime.timers import call_later
 from . import activity
 from .activity import BLOCKED, CROWDED, JOINED, WAKING, WORKING, Loop
-from .history import History, Lane, RunTurn
+from .history import History, Lane, RunTurn, Task
 from .progress import Progress
 from .turns import Scope, Turns
 
@@ -42,6 +42,10 @@ class Clock(NamedTuple):
     call_later: Callable[[float, Callable[[], object]], None] = call_later
 
 
+def _loop_of(lane: Lane | None) -> Loop | None:
+    return lane.get_loop() if isinstance(lane, asyncio.Task) else None
+
+
 class Patience:
     """Used under the pacer's lock. `move` lets one thing happen, and says whether any could."""
 
@@ -59,8 +63,7 @@ class Patience:
         self.force_end: Callable[[], None] | None = None
         # Steps of threads that another step may have started.
         self._maybe_inner: set[str] = set()
-        lane = progress.lane
-        self._own_loop = lane.get_loop() if isinstance(lane, asyncio.Task) else None
+        self._own_loop = _loop_of(progress.lane)
         # The loops and the other threads that have asked for something. A loop that has no context
         # of the run's counts whole.
         self._loops: dict[Loop, activity.Belongs] = {}
@@ -80,7 +83,9 @@ class Patience:
         return self._level == CROWDED
 
     def origin(self, scope: Scope, turn: RunTurn) -> Origin:
-        asker: Asker = "agent" if turn.is_own else "task" if turn.task else "thread"
+        task, own = turn.task, scope.lane
+        is_near = task and (own == turn.thread or task.get_loop() is _loop_of(own))
+        asker: Asker = "agent" if turn.is_own else "task" if is_near else "thread"
         if scope.within and scope.within[0] in self._maybe_inner:
             asker = "maybe_inner"
         elif not turn.is_own and running_run.get() is None:
@@ -106,6 +111,9 @@ class Patience:
 
     def has_callbacks(self, loop: Loop) -> bool:
         return bool(activity.has_callbacks(loop, self._loops.get(loop, self._belongs)))
+
+    def time_left(self, task: Task, ours: Container[object]) -> float | None:
+        return activity.time_left(task, self._loops.get(task.get_loop(), self._belongs), ours)
 
     def restart(self) -> None:
         """Something has happened. The clock is read only if there is then a wait."""
@@ -135,6 +143,9 @@ class Patience:
 
     def await_return(self) -> None:
         """The attempt ends, and the agent is about to be told."""
+        for loop, belongs in self._loops.items():
+            with contextlib.suppress(RuntimeError):  # The loop is closed.
+                loop.call_soon_threadsafe(activity.forgive_all, loop, belongs, context=Context())
         self.restart()
         self.look_again(_POLL_SECONDS, on_loop=False)
 
@@ -291,7 +302,8 @@ class Patience:
         levels = activity.of_threads((near | others) - in_turns)
         nearest = max((levels.get(each, JOINED) for each in near), default=JOINED)
         if self._looks > _SETTLING_LOOKS:
-            return nearest == WAKING and self._looks <= 10 * _SETTLING_LOOKS
+            is_delayed = nearest == WAKING or any(map(activity.is_runnable, near - in_turns))
+            return is_delayed and self._looks <= 20 * _SETTLING_LOOKS
         return nearest == WORKING or WAKING in levels.values()
 
     def _watch(self, level: int) -> tuple[float, float]:

@@ -27,7 +27,7 @@ class Reporter:
         self.stream = Throttle(steps.pacer.channel)
         self._steps, self._pacer, self._progress = steps, steps.pacer, steps.progress
         self._is_adopted = is_adopted
-        self._passed = Counter[str]()
+        self._passed = Counter[tuple[Try | None, str]]()
 
     def spend(self, amounts: Mapping[str, object]) -> None:
         checked, progress = check_amounts(amounts), self._progress
@@ -84,7 +84,7 @@ class Reporter:
             content = digest(step.name.encode() + (content or b""))
         stem = f"{PASSED_PREFIX}{facet[0]}{(content or b'').hex()[:16]}"
         with pacer.lock:
-            count = self._passed[stem] = self._passed[stem] + 1
+            count = self._passed[step, stem] = self._passed[step, stem] + 1
             is_alone = outermost_lane() == top.lane and not pacer.turns.queued
             has_passed = is_alone and top.history.has_more_to_retrace()
         return None if has_passed or self._progress.ending else f"{stem}.{count}"

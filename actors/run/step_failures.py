@@ -11,7 +11,7 @@ from ...projections.content.failures import (
     leaves_of,
 )
 from ...projections.content.journal import Recorded
-from .errors import StepFailed, rebuilt, standing_verdict, verdict_of
+from .errors import StepFailed, rebuilt, skip_in, standing_verdict, verdict_of
 
 _MAX_ATTRIBUTE_BYTES = 16 * 1024
 # Those of built-in errors are not in `vars`.
@@ -21,9 +21,11 @@ _UNICODE_ATTRIBUTES = ("encoding", "reason", "start", "end")
 _NEVER_BASES = (StopIteration, StopAsyncIteration, BaseExceptionGroup, StepFailed)
 
 
-def failure_of_try(error: Exception, is_confirm: bool, standing: str | None) -> Recorded:
+def failure_of_try(error: BaseException, is_confirm: bool, standing: str | None) -> Recorded:
     """`standing` names an inner failure that no try can cure."""
     verdict = verdict_of(error) if standing is None else standing_verdict(error, standing)
+    if skip_in(error) is not None:  # No failure, and so nothing to try again.
+        verdict = verdict._replace(fatal=True)
     payload = encode_failure(verdict.failure, _details_of(error))
     is_unknown = is_confirm and not verdict.fatal and verdict.retry_after is None
     return Recorded("step", "failed", payload, *verdict[1:], is_unknown)
@@ -41,16 +43,16 @@ def failure_from(name: str, recorded: Recorded) -> StepFailed:
     return rebuilt(name, failure, recorded.fatal, recorded.retry_after, stored.details)
 
 
-def _details_of(error: Exception) -> ErrorDetails | None:
+def _details_of(error: BaseException) -> ErrorDetails | None:
     alone = leaves[0] if len(leaves := leaves_of(error)) == 1 else error
     if isinstance(alone, StepFailed):
         return alone.stored[-1]
-    if not isinstance(alone, Exception):
+    if not isinstance(alone, BaseException):
         return None
     classes = [
         f"{each.__module__}:{each.__qualname__}"
         for each in type(alone).__mro__
-        if issubclass(each, Exception)
+        if issubclass(each, BaseException)
         and not (issubclass(each, _NEVER_BASES) or issubclass(StepFailed, each))
     ]
     found = {name: value for name, value in vars(alone).items() if not name.startswith("_")}

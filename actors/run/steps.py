@@ -11,22 +11,24 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import UNSET
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_choice, check_id, check_seconds
-from ...eventlog.payloads import check_type, decode_value, digest_of, encode_value
+from ...eventlog.payloads import check_type, decode_value, digest, digest_of, encode_value
 from ...projections.content.journal import Kind, Recorded, read_journal
 from ..protocol import run_messages as requests
 from ..protocol.commands import BeginStep, Record
 from ..protocol.messages import Task
 from ..protocol.work import check_retry
 from ..runtime.replies import Reply, new_reply
+from .activity import current_lane, outermost_lane
 from .channel import reply_to
 from .content import Source
 from .drivers import Call, Misuse, Operation
-from .errors import Suspended, skip_in
+from .errors import Suspended
 from .history import Lane, Past, RunTurn
 from .pacer import Pacer
 from .step_failures import failure_from, failure_of_try, refused_value
@@ -116,6 +118,16 @@ class Steps:
                 outer.scope = Scope(outer.past, outer.path, outer.lane, outer.seen, outer.may_wait)
             return outer.scope
 
+    def counted(self, stem: str, tell_apart: Callable[[], object]) -> str:
+        """The next name with that stem. Other tasks and threads have no fixed order."""
+        scope = self.scope_in(self.enclosing(), stem)
+        stem += "#"
+        if scope.lane not in (current_lane(), outermost_lane()):
+            stem += digest(msgspec.json.encode(tell_apart(), order="sorted")).hex()[:12] + "."
+        with self.pacer.lock:
+            count = scope.counts["name", stem] = scope.counts["name", stem] + 1
+        return f"{stem}{count}"
+
     def result_at_once(self, name: str, type: Any, lane: Lane) -> Any:
         """That of a finished step which needs no driving, or else `UNSET`."""
         entry = self._journal.entries.get(name)
@@ -178,7 +190,7 @@ class Steps:
             call = scope.counts["patch", name] = scope.counts["patch", name] + 1
             if (known := scope.past.journal.patches.get(name)) is not None:
                 return call >= known[1]
-            if name not in self._patched and scope.history.head is None:
+            if name not in self._patched and scope.history.is_past_all():
                 self._patched[name] = call
                 if self.progress.ending is None:
                     pacer.channel.send(Record(ev.Patched(*self.whose, name, call)))
@@ -241,7 +253,7 @@ class Steps:
         options: StepOptions,
         scope: Scope,
         turn: RunTurn,
-    ) -> Generator[Reply | Call, Any, tuple[Recorded, Exception | None, bool]]:
+    ) -> Generator[Reply | Call, Any, tuple[Recorded, BaseException | None, bool]]:
         """Gives the last outcome once it is the turn's, the error behind it, and if it stands."""
         name, pacer, outer, past = turn.name, self.pacer, self.enclosing(), scope.past
         begun, now, parts = (
@@ -319,7 +331,8 @@ class Steps:
                     self._finished.add(name)
                 return recorded, error, stands
             with pacer.lock:  # The agent does not get this outcome.
-                pacer.log_choices(scope)
+                if delay is not None:  # Nothing follows from one that nobody awaits.
+                    pacer.log_choices(scope)
                 stored = reply_to(pacer.channel, end)
             yield stored
             if delay is None:
@@ -330,7 +343,7 @@ class Steps:
                     yield from self._suspend(scope, turn)
         raise AssertionError
 
-    def _call(self, call: Call) -> Generator[Call, Any, tuple[object, Exception | None]]:
+    def _call(self, call: Call) -> Generator[Call, Any, tuple[object, BaseException | None]]:
         step, progress, before = call.step, self.progress, current_try.get()
         value, error = None, None
         if progress.is_stopped:
@@ -343,7 +356,7 @@ class Steps:
         except Misuse as misuse:
             raise misuse.error from None
         except BaseException as raised:
-            if isinstance(raised, Exception) and skip_in(raised) is None:
+            if isinstance(raised, Exception) or (step.state == "awaited" and _is_own(raised)):
                 error = raised
             elif step.state != "cut_short":
                 self._leave_unstored(step)
@@ -403,6 +416,13 @@ class Steps:
         # One that has run again since has kept that name.
         is_older = known and (known.origin.asker == "unknown" or outer.name in known.origin.within)
         return name if is_older and full_name not in journal.entries else full_name
+
+
+def _is_own(error: BaseException) -> bool:
+    """Whether it is a cancellation from within the step, as from awaiting a cancelled task."""
+    lane = current_lane()
+    is_cancelled = not isinstance(lane, int) and lane.cancelling()
+    return isinstance(error, asyncio.CancelledError) and not is_cancelled
 
 
 def _next_delay(failure: Recorded, policy: ev.RetryPolicy | None, tries: int) -> float | None:

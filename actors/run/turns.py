@@ -53,6 +53,8 @@ class Try(msgspec.Struct, eq=False):
     state: Literal["awaited", "abandoned", "out_of_time", "cut_short"] = "awaited"
     # Made when it first asks for a step of its own.
     scope: Scope | None = None
+    # The timer of its own `timeout`.
+    limit: asyncio.Timeout | None = None
     spent: dict[str, float] = {}
     keys: dict[str, None] = {}
 

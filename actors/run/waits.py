@@ -23,6 +23,8 @@ from .history import Change, Lane, RunTurn
 from .steps import KINDS, Steps
 from .turns import Scope
 
+_TIMER_IN_PLACE = 5.0
+
 
 def answer(
     steps: Steps, name: str, ask: object, timeout: Duration | None, type: Any, lane: Lane
@@ -73,11 +75,15 @@ def wait(steps: Steps, request: OpenWait, type: Any, lane: Lane) -> Operation:
 
 def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTurn) -> Operation:
     name, pacer = turn.name, steps.pacer
-    if (recorded := steps.recorded(scope, turn)) is None:
+    recorded = steps.recorded(scope, turn)
+    outcome = partial(
+        pacer.outcome, scope, turn, may_suspend=_may_suspend(steps, scope, turn, request)
+    )
+    if recorded is None:
         origin = pacer.patience.origin(scope, turn)
         event = msgspec.structs.replace(request.event, name=name, origin=origin)
         opening = msgspec.structs.replace(request, event=event)
-        recorded = yield from pacer.outcome(scope, turn, opening, Watch(name))
+        recorded = yield from outcome(opening, Watch(name))
     while recorded is not None and recorded.outcome == "done":
         opened = _check_question(steps, scope, name, request, recorded)
         try:
@@ -91,7 +97,7 @@ def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTur
             if error.reason != "wrong_type" or was_taken or not recorded.position:
                 raise
             set_aside = steps.setting_aside(name, recorded, error)
-        recorded = yield from pacer.outcome(scope, turn, set_aside, Watch(name))
+        recorded = yield from outcome(set_aside, Watch(name))
     if recorded is None:
         raise steps.progress.refusal(repr(name))
     if recorded.outcome == "timed_out":
@@ -99,6 +105,24 @@ def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTur
     failure = decode_failure(recorded.payload)
     pacer.fail(scope, turn, error := GraphError("child_failed", failure.message or failure), False)
     raise error
+
+
+def _may_suspend(steps: Steps, scope: Scope, turn: RunTurn, request: OpenWait) -> bool:
+    """An asyncio timer ends with its attempt. So a short one keeps that open, and fires."""
+    if turn.task is None or turn.entry is not None:
+        return True
+    with steps.pacer.lock:
+        left = steps.pacer.patience.time_left(turn.task, [each.limit for each in steps.running])
+    if left is None or left <= _TIMER_IN_PLACE:
+        return left is None
+    ends_first = request.seconds is not None and request.seconds < left
+    if ends_first or turn.name in scope.past.journal.open_waits:
+        return True
+    raise GraphError(
+        "timer_around_wait",
+        f"{turn.name!r} is inside an asyncio.timeout or wait_for, which cannot outlast a run that "
+        "waits. Give the wait timeout= instead, or race it with run.aio.sleep.",
+    )
 
 
 def _check_question(

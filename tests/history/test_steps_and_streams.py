@@ -243,21 +243,30 @@ def test_a_type_checker_sees_the_type(tmp_path):
         'graph.output("w", int)',
         'await twin.output("w", int)',
         'run.step("s", str)',
+        "plain(1, unit='m')",
+        "await awaited('a')",
+        "Shop().price(1)",
     ]
     for package in ("actors", "eventlog", "projections"):
         (tmp_path / "graphfold").mkdir(exist_ok=True)
         source = sys.modules[f"graphfold.{package}"].__path__[0]
         (tmp_path / "graphfold" / package).symlink_to(source)
     (tmp_path / "use.py").write_text(
-        "from graphfold.actors import AsyncGraph, Graph, Run\n"
+        "from graphfold.actors import AsyncGraph, Graph, Run, step\n"
+        "@step\ndef plain(size: int, *, unit: str) -> list[str]: ...\n"
+        "@step(timeout=1)\nasync def awaited(url: str) -> bytes: ...\n"
+        "class Shop:\n    @step\n    def price(self, item: int) -> float: ...\n"
         "async def use(run: Run, graph: Graph, twin: AsyncGraph):\n"
         + "".join(f"    reveal_type({call})\n" for call in calls)
+        + "    plain('1', unit='m'), plain(1), await awaited(1)\n"
     )
     command = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable, "--outputjson"]
     done = subprocess.run([*command, "use.py"], cwd=tmp_path, capture_output=True, text=True)
-    messages = [each["message"] for each in json.loads(done.stdout)["generalDiagnostics"]]
-    revealed = [message.rpartition(" is ")[2].strip('"') for message in messages]
-    assert revealed == ["int", "list[int]", *["int"] * 5, "Any"]
+    found = json.loads(done.stdout)["generalDiagnostics"]
+    revealed = [each["message"].rpartition(" is ")[2].strip('"') for each in found[:-3]]
+    assert revealed == ["int", "list[int]", *["int"] * 5, "Any", "list[str]", "bytes", "float"]
+    rules = [each["rule"] for each in found[-3:]]
+    assert rules == ["reportArgumentType", "reportCallIssue", "reportArgumentType"]
 
 
 def test_a_questions_schema_is_stored_once_and_forgotten_with_its_work(open_system):

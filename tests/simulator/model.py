@@ -96,7 +96,7 @@ class GraphModel:
     @_until_the_next_event
     def items(self, group):
         """Key → work id. Format 1's `each` work keeps every item that it ever had."""
-        if group.spec.version == 1:
+        if not group.spec.has_format_2_fields:
             return group.items
         return {key: group.items[key] for key in self.offers(group) if key in group.items}
 
@@ -122,7 +122,9 @@ class GraphModel:
         items = [self.outcome(item) for item in self.items(group).values()]
         if source == "doomed" and _takes_in_doom(spec):
             source = "bad"
-        if None in (source, *items) or (spec.version > 1 and len(items) < len(self.offers(group))):
+        if None in (source, *items) or (
+            spec.has_format_2_fields and len(items) < len(self.offers(group))
+        ):
             return None
         if "doomed" in (source, *items):
             return "doomed"
@@ -140,7 +142,7 @@ class GraphModel:
 
     def item_value(self, work):
         """The digest of what an item is made of now."""
-        if work.key is None or work.spec.version == 1:
+        if work.key is None or not work.spec.has_format_2_fields:
             return None
         offer = self.offers(self.work[work.spec.work_id]).get(work.key)
         return offer and offer.payload
@@ -419,4 +421,4 @@ class GraphModel:
 
 
 def _takes_in_doom(spec):
-    return spec.join == "all_settled" and spec.version > 1
+    return spec.join == "all_settled" and spec.has_format_2_fields

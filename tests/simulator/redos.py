@@ -140,7 +140,9 @@ def _check_result_is_current(graph, work):
 
 def _has_old_rules(graph):
     specs = (work.spec for work in graph.work.values())
-    return any(spec.version == 1 and (spec.each or spec.join == "all_settled") for spec in specs)
+    return any(
+        not spec.has_format_2_fields and (spec.each or spec.join == "all_settled") for spec in specs
+    )
 
 
 def _read(graph, claimed):

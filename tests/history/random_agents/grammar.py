@@ -68,6 +68,9 @@ class Site(NamedTuple):
     is_caught: bool = False
     # Under a timeout that may run out, where an await outside steps would be a choice.
     is_timed: bool = False
+    # Under a timeout that is too long for a wait, and beside branches whose order counts.
+    is_limited: bool = False
+    is_ordered: bool = False
 
     def draw(self, **changes):
         site = self._replace(depth=self.depth - 1, **changes)
@@ -83,7 +86,7 @@ class Site(NamedTuple):
 
     def draw_branches(self, most=3, **changes):
         """Any of them may be slow to start, and one may be a step that the agent can do without."""
-        nodes = self.draw_some(most, **changes)
+        nodes = self.draw_some(most, is_ordered=True, **changes)
         if self.rng.random() < 0.25:
             nodes[0] = Node("catch", [Node("step", options={"fails": 1})], {"then": "carry on"})
         return [
@@ -93,7 +96,7 @@ class Site(NamedTuple):
 
     def with_new_attempt(self, leaf):
         by_wait, by_retry = self.forces
-        if self.rng.random() < by_wait and not self.is_in_step:
+        if self.rng.random() < by_wait and may_wait(self):
             return Node("sequence", [leaf, Node("wait", options={"by": "person"})])
         if self.rng.random() < by_retry:
             return Node("sequence", [leaf, Node("step", options={"fails": 1, "with": "blip"})])
@@ -136,8 +139,8 @@ def in_plain(site):
     return not site.is_async
 
 
-def outside_steps(site):
-    return not site.is_in_step
+def may_wait(site):
+    return not (site.is_in_step or site.is_limited)
 
 
 @dataclass(frozen=True)
@@ -323,7 +326,7 @@ def _draw_wait(site):
     return [], site.pick(by=["person", "person", "quick person", "sleep", "timeout", "child"])
 
 
-@construct(3, _draw_wait, outside_steps, is_leaf=True)
+@construct(3, _draw_wait, may_wait, is_leaf=True)
 async def wait(lane, node, path):
     """A person answers once the run waits for nothing else, and a quick one beside its steps."""
     match node.options["by"]:
@@ -464,7 +467,8 @@ async def race(lane, node, path):
 
 def _draw_timeout(site):
     options = site.pick(seconds=[0.003, 0.01, 0.03, NEVER], by=["timeout", "wait_for"])
-    return site.draw_some(is_timed=options["seconds"] != NEVER), options
+    limit = "is_limited" if options["seconds"] == NEVER else "is_timed"
+    return site.draw_some(**{limit: True}), options
 
 
 @construct(4, _draw_timeout, in_async)
@@ -526,6 +530,8 @@ def _after_others(lane, job):
 
 def _draw_jobs(site, options, most):
     """A thread that a step starts is known to lie within it only by its context."""
+    if site.is_in_step and site.is_ordered:
+        options["keeps_context"] = True
     if site.is_in_step and "keeps_context" not in options:
         options.pop("in_order_of_ending", None)
         return [Node("step") for _ in range(2)], options

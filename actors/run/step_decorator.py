@@ -1,0 +1,176 @@
+"""`@step`: a function that is a step when a run calls it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from types import SimpleNamespace
+from typing import Any, ParamSpec, TypeVar, cast, get_type_hints, overload
+
+from ...eventlog.errors import GraphError
+from ...eventlog.events import ReplayPolicy
+from ...eventlog.limits import Duration, check_id, invalid
+from ...eventlog.payloads import check_type, decode_value, encode_value, in_key_order
+from ..protocol.work import Retry
+from ..runtime.loop import is_async, is_on_a_loop
+from .durable import attempt_of
+from .inheritance import inherited_run, let_threads_inherit
+from .run import Run, current_run
+from .steps import check_options
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_DEPTH = 4
+
+
+@overload
+def step(function: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def step(
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    replay: ReplayPolicy = "safe",
+    log_args: bool = False,
+    may_wait: bool = False,
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def step(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    timeout: Duration | None = None,
+    replay: ReplayPolicy = "safe",
+    log_args: bool = False,
+    may_wait: bool = False,
+) -> Callable[..., Any]:
+    """Make each call in a run a step, with the options of `run.step`. Elsewhere it just calls.
+
+    The return annotation converts the result. The agent's own calls are named `name#1`, `name#2`
+    and so on. Those of its other tasks and threads have a digest of their arguments in the name.
+    With `log_args`, a call that really runs notes its arguments.
+    """
+    options: Any = {"replay": replay, "retry": retry, "timeout": timeout, "may_wait": may_wait}
+    if function is None:
+        return partial(step, name=name, log_args=log_args, **options)
+    unfit = inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if not callable(cast("object", function)) or any(test(function) for test in unfit):
+        raise invalid("the step", function, "a function that returns, and its name as name=")
+    # Two modules may each have an `ask`.
+    home = None if name else f"{function.__module__}:{getattr(function, '__qualname__', '')}"
+    name = check_id(
+        getattr(function, "__name__", None) if name is None else name, "the step's name"
+    )
+    check_options(name, None, replay, retry, timeout, may_wait)
+    signature = inspect.signature(function)
+    types: list[Any] = []  # No `functools.cache`, which could not be sent to Ray.
+
+    def result_type() -> Any:
+        if not types:
+            types.append(_result_type(function, signature, name))
+        return types[0]
+
+    try:
+        result_type()
+    except GraphError as error:  # A class that is defined further down is looked up later.
+        if not isinstance(error.__cause__, NameError):
+            raise
+    let_threads_inherit()
+
+    def prepare(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:
+        """The step's name, and what it calls."""
+        given = signature.bind(*args, **kwargs).arguments
+        call = partial(function, *args, **kwargs)
+        counted = attempt_of(run).steps.counted(name, lambda: [home, _described(given)])
+        return counted, _logging(run, given, call) if log_args else call
+
+    @wraps(function)
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with inherited_run():
+            if (run := current_run()) is None:
+                return function(*args, **kwargs)
+            if is_on_a_loop() and not attempt_of(run).is_fake:
+                raise GraphError(
+                    "would_block_loop",
+                    f"step {name!r} is a plain function, and would block the event loop. "
+                    f"Make it async, or use await asyncio.to_thread({name}, ...).",
+                )
+            return run.step(*prepare(run, args, kwargs), type=result_type(), **options)
+
+    @wraps(function)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        with inherited_run():
+            if (run := current_run()) is None:
+                return await function(*args, **kwargs)
+            return await run.aio.step(*prepare(run, args, kwargs), type=result_type(), **options)
+
+    return awaited if is_async(function) else plain
+
+
+def _result_type(function: Any, signature: inspect.Signature, name: str) -> Any:
+    """Only this annotation is read, since those of arguments need not be importable."""
+    if signature.return_annotation is signature.empty:
+        return None
+    holder = SimpleNamespace(__annotations__={"return": signature.return_annotation})
+    names = getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        hint = get_type_hints(holder, names, include_extras=True)["return"]
+    except Exception as error:
+        problem = f"the return annotation of step {name!r} cannot be read: {error}"
+        raise GraphError("invalid_argument", f"{problem}. Define it in its module.") from error
+    check_type(hint, f"the result of step {name!r}")
+    return hint
+
+
+def _logging(run: Run, given: Mapping[str, object], call: Callable[[], Any]) -> Callable[[], Any]:
+    def plain() -> Any:
+        _ = run.note({"step": run.current_step, "args": _described(given, is_shown=True)})
+        return call()
+
+    async def awaited() -> Any:
+        return await plain()
+
+    return awaited if is_async(call) else plain
+
+
+def _described(given: Mapping[str, object], is_shown: bool = False) -> dict[str, object]:
+    """The arguments as plain data. What `is_shown` has nothing from inside other objects."""
+    depth = 0 if is_shown else _DEPTH
+    return {
+        name: _of_object(value, depth, True) if name == "self" else _of_value(value, depth)
+        for name, value in given.items()
+    }
+
+
+def _of_value(value: Any, depth: int) -> object:
+    try:
+        return decode_value(encode_value(value, "an argument"))
+    except GraphError:
+        pass
+    if depth and isinstance(value, Mapping | set | frozenset):
+        rows = cast("Any", value.items() if isinstance(value, Mapping) else value)
+        return sorted(in_key_order(encode_value(_of_value(r, depth - 1), "")).hex() for r in rows)
+    if depth and isinstance(value, list | tuple):
+        return [_of_value(each, depth - 1) for each in cast("Any", value)]
+    if depth and isinstance(value, bytes | bytearray | float | complex | range):
+        return repr(value)
+    if depth and hasattr(value, "__qualname__"):  # A function or a class.
+        return value.__qualname__
+    if depth and hasattr(value, "tobytes"):  # An array or an image.
+        return value.tobytes().hex()
+    methods = inspect.getmembers_static(cast("object", value), inspect.isroutine)
+    has_methods = any(name[0] != "_" for name, _ in methods)
+    return _of_object(value, depth, has_methods)
+
+
+def _of_object(value: object, depth: int, has_methods: bool) -> object:
+    """One with methods, such as a client, may keep counts and caches. So only its text counts."""
+    fields: dict[str, object] = getattr(value, "__dict__", {}) if depth else {}
+    kept = {
+        name: _of_value(each, depth - 1)
+        for name, each in fields.items()
+        if name[0] != "_" and (isinstance(each, str) or not has_methods)
+    }
+    return [f"<{type(value).__name__}>", kept] if kept else f"<{type(value).__name__}>"
