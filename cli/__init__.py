@@ -4,7 +4,6 @@ import io
 import sys
 from collections.abc import Callable, Container
 from importlib import import_module
-from keyword import iskeyword
 from typing import Annotated, cast
 
 import typer
@@ -16,6 +15,7 @@ __all__ = ["main"]
 # Each command's module, and its line in the help.
 _COMMANDS = {
     "status": ("status", "Show where graphs stand, and why work waits."),
+    "list": ("runs", "Find runs by label, state, agent or error."),
     "inbox": ("inbox", "List everything that waits for a person."),
     "output": ("output", "Print a work item's result."),
     "why": ("why", "Show who asked for an item, what it read, and how it went."),
@@ -26,6 +26,8 @@ _COMMANDS = {
     "approve": ("decisions", "Let work that waits for approval run."),
     "reject": ("decisions", "Refuse approval, which stops the work."),
     "send": ("decisions", "Answer a run's question."),
+    "post": ("runs", "Post a message to a run or a topic."),
+    "fork": ("runs", "Start a new run from a step of another."),
     "retry": ("decisions", "Run failed work again."),
     "redo": ("decisions", "Run ended work again, with changes."),
     "confirm": ("decisions", "Let an interrupted run or step go again."),
@@ -86,4 +88,4 @@ def _options(
 
 
 def _load(module: str, name: str) -> Callable[..., None]:
-    return getattr(import_module(f".{module}", __name__), name + "_" * iskeyword(name))
+    return getattr(import_module(f".{module}", __name__), name + "_" * (name in ("import", "list")))

@@ -1,7 +1,7 @@
 """The commands by which a person steers work: each is one method of `Graph`."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import UNSET
@@ -17,15 +17,13 @@ from ..projections.explain.wording import some_names
 from ..projections.state.graph import GraphState, find_work
 from ..projections.state.nodes import Journal
 from ..projections.state.phases import MEANINGS
-from .options import WorkId
-from .writing import GraphChange, changes_a_graph, parse_json
+from .options import AsText, Value, WorkId
+from .runs import or_in_bulk
+from .writing import GraphChange, changes_a_graph, parse_json, value_of
 
 WorkIds = Annotated[list[str], Argument(metavar="WORK...", help="The ids of the work.")]
+OwnWork = Annotated[str | None, Argument(metavar="[WORK]", help="Default: that of the run.")]
 Name = Annotated[str, Argument(metavar="NAME", help="The name that the run waits for.")]
-Value = Annotated[
-    str | None, Argument(metavar="[VALUE]", help="JSON. Put -- before one that starts with -.")
-]
-AsText = Annotated[bool, Option("--text", help="VALUE is plain text, not JSON.")]
 Early = Annotated[bool, Option("--early", help="Send it though the run has not asked for it yet.")]
 Error = Annotated[str | None, Option(metavar="TEXT", help="It failed, with this error.")]
 Step = Annotated[str | None, Option(metavar="NAME", help="This step, and not the whole run.")]
@@ -67,16 +65,18 @@ def send(
     early: Early = False,
 ) -> None:
     """Answer a run's open question. With no VALUE, the answer is null."""
-    answer = _value_of(value, as_text)
+    answer = value_of(value, as_text)
     if not early:
         change.read(partial(_require_question, work, name))
     change.graph.send(work, name, None if answer is UNSET else answer, **change.author)
     change.report(f"Sent {name} to {work}.", work_id=work, name=name)
 
 
+@or_in_bulk
 @changes_a_graph
-def retry(change: GraphChange, work: WorkId) -> None:
+def retry(change: GraphChange, work: OwnWork = None) -> None:
     """Run failed work again. Its finished steps are kept."""
+    work = change.work(work)
     change.graph.retry(work, **change.author)
     change.report(f"{work} will be tried again.", work_id=work)
 
@@ -112,9 +112,11 @@ def redo(
     change.report(f"{work} will run again {start}.{lost}", work_id=work, dropped_answers=dropped)
 
 
+@or_in_bulk
 @changes_a_graph
-def confirm(change: GraphChange, work: WorkId) -> None:
+def confirm(change: GraphChange, work: OwnWork = None) -> None:
     """Let a run or step with an unknown outcome go again, or accept a changed path."""
+    work = change.work(work)
     changed = change.read(lambda state: last_change(state, find_work(state, work)))
     change.graph.confirm_replay(work, **change.author)
     change.report(
@@ -138,7 +140,7 @@ def resolve(
     """Record how an interrupted run or step really ended: with a VALUE, or with --error."""
     if (value is None) == (error is None):
         raise GraphError("invalid_argument", "give either its result as VALUE, or --error.")
-    change.graph.resolve(work, _value_of(value, as_text), error, step=step, **change.author)
+    change.graph.resolve(work, value_of(value, as_text), error, step=step, **change.author)
     what = work if step is None else f"step {step} of {work}"
     change.report(f"Resolved {what}.", work_id=work, step=step)
 
@@ -201,14 +203,6 @@ def _require_question(work_id: str, name: str, state: GraphState) -> None:
             + (f"Open: {', '.join(map(repr, names))}. " if names else "None is open. ")
             + "To answer before it is asked, add --early.",
         )
-
-
-def _value_of(value: str | None, as_text: bool) -> Any:
-    if value is None:
-        if as_text:
-            raise GraphError("invalid_argument", "--text needs a VALUE.")
-        return UNSET
-    return value if as_text else parse_json(value, "VALUE", "For plain text, add --text.")
 
 
 def _retry_of(text: str) -> Retry | None:

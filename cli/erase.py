@@ -1,6 +1,5 @@
 """The commands that take things out of a log: forget, prune and compact."""
 
-import re
 import time
 from pathlib import Path
 from typing import Annotated
@@ -16,6 +15,7 @@ from ..eventlog.storage.owed import oldest_owed_removal
 from . import terminal
 from .exits import reporting_errors
 from .options import AsJson, GraphId, Log
+from .runs import or_in_bulk, seconds_of
 from .verify import OWED
 from .writing import By, Reason, author_of, changing, connected
 
@@ -29,10 +29,10 @@ Archive = Annotated[
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="List the graphs, and change nothing.")]
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _IDS_SHOWN = 20
 
 
+@or_in_bulk
 def forget(
     path: Log,
     graph: GraphId,
@@ -105,10 +105,9 @@ def _print_owed(is_owed: bool) -> None:
 
 
 def _seconds(duration: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhdw])", duration)
-    if found is None:
+    if (seconds := seconds_of(duration)) is None:
         raise invalid("--idle-for", duration, "a number and one of s, m, h, d or w, such as 90d")
-    return float(found[1]) * _UNIT_SECONDS[found[2]]
+    return seconds
 
 
 def _print_pruned(

@@ -177,7 +177,11 @@ class _Printer:
         def clipped(text: str) -> str:
             return terminal.clip(text, None if self._everything else STEP_CHARS)
 
-        has_value = step.outcome in ("done", "set_aside") and step.kind in ("step", "answer")
+        has_value = step.outcome in ("done", "set_aside") and step.kind in (
+            "step",
+            "answer",
+            "message",
+        )
         is_late = step.given_up and (has_value or step.outcome == "failed")
         return joined(
             step.ask is not None and f"asked {clipped(json_text(step.ask))}",

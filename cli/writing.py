@@ -5,11 +5,12 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Concatenate, TypeVar
 
+from msgspec import UNSET
 from typer import Option
 
 from ..actors.graph import Graph
@@ -17,6 +18,7 @@ from ..actors.remote.backend import RemoteBackend
 from ..eventlog import EventLog, GraphError
 from ..eventlog.values.parts import brief
 from ..projections.explain.graphs import require_graph
+from ..projections.search import latest_of
 from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors
@@ -55,6 +57,12 @@ class GraphChange:
     def read(self, look_up: Callable[[GraphState], T]) -> T:
         return self._backend.read(self.graph.id, look_up)
 
+    def work(self, given: str | None) -> str:
+        """A run that `start` began has only one item of its own."""
+        if work_id := given or self.read(lambda state: state.run and state.run.work_id):
+            return work_id
+        raise GraphError("invalid_argument", f"graph {self.graph.id!r} is no run. Name its WORK.")
+
     def report(self, sentence: str, *, starts_work: bool = True, **facts: object) -> None:
         has_host = self._backend.has_met_a_leader
         if self._as_json:
@@ -73,6 +81,8 @@ def changing(
 ) -> Generator[GraphChange]:
     """Neither the log nor the graph is created, since either may be mistyped."""
     with connected(path, as_json) as backend:
+        with suppress(GraphError):  # A run's id stands for its latest graph.
+            graph_id = latest_of(backend.log, graph_id).graph_id
         require_graph(backend.log, graph_id)
         yield GraphChange(backend, graph_id, by, reason, as_json)
 
@@ -94,7 +104,7 @@ def changes_a_graph(decide: Callable[Concatenate[GraphChange, ...], None]) -> Ca
     path, graph, *options, _ = signature(command).parameters.values()
     _, *own = signature(decide).parameters.values()
     vars(command)["__signature__"] = Signature([path, graph, *own, *options])
-    command.__doc__ = decide.__doc__
+    command.__doc__, command.__name__ = decide.__doc__, decide.__name__
     return command
 
 
@@ -119,3 +129,11 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         where = f"work {fields['work_id']!r}" if "work_id" in fields else "an object"
         raise ValueError(f"{where} has {name!r} twice")
     return fields
+
+
+def value_of(value: str | None, as_text: bool) -> Any:
+    if value is None:
+        if as_text:
+            raise GraphError("invalid_argument", "--text needs a VALUE.")
+        return UNSET
+    return value if as_text else parse_json(value, "VALUE", "For plain text, add --text.")

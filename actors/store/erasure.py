@@ -19,7 +19,7 @@ def forget(tx: Transaction, command: Forget) -> int:
         raise GraphError(
             "graph_not_found", f"the log has no graph {state.graph_id!r}. Check the id."
         )
-    is_run = state.run and command.work_id is None
+    is_run = state.run and command.work_id in (None, state.run.work_id)
     graphs = list(graphs_of(tx, state.run.run)) if state.run and is_run else [state]
     for each in graphs:
         check_erasable(each, command.work_id)

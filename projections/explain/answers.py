@@ -47,7 +47,7 @@ class Answers:
 
     def add(self, event: ev.Event, touched: Iterable[str]) -> list[Loss]:
         """What the event, once applied, has lost."""
-        if isinstance(event, ev.Answered):
+        if type(event) is ev.Answered:
             self.untaken.add(self._state.position)
             for table in (self._held, self._waiting):
                 table.setdefault(event.work_id, {})[self._state.position] = event

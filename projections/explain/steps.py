@@ -70,6 +70,12 @@ class StepCollector:
                 self._add_to_step(event, shown)
             case ev.WaitOpened():
                 self._open_wait(event, shown, journal)
+            case ev.Inherited():
+                self._inherit(event, shown)
+            case ev.Received():
+                step = self._latest[event.name]
+                step.outcome, step.value = "done", shown.value["message"]
+                _end_wait(step, shown)
             case ev.Answered():
                 is_early = event.name in journal.early_answers
                 step = self._start(event.name, "answer") if is_early else self._latest[event.name]
@@ -155,6 +161,16 @@ class StepCollector:
             step = _stamp(self._start(event.name, event.kind), shown)
         step.ask, step.schema = shown.value["ask"], shown.value.get("schema")
         step.started, step.deadline, step.children = shown.time, event.deadline, event.children
+
+    def _inherit(self, event: ev.Inherited, shown: GraphEvent) -> None:
+        step = _stamp(
+            self._start(event.name, "step" if event.kind == "given_up" else event.kind), shown
+        )
+        step.outcome, step.value = event.outcome, shown.value.get("result")
+        step.error = shown.value.get("error") and str(Failure(**shown.value["error"]))
+        step.given_up, step.reason = event.kind == "given_up", "copied by the fork"
+        if event.kind == "patch":
+            step.from_call, self._patches[event.name] = event.number, self._latest.pop(event.name)
 
     def _set_aside(self, answer: Step, shown: GraphEvent) -> None:
         answer.outcome, answer.rejected = "set_aside", shown.value["why"]
