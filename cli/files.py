@@ -1,4 +1,4 @@
-"""The commands that make a file or a new log: export, import, backup and report."""
+"""The commands that make a file or a new log: export, import, backup, restore and report."""
 
 import os
 import sys
@@ -11,6 +11,8 @@ from typing import Annotated, BinaryIO
 from typer import Argument, Option
 
 from ..eventlog import EventLog, GraphError
+from ..eventlog.replica import restoring
+from ..eventlog.replica.buckets import open_bucket
 from ..eventlog.storage.tables import despite_compactions
 from ..eventlog.transfer.archiving import is_archive
 from ..eventlog.transfer.backup import back_up
@@ -84,6 +86,18 @@ def backup(
         with terminal.progress_bar("Copying") as on_progress:
             tip = back_up(log, destination, index_segments, on_progress)
         _print_new_log("Backed up", destination, tip, as_json)
+
+
+def restore(
+    url: Annotated[str, Argument(metavar="URL", help="The replica, such as s3://bucket/prefix.")],
+    destination: Annotated[Path, Argument(metavar="LOG", help=_NEW_LOG)],
+    as_json: AsJson = False,
+) -> None:
+    """Make a copy of a log from its replica, also beside a live writer."""
+    with reporting_errors(as_json):
+        with terminal.progress_bar("Restoring") as on_progress:
+            tip = restoring.restore(open_bucket(url), destination, index_segments, on_progress)
+        _print_new_log("Restored", destination, tip, as_json)
 
 
 def report(path: Log, graph: GraphId, output: ReportFile, as_json: AsJson = False) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...eventlog.errors import GraphError
 from ...eventlog.frames import Frame
+from ...eventlog.replica.attaching import noted_replica
 from ...eventlog.storage import index
 from ...eventlog.storage.opening import log_directory, require_log
 from ...eventlog.storage.pruning import Prune
@@ -48,7 +49,7 @@ def commit(
     log: EventLog, states: LocalStates, calls: list[PendingCall]
 ) -> dict[PendingCall, object]:
     """What a leader would answer to the writes among `calls`. `log` is open for writing."""
-    answers, writer = _Answers(), writer_of(log)
+    answers, writer = _Answers(), writer_of(log, noted_replica(log))
     core = StoreCore(log, writer, answers, log.copied_at)
     for call in calls:
         if isinstance(write := call.request, p.WriteOnce):
@@ -97,7 +98,7 @@ def _compact_alone(directory: Path, on_progress: OnProgress) -> Compacted | None
                 return None
             raise
         with log:
-            return compact(writer_of(log), on_progress)
+            return compact(writer_of(log, noted_replica(log)), on_progress)
 
 
 def needs_a_host(state: GraphState) -> bool:

@@ -13,6 +13,7 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import out_of_memory
+from ...eventlog.replica.protocol import Leased
 from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
@@ -166,7 +167,7 @@ class Link:
         try:
             self._owner.write_alone(calls)
         except GraphError as error:
-            if error.reason != "log_locked":
+            if error.reason != "log_locked" or isinstance(error, Leased):
                 raise
             self._locked_since = self._locked_since or time.monotonic()
             if time.monotonic() < self._locked_since + _LOCKED_PATIENCE_SECONDS:

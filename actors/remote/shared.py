@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import invalid
+from ...eventlog.replica.attaching import Replica
 from ...eventlog.storage.locks import file_id
 from ...projections.replay import GraphView
 from ...projections.state.graph import GraphState
@@ -41,6 +42,7 @@ class SharedBackend(RemoteBackend):
         start_engine: Callable[[StoreClient], Engine],
         cache_events: int | None,
         code: Mapping[str, object],
+        replica: Replica | None = None,
     ) -> None:
         if not HAS_SOCKETS:
             raise invalid("shared", True, "False on a platform with no Unix sockets")
@@ -53,6 +55,7 @@ class SharedBackend(RemoteBackend):
         self._server: Server | None = None
         self._is_closing = False
         self._code = code
+        self._replica = replica
         try:
             self._refuse_other_code()
             self._link.start(p.Ping()).result()
@@ -119,7 +122,7 @@ class SharedBackend(RemoteBackend):
                         )
 
     def _lead(self) -> None:
-        store = StoreClient(self.log.path, self._clock, self.notifier)
+        store = StoreClient(self.log.path, self._clock, self.notifier, self._replica)
         engine = self._start_engine(store)
         try:
             ended = engine.replies.new()

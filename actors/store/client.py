@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import check_id, check_number, invalid
+from ...eventlog.replica.attaching import Replica, attach
 from ...eventlog.storage.pruning import Prune
 from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
@@ -30,6 +31,7 @@ class StoreClient:
         path: str | os.PathLike[str],
         clock: Callable[[], float],
         notifier: CommitNotifier | None = None,
+        replica: Replica | None = None,
     ) -> None:
         check_clock(clock)
         self.replies = Replies()
@@ -37,7 +39,8 @@ class StoreClient:
         self.log = EventLog.open(path)
         with contextlib.ExitStack() as undo:
             undo.callback(self.log.close)
-            writer = writer_of(self.log)
+            writer = writer_of(self.log, replica)
+            self.replica = writer.replica
             self.address = StoreActor.start(self.replies, self.log, writer, clock, self.notifier)
             undo.callback(stop, self.address)
             self._compactor = Compactor(writer, clock)
@@ -98,12 +101,12 @@ class StoreClient:
             logger.flush()
 
 
-def writer_of(log: EventLog) -> LogWriter:
+def writer_of(log: EventLog, replica: Replica | None) -> LogWriter:
     writer = LogWriter(log)
     if not (log.index_is_current() and log.has_lookups()):
         logger.warning("rebuilding the index of the log at %s", log.path)
         writer.rebuild_index(index_segments(log))
-    return writer
+    return attach(writer, replica, index_segments)
 
 
 def closed_error(log: EventLog) -> GraphError:

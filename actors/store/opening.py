@@ -10,6 +10,8 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 
 from ...eventlog.errors import GraphError
+from ...eventlog.replica.attaching import Replica
+from ...eventlog.replica.protocol import Leased
 from ...eventlog.storage.connection import make_directory
 from ...eventlog.storage.locks import DATA_FILE, LockedFile, copy_access, is_writer_here
 from ...eventlog.storage.opening import log_directory
@@ -43,13 +45,15 @@ def open_reader(path: object) -> EventLog:
     return EventLog.open(directory, readonly=True)
 
 
-def open_unshared(path: str | os.PathLike[str], clock: Callable[[], float]) -> StoreClient:
+def open_unshared(
+    path: str | os.PathLike[str], clock: Callable[[], float], replica: Replica | None = None
+) -> StoreClient:
     """Become the writer, and serve nobody. A client's own commit is waited for."""
-    if store := _unless_locked(path, clock):
+    if store := _unless_locked(path, clock, replica):
         return store
     directory = log_directory(path)
     with explained(directory), opening_lock(directory):
-        if store := _unless_locked(path, clock):
+        if store := _unless_locked(path, clock, replica):
             return store
         if (channel := dial(directory)) is None:
             raise GraphError(
@@ -90,10 +94,12 @@ def _where(directory: Path) -> str:
     return " in this very process" if is_writer_here(directory) else ""
 
 
-def _unless_locked(path: str | os.PathLike[str], clock: Callable[[], float]) -> StoreClient | None:
+def _unless_locked(
+    path: str | os.PathLike[str], clock: Callable[[], float], replica: Replica | None
+) -> StoreClient | None:
     try:
-        return StoreClient(path, clock)
+        return StoreClient(path, clock, replica=replica)
     except GraphError as error:
-        if error.reason == "log_locked":
+        if error.reason == "log_locked" and not isinstance(error, Leased):
             return None
         raise

@@ -55,11 +55,11 @@ class Gaps:
 class Links:
     """Follows the chain. `head` is None in a gap, where only an archive has the hashes."""
 
-    def __init__(self, gaps: Gaps) -> None:
-        self.position = 0
-        self.head: bytes | None = GENESIS
+    def __init__(self, gaps: Gaps, after: int = 0) -> None:
+        self.position = gap.last if (gap := gaps.at(after)) else after
+        self.head: bytes | None = None if after else GENESIS
         self._gaps = gaps
-        self._crossed = 0
+        self._crossed = sum(gap.first <= after for gap in gaps) if after else 0
 
     def follow(self, frame: Frame, stored: bytes) -> None:
         """Raise unless the frame comes next."""

@@ -4,6 +4,8 @@ The frames say what was removed, and `meta` says up to which position that has l
 answer survives a kill, and is right for what an earlier release wrote.
 """
 
+from collections.abc import Iterator
+
 from ..frames import Frame, unpack_frame
 from .connection import CLEAN_KEY
 from .erasure import REMOVAL_TAGS, removes_something
@@ -13,11 +15,13 @@ from .reader import EventLog
 def oldest_owed_removal(log: EventLog) -> Frame | None:
     if log.format == 1:  # It has no event that removes anything, and no note that says so.
         return None
-    clean_until = log.noted_position(CLEAN_KEY)
-    for page in log.stored_pages(clean_until):
+    return next(removals_after(log, log.noted_position(CLEAN_KEY)), None)
+
+
+def removals_after(log: EventLog, after: int) -> Iterator[Frame]:
+    for page in log.stored_pages(after):
         for position, stored in page:
-            if position > clean_until and REMOVAL_TAGS.search(stored):
+            if position > after and REMOVAL_TAGS.search(stored):
                 frame = unpack_frame(position, stored)
                 if removes_something(frame):
-                    return frame
-    return None
+                    yield frame

@@ -2,11 +2,14 @@
 
 import threading
 import time
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from concurrent.futures import Future
 from operator import add
+from typing import Protocol
 
 import msgspec
 
+from ..errors import GraphError
 from ..events import Event
 from ..frames import HASH_BYTES, Frame, pack_frame
 from ..lookups import Counts, add_counts
@@ -58,9 +61,21 @@ class Segment(msgspec.Struct, gc=False):
     counts: Counts | None = None
 
 
+class Replicator(Protocol):
+    # Gets its result when another writer is found to have taken over.
+    fenced: "Future[GraphError]"
+
+    def commit(self, frames: Sequence[Frame], batch: Batch, write: Callable[[], None]) -> None:
+        """Call `write` once the replica has the batch."""
+        ...
+
+    def take_snapshot(self, *, whole: bool) -> None: ...
+
+
 class LogWriter:
-    def __init__(self, log: EventLog) -> None:
+    def __init__(self, log: EventLog, replica: Replicator | None = None) -> None:
         self.log = log
+        self.replica = replica
         self.position, self.head = log.tip()
         # A compaction holds this to keep commits out.
         self.lock = threading.RLock()
@@ -95,7 +110,9 @@ class LogWriter:
                     _index(each, batch)
             self._add_counts(batch, [each.counts for each in segments])
             batch.add(RECEIPTS, receipts)
-            if frames or receipts:
+            if (frames or receipts) and self.replica is not None:
+                self.replica.commit(frames, batch, lambda: self._commit(batch))
+            elif frames or receipts:
                 self._commit(batch)
             if frames:
                 self.position, self.head = frames[-1].last_position, head

@@ -7,7 +7,8 @@ and the copy takes the file's place.
 
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
@@ -59,22 +60,33 @@ def compact(writer: LogWriter, on_progress: OnProgress = no_progress) -> Compact
     """
     log = writer.log
     log.environment.check_in_place()
+    try:
+        # This also keeps the old file open, so that the writer does not wait while it is freed.
+        with scanning(log), draft_of(log) as copy:
+            return _replace_with_copy(writer, copy, on_progress)
+    finally:
+        writer.recent = None
+
+
+@contextmanager
+def draft_of(log: EventLog) -> Generator[EventLog]:
+    """An empty log, whose file may take the place of this one's."""
     draft = log.path / _DRAFT_DIRECTORY
     try:
         if draft.exists():
             shutil.rmtree(draft)
         _check_room(log)
-        # This also keeps the old file open, so that the writer does not wait while it is freed.
-        with scanning(log), EventLog.open(draft) as copy:
-            return _replace_with_copy(writer, copy, on_progress)
+        with EventLog.open(draft) as copy:
+            yield copy
+        shutil.rmtree(draft)
+        sync_directory(log.path)
     except OSError as error:
         raise GraphError(
             "log_write_failed",
-            f"the log at {log.path} could not be compacted: {error.strerror or error}. "
+            f"the log at {log.path} could not be rewritten: {error.strerror or error}. "
             "Check its folder's permissions, and for a full or failing disk.",
         ) from None
     finally:
-        writer.recent = None
         shutil.rmtree(draft, ignore_errors=True)
 
 
@@ -109,6 +121,8 @@ def _replace_with_copy(writer: LogWriter, copy: EventLog, on_progress: OnProgres
     log, data_file = writer.log, writer.log.path / DATA_FILE
     with writer.lock:
         start, writer.recent = writer.position, Batch()
+    if writer.replica is not None:  # First, so that an erasure is owed until it has reached both.
+        writer.replica.take_snapshot(whole=True)
     chain, rows, removals = (
         Chain(log, on_progress, start),
         BulkWriter(copy.environment),
@@ -145,10 +159,7 @@ def _replace_with_copy(writer: LogWriter, copy: EventLog, on_progress: OnProgres
         bytes_before = data_file.stat().st_size
         log.environment.replace_data_file(copy.path / DATA_FILE)
         writer.note_compacted(start, removals[0].time if removals else None)
-        done = Compacted(writer.position, chain.tip.head, bytes_before, data_file.stat().st_size)
-    shutil.rmtree(copy.path)
-    sync_directory(log.path)
-    return done
+        return Compacted(writer.position, chain.tip.head, bytes_before, data_file.stat().st_size)
 
 
 def _giving_way() -> Callable[[object], None]:

@@ -9,9 +9,10 @@ from ..events import payload_digest
 from ..frames import GENESIS, Frame, unpack_frame
 from ..storage.batch import Batch
 from ..storage.connection import PAYLOADS
-from ..storage.erasure import erasure_mark
+from ..storage.erasure import erasure_mark, tombstone_of
 from ..storage.gaps import Gaps, Links
 from ..storage.index import position_key
+from ..storage.owed import removals_after
 from ..storage.reader import EventLog
 
 # Told how much is done, and of what total.
@@ -28,17 +29,21 @@ def no_progress(done: int, total: int) -> None:
 
 
 class Chain:
-    """The log's frames up to `end`, or its end as it is now, and their content. Damage raises.
+    """The log's frames past `after`, up to `end` or its end as it is now, and their content.
 
-    Use it inside `scanning`.
+    Damage raises. Use it inside `scanning`.
     """
 
-    def __init__(self, log: EventLog, on_progress: OnProgress, end: int | None = None) -> None:
+    def __init__(
+        self, log: EventLog, on_progress: OnProgress, end: int | None = None, after: int = 0
+    ) -> None:
         self._log = log
         self._on_progress = on_progress
         self._end = log.position if end is None else end
-        self._gaps = Gaps(frame for frame in log.tombstones() if frame.position <= self._end)
-        self._links = Links(self._gaps)
+        self._may_grow = end is None
+        tombstones = filter(tombstone_of, removals_after(log, after)) if after else log.tombstones()
+        self._gaps = Gaps(frame for frame in tombstones if frame.position <= self._end)
+        self._links = Links(self._gaps, after)
 
     @property
     def tip(self) -> Tip:
@@ -59,12 +64,14 @@ class Chain:
                         links.follow(frame, stored)
                         yield frame, stored
                 self._on_progress(links.position, self._end)
+                if links.position >= self._end:
+                    break
             if links.position == reached:
                 raise corrupt(reached + 1, "its frame is missing")
 
     def content(self, position: int, expected: bytes | None) -> bytes | Erased | None:
         content = content_at(self._log, position, expected)
-        if isinstance(content, Erased) and content.removal.position > self._end:
+        if isinstance(content, Erased) and self._may_grow and content.removal.position > self._end:
             # Erased just now. A copy must hold the erasure too, and the whole of its commit.
             self.extend()
         return content

@@ -54,7 +54,7 @@ def test_import_rebuilds_every_table_and_a_system_goes_on_from_it(copy, tmp_path
     tip = cli_json("import", tmp_path / "log.jsonl", tmp_path / "new")
     assert tip["head"] == verified(copy).head == verified(tmp_path / "new").head
     expected, end = tables_of(copy), b"%d" % tip["position"]
-    expected["meta"] |= {b"copied_at": end, b"clean_until": end}
+    expected["meta"] |= {b"copied_at": end, b"clean_until": end, b"lookups_built_at": end}
     assert tables_of(tmp_path / "new") == expected
     with System(tmp_path / "new", agents=AGENTS) as system:
         assert system.graph("report").output("b") == AWKWARD

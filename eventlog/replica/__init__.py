@@ -1,0 +1,1 @@
+"""A log that outlives its machine: each commit goes to an object store first."""
