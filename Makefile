@@ -13,10 +13,13 @@ WORKERS ?= 4
 # The tests start hundreds of interpreters, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-core lint soak bench test-ray bench-ray
+.PHONY: demo demo-replica test test-core lint soak bench test-ray bench-ray
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
+
+demo-replica: $(VENV)/has-core
+	$(BIN)/python examples/demo_replica.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal
@@ -47,6 +50,8 @@ soak: $(VENV)/has-test
 	GRAPHFOLD_SHARED_KILLS=300 $(BIN)/python -m pytest -s tests/faults/test_shared_soak.py
 	GRAPHFOLD_CRAWL_PAGES=10000 GRAPHFOLD_WAITING_RUNS=10000 $(BIN)/python -m pytest --timeout 0 \
 		tests/actors/coordinator/test_growing_graphs.py tests/actors/coordinator/test_deadlines.py
+	GRAPHFOLD_REPLICA_KILLS=500 GRAPHFOLD_REPLICA_HISTORIES=100000 $(BIN)/python -m pytest -s \
+		--timeout 0 tests/replica
 	GRAPHFOLD_MCP_ITEMS=100000 $(BIN)/python -m pytest tests/integrations/test_mcp_server.py
 
 bench: $(VENV)/has-bench

@@ -38,11 +38,13 @@ _COMMANDS = {
     "budget": ("decisions", "Set or lift a graph's limits on spending."),
     "verify": ("verify", "Prove that the log is whole and follows the rules."),
     "backup": ("files", "Copy the log, even while a host writes."),
+    "restore": ("files", "Make a copy of a log from its replica."),
     "export": ("files", "Write the log, or one graph, as JSON lines."),
     "import": ("files", "Make a new log from an export."),
     "forget": ("erase", "Erase the content of an item or a graph."),
     "prune": ("erase", "Remove graphs that have ended and are idle."),
     "compact": ("erase", "Rewrite the log's file without what was removed."),
+    "detach": ("erase", "Go on without the log's replica."),
     "mcp": ("mcp", "Serve the tools of a supervising model."),
 }
 

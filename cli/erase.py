@@ -1,4 +1,4 @@
-"""The commands that take things out of a log: forget, prune and compact."""
+"""The commands that take things out of a log: forget, prune, compact and detach."""
 
 import time
 from pathlib import Path
@@ -11,6 +11,8 @@ from ..actors import retention
 from ..actors.remote.hostless import compact_log
 from ..eventlog import EventLog
 from ..eventlog.limits import invalid
+from ..eventlog.replica import attaching
+from ..eventlog.storage.opening import log_directory, require_log
 from ..eventlog.storage.owed import oldest_owed_removal
 from . import terminal
 from .exits import reporting_errors
@@ -93,6 +95,20 @@ def compact(path: Log, as_json: AsJson = False) -> None:
         terminal.line(f"Compacted {path} from {done.bytes_before:,} to {done.bytes_after:,} bytes")
         terminal.line(f"position  {done.position}")
         terminal.line(f"head      {done.head}")
+
+
+def detach(path: Log, as_json: AsJson = False) -> None:
+    """Go on without the log's replica, whose objects stay as they are. Stop the host first."""
+    with reporting_errors(as_json):
+        require_log(log_directory(path))
+        with EventLog.open(path) as log:
+            had_one = attaching.detach(log)
+        if as_json:
+            terminal.json_line({"ok": True, "detached": had_one})
+        else:
+            terminal.line(
+                f"The log at {path} {'no longer has a' if had_one else 'has no'} replica."
+            )
 
 
 def _is_owed(path: Path) -> bool:

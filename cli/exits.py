@@ -39,6 +39,7 @@ _BAD_LOGS = (
     "log_unreadable",
     "log_write_failed",
     "not_a_log",
+    "replica_corrupt",
 )
 
 

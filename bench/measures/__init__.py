@@ -9,7 +9,19 @@ from collections.abc import Callable, Iterable
 from ..results import Section
 from ..runner import Runner
 from ..settings import Settings
-from . import against, cores, disk, fold, memory, opening, races, scaling, shared, workflows
+from . import (
+    against,
+    cores,
+    disk,
+    fold,
+    memory,
+    opening,
+    races,
+    replica,
+    scaling,
+    shared,
+    workflows,
+)
 from .shapes import SHAPES
 
 Measure = Callable[[Runner, Settings], Section]
@@ -35,6 +47,7 @@ SLOW: dict[str, Measure] = {
     "open": opening.measure,
     "busy-host": races.busy_host,
     "million": scaling.million,
+    "replica": replica.measure,
 }
 # These time nothing, so they can share the machine with other work.
 HEAP: dict[str, Measure] = {"memory": memory.measure, "million-heap": memory.million}
