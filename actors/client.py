@@ -98,12 +98,20 @@ class Client:
         handle.state()
         return handle
 
-    def post(self, topic: str, value: object, *, key: str | None = None) -> bool:
+    def post(
+        self,
+        topic: str,
+        value: object,
+        *,
+        key: str | None = None,
+        by: str | None = None,
+        reason: str = "",
+    ) -> bool:
         """Add a message for whichever run receives on that topic first, now or later.
 
         False if one with that `key` was already posted there.
         """
-        command = encode_post(check_id(topic, "the topic"), value, key)
+        command = encode_post(check_id(topic, "the topic"), value, key, by, reason)
         return write(self._backend, f"message-{run_id(None)}", command, wakes=False)
 
     def forget_topic(self, topic: str, *, by: str | None = None, reason: str = "") -> int:
@@ -133,7 +141,7 @@ class Client:
         return search.stats(self._searchable().log, self._clock())
 
     def usage(self, labels: Mapping[str, str], *, per: Period | None = None) -> dict[str, float]:
-        """What all graphs with those labels have spent: ever, or this day or month in UTC."""
+        """What the graphs with those labels, or with {} all, have spent in this period in UTC."""
         return search.usage(self._searchable().log, labels, per, self._clock())
 
     def set_budget(

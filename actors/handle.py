@@ -21,6 +21,7 @@ from .backend import Backend, Joined, write
 from .graph import Graph, join_drive, refuse_on_agents_loop
 from .protocol import commands as c
 from .protocol.decisions import encode_send
+from .protocol.work import check_author
 from .runtime.replies import awaited, check_timeout
 from .subscriptions import AsyncSubscription, RunCursor, Subscription
 
@@ -73,17 +74,21 @@ class Handle(Generic[R]):
         work_id = askers[0] if askers else self._latest().work_id
         self._write(encode_send(work_id, name, value, by, reason))
 
-    def post(self, value: object, *, key: str | None = None) -> bool:
+    def post(
+        self, value: object, *, key: str | None = None, by: str | None = None, reason: str = ""
+    ) -> bool:
         """Add a message to the run's mailbox. False if one with that `key` was already posted."""
-        return self._write(encode_post(None, value, key))
+        return self._write(encode_post(None, value, key, by, reason))
 
     def stream(self, after: int = 0) -> Subscription:
         """The run's emits and retractions past that position, until it ends."""
         return Subscription(self._cursor(after))
 
-    def fork(self, from_step: str, *, id: str | None = None) -> "Handle[R]":
+    def fork(
+        self, from_step: str, *, id: str | None = None, by: str | None = None, reason: str = ""
+    ) -> "Handle[R]":
         """A new run with a copy of this one's history before that step."""
-        fork = c.Fork(check_work_ref(from_step, "from_step"), run_id(id))
+        fork = c.Fork(check_work_ref(from_step, "from_step"), run_id(id), *check_author(by, reason))
         self._write(fork, wakes=False)
         return Handle(self._backend, fork.run, self._type_of)
 
@@ -166,8 +171,10 @@ class AsyncHandle(Twin[Handle[R]]):
     def stream(self, after: int = 0) -> AsyncSubscription:
         return AsyncSubscription(self._twin._cursor(after), self._backend.calls)
 
-    async def fork(self, from_step: str, *, id: str | None = None) -> "AsyncHandle[R]":
-        fork = partial(self._twin.fork, from_step, id=id)
+    async def fork(
+        self, from_step: str, *, id: str | None = None, by: str | None = None, reason: str = ""
+    ) -> "AsyncHandle[R]":
+        fork = partial(self._twin.fork, from_step, id=id, by=by, reason=reason)
         return AsyncHandle(await self._backend.calls.call(fork))
 
     def __repr__(self) -> str:
@@ -178,9 +185,11 @@ def run_id(given: str | None) -> str:
     return check_optional_id(given, "the run's id") or uuid.uuid4().hex
 
 
-def encode_post(topic: str | None, value: object, key: str | None) -> c.Post:
+def encode_post(
+    topic: str | None, value: object, key: str | None, by: str | None, reason: str
+) -> c.Post:
     key_digest = None if key is None else digest(check_id(key, "the key").encode())[:16]
-    return c.Post(topic, encode_value(value, "the message"), key_digest)
+    return c.Post(topic, encode_value(value, "the message"), key_digest, *check_author(by, reason))
 
 
 def _unfinished(id: str, timeout: float | None) -> TimeoutError:

@@ -73,7 +73,7 @@ def carry_out(
     for is_left, group in groupby(actions, lambda action: action.left_alone is not None):
         while batch := list(islice(group, at_once if verb == "forget" else 1)):
             if not is_left:
-                _act(backend, verb, batch, author)
+                act(backend, verb, batch, author)
             yield from batch
     unfinished.unlink(missing_ok=True)
 
@@ -104,7 +104,8 @@ def _action(verb: Verb, found: Found, state: GraphState) -> Action:
     return Action(found.id, found.graph_id, [] if why else [node.work_id for node in chosen], why)
 
 
-def _act(backend: Backend, verb: Verb, batch: list[Action], author: tuple[str | None, str]) -> None:
+def act(backend: Backend, verb: Verb, batch: list[Action], author: tuple[str | None, str]) -> None:
+    """A refusal is put in the action's `left_alone`. `author` is who does it, and why."""
     try:
         if verb == "forget":
             graph_ids = [action.graph_id for action in batch]
@@ -119,7 +120,7 @@ def _act(backend: Backend, verb: Verb, batch: list[Action], author: tuple[str | 
         if len(batch) == 1:
             batch[0].left_alone = refusal.message
         for action in batch if batch[1:] else ():  # Forgetting again does no harm.
-            _act(backend, verb, [action], author)
+            act(backend, verb, [action], author)
 
 
 def _unfinished_command(log: EventLog, verb: Verb, filters: Filters) -> Path:

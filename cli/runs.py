@@ -138,11 +138,17 @@ def or_in_bulk(single: Callable[..., None]) -> Callable[..., None]:
 
 
 def fork(
-    path: Log, graph: GraphId, step: StepName, id: NewId = None, as_json: AsJson = False
+    path: Log,
+    graph: GraphId,
+    step: StepName,
+    id: NewId = None,
+    by: By = None,
+    reason: Reason = "",
+    as_json: AsJson = False,
 ) -> None:
     """Start a new run with a copy of a run's history before a step."""
     with connected(path, as_json) as backend:
-        forked = Client(backend).handle(graph).fork(step, id=id)
+        forked = Client(backend).handle(graph).fork(step, id=id, by=author_of(by), reason=reason)
         if as_json:
             terminal.json_line({"ok": True, "id": forked.id})
         else:
@@ -156,6 +162,8 @@ def post(
     topic: Topic = None,
     key: Key = None,
     as_text: AsText = False,
+    by: By = None,
+    reason: Reason = "",
     as_json: AsJson = False,
 ) -> None:
     """Post a message to the run that --graph names, or to a topic."""
@@ -164,9 +172,11 @@ def post(
         if (graph is None) == (topic is None) or message is msgspec.UNSET:
             raise GraphError("invalid_argument", "give a VALUE, and either --graph or --topic.")
         if topic is None:
-            created = client.handle(graph or "").post(message, key=key)
+            created = client.handle(graph or "").post(
+                message, key=key, by=author_of(by), reason=reason
+            )
         else:
-            created = client.post(topic, message, key=key)
+            created = client.post(topic, message, key=key, by=author_of(by), reason=reason)
         if as_json:
             terminal.json_line({"ok": True, "created": created})
         else:

@@ -149,7 +149,7 @@ def stats(log: EventLog, now: float) -> Stats:
 
 def usage(log: EventLog, labels: object, per: object, now: float) -> dict[str, float]:
     period = lookups.period_of(check_period(per), now)
-    start = lookups.usage_key(budget_labels(labels), period, "")
+    start = lookups.usage_key(() if labels == {} else budget_labels(labels), period, "")
     _require_lookups(log)
     totals = {key[len(start) :].decode(errors="ignore"): n for key, n in log.counts(start)}
     unit = lookups.PARTS_PER_UNIT

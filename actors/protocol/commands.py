@@ -122,11 +122,15 @@ class Post(Command[bool], frozen=True):
     topic: str | None
     payload: bytes | None
     key_digest: bytes | None
+    by: str | None = None
+    reason: str = ""
 
 
 class Fork(Command[None], frozen=True):
     from_step: str
     run: str
+    by: str | None = None
+    reason: str = ""
 
 
 # From the control store. `revision` must be the current one.

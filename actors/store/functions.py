@@ -45,7 +45,7 @@ def again(tx: Transaction, command: c.StartAgain) -> None:
     tx.append(command.event)
     run, labels = _run_of(old), _labels(tx)
     spent = tuple(ev.Amount(name, float(amount)) for name, amount in old.usage.items())
-    started = msgspec.structs.replace(run, turns=run.turns + 1, spent=spent, forked_from=None)
+    started = ev.RunStarted(run.work_id, run.run, run.fingerprint, run.turns + 1, spent)
     names = (f"{run.run[: MAX_ID_CHARS - 20]}~{n}" for n in itertools.count(started.turns + 1))
     graph_id = next(name for name in names if not (tx.is_pruned(name) or tx.graph(name).position))
     tx.append(ev.RunContinued(run.work_id, graph_id))
@@ -68,7 +68,8 @@ def fork(tx: Transaction, command: c.Fork) -> None:
         return
     content = b"[%b,%b]" % content_parts(old.nodes[run.work_id], tx.read)
     history = sorted(_history(tx, run.work_id, journal, name), key=lambda row: row[0].order)
-    started = ev.RunStarted(run.work_id, command.run, fingerprint, forked_from=old.graph_id)
+    origin = old.graph_id, command.by, command.reason
+    started = ev.RunStarted(run.work_id, command.run, fingerprint, 0, (), *origin)
     _begin_like(tx, old, command.run, started, content, labels, None)
     for event, payload in history:
         tx.append(event, payload)

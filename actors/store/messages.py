@@ -30,7 +30,10 @@ def post(tx: Transaction, command: c.Post) -> bool:
         )
     if topic is not None and (receiver := next(_receivers(tx, queue), None)):
         tx.state, work_id = receiver[0], receiver[1].work_id
-    tx.append(ev.Posted(work_id, topic, digest_of(command.payload), key), command.payload)
+    author = command.by, command.reason
+    tx.append(
+        ev.Posted(work_id, topic, digest_of(command.payload), key, 0, *author), command.payload
+    )
     _deliver(tx, queue)
     return True
 

@@ -21,6 +21,8 @@ class RunStarted(Stored, frozen=True, tag="run_started"):
     turns: int = 0
     spent: tuple[Amount, ...] = ()
     forked_from: str | None = None
+    by: str | None = None
+    reason: str = ""
 
 
 class RunContinued(Stored, frozen=True, tag="run_continued"):
@@ -67,6 +69,8 @@ class Posted(Stored, frozen=True, tag="posted"):
     payload: bytes | None = None
     key_digest: bytes | None = None
     returned_from: int = 0
+    by: str | None = None
+    reason: str = ""
 
 
 class Taken(Stored, frozen=True, tag="taken"):

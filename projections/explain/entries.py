@@ -122,6 +122,10 @@ def describe_decision(event: ev.Event, position: int, time: float) -> HistoryEnt
             title = f"Resolved step {event.name}" + " as failed" * event.failed
         case ev.BudgetSet():
             title, remark = "Budget set", amounts(by_name(event.limits)) or "no limits"
+        case ev.RunStarted(forked_from=str(original)):
+            title, remark = "Forked", f"from {original}"
+        case ev.Posted(by=str()):
+            title, remark = "Message posted", joined(event.topic and f"on topic {event.topic}")
         case ev.SharedBudgetSet():
             title = "Shared budget set" + f" per {event.per}" * bool(event.per)
             remark = amounts(by_name(event.limits)) or "no limits"
@@ -186,13 +190,9 @@ def describe_event(
     if (plain := _PLAIN.get(kind_of(event))) is not None:
         return entry(plain[0].format(event), plain[1].format(event) or meaning(), plain[2])
     match event:
-        case ev.RunStarted():
-            origin = event.forked_from and f"as a fork of {event.forked_from}"
-            return entry(
-                f"Run {event.run} started",
-                joined(origin, bool(event.turns) and f"turn {event.turns + 1}"),
-            )
-        case ev.Posted():
+        case ev.RunStarted(forked_from=None):
+            return entry(f"Run {event.run} started", f"turn {event.turns + 1}" * bool(event.turns))
+        case ev.Posted() if event.by is None:
             title = "Message put back" if event.returned_from else "Message posted"
             return entry(title, joined(event.topic and f"on topic {event.topic}"))
         case ev.BudgetHeld():

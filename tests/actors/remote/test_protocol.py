@@ -11,7 +11,7 @@ from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "e0e3adb1aa5c9008"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "96c9784ff573cc11"}
 
 
 def shape_of(kind):
