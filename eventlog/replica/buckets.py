@@ -6,17 +6,19 @@ import re
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ..errors import GraphError
 from ..storage.connection import sync_directory
-from .objects import Bucket
+from ..storage.locks import copy_access
+from .objects import PROBE, Bucket
 
 _GETS_AT_ONCE = 16
 # obstore would try for three minutes, and the log's writer waits meanwhile.
-_RETRIES = 3
+_RETRIES: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
 # A store's errors quote its requests, with their signatures and tokens. Only these parts are shown.
 _CAUSES = re.compile(
     r"status code: (\d{3}[\w ]*)|<Code>(\w+)</Code>|(Connection\w+|TimedOut|dns error|BadScheme)"
@@ -63,7 +65,7 @@ class CloudBucket:
         self.name = replica if isinstance(replica, str) else f"in the {type(replica).__name__}"
         if isinstance(replica, str):
             with self._explained():
-                self._store = store.from_url(replica, retry_config={"max_retries": _RETRIES})
+                self._store = store.from_url(replica, retry_config=_RETRIES)
 
     def create(self, name: str, data: bytes) -> bool:
         with self._explained(), contextlib.suppress(self._taken):
@@ -112,10 +114,11 @@ class Folder:
 
     def create(self, name: str, data: bytes) -> bool:
         with self._explained():
-            if name == "probe" and not self._path.exists():
+            if name == PROBE and not self._path.exists():
                 self._path.mkdir(mode=0o700, exist_ok=True)
                 sync_directory(self._path.parent)
             with tempfile.NamedTemporaryFile(prefix=f"{name}.", dir=self._path) as draft:
+                copy_access(self._path / PROBE, Path(draft.name))
                 draft.write(data)
                 draft.flush()
                 os.fsync(draft.fileno())

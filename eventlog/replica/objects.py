@@ -24,6 +24,8 @@ _CHECKED_FROM = len(_MAGIC) + 32
 FENCE_BYTES = _CHECKED_FROM + _HEADER.size
 # What follows the number of a numbered object marks a put into a folder that never ended.
 NAME = re.compile(r"(log|part)-(\d{20})(.*)")
+# The first object of every replica.
+PROBE = "probe"
 
 T = TypeVar("T")
 

@@ -14,6 +14,7 @@ from ..errors import GraphError
 from .objects import (
     FENCE_BYTES,
     NAME,
+    PROBE,
     Bucket,
     DamagedReplica,
     Header,
@@ -54,7 +55,7 @@ class Fenced(GraphError):
 
 
 def refuse_overwriting(bucket: Bucket) -> None:
-    if bucket.create("probe", b"") and bucket.create("probe", b""):
+    if bucket.create(PROBE, b"") and bucket.create(PROBE, b""):
         raise GraphError(
             "replica_unavailable",
             f"the store of the replica {bucket.name} ignores put-if-absent, so it could not keep "

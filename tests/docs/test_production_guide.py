@@ -24,6 +24,8 @@ def test_the_first_script_prints_what_the_guide_says(start_python):
 @pytest.mark.parametrize("form", FORMS, ids=[form.split()[0] for form in FORMS])
 def test_a_command_is_listed_with_its_own_options(form):
     common = {"--graph", "--by", "--reason", "--json", "--help", "--downstream"}
+    if form.endswith(" [WORK]"):
+        common |= set(re.findall(r"--[a-z]+", GUIDE.partition("- In place of")[2].split("\n- ")[0]))
     options = cli(form.split()[0], "--help").stdout.partition("Options:")[2]
     assert set(re.findall(r"--[a-z-]+", options)) - common == set(re.findall(r"--[a-z-]+", form))
 
