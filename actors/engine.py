@@ -33,7 +33,7 @@ from .runtime.logs import logger
 from .runtime.loop import Loop
 from .runtime.replies import Reply
 from .runtime.threads import ShortageMonitor
-from .runtime.workers import Workers
+from .runtime.workers import Workers, run_on_a_thread
 from .store.actor import Connect, ReadViews
 from .store.client import StoreClient
 from .views import VIEW_ACTORS, Query
@@ -91,6 +91,8 @@ class Engine:
             )
             undo.pop_all()
         loop.on_lost = self._close_without_loop
+        if store.replica is not None:
+            store.replica.fenced.add_done_callback(lambda found: self._give_up(found.result()))
         send(
             store.address,
             Connect(
@@ -176,6 +178,12 @@ class Engine:
             logger.warning("the host's event loop ended without close(), so the system closes")
             self.tell(m.Close(DEFAULT_GRACE, closed))
             closed.add_done_callback(lambda _: self.calls.submit(self._shut_down))
+
+    def _give_up(self, error: GraphError) -> None:
+        """Another machine runs the same work by now, so the runs here must end."""
+        logger.error("%s", error)
+        self.replies.end(error)
+        run_on_a_thread(self._shut_down)
 
     def _shut_down(self) -> None:
         with self._close_lock, contextlib.ExitStack() as steps:

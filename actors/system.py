@@ -14,6 +14,7 @@ import msgspec
 
 from ..eventlog.errors import GraphError
 from ..eventlog.limits import Duration, check_count, check_optional_id, check_seconds, invalid
+from ..eventlog.replica.attaching import replica_at
 from ..projections.search import has_budgets
 from .client import AsyncClient, Client
 from .control.store import ControlStore
@@ -43,6 +44,7 @@ class System(Client):
 
     Each run and each supervisor turn starts from a copy of the context variables as they are now.
     With `shared`, several processes may open it: one leads, and another takes over when it ends.
+    With `replica`, a URL or an obstore store, each commit goes there before it is acknowledged.
     """
 
     _host_loop: asyncio.AbstractEventLoop | None = None
@@ -64,6 +66,8 @@ class System(Client):
         version: str | None = None,
         cache_events: int | None = None,
         shared: bool = False,
+        replica: object = None,
+        replica_lease: Duration = 10.0,
     ) -> None:
         known = _known_agents(agents, executor)
         for what, function in (
@@ -91,6 +95,7 @@ class System(Client):
             stop_grace=check_seconds(stop_grace, "stop_grace"),
             version=check_optional_id(version, "version"),
         )
+        bucket = None if replica is None else replica_at(replica, replica_lease)
         self._wrappers: list[RunWrapper] = []
 
         def start_engine(store: StoreClient) -> Engine:
@@ -123,9 +128,9 @@ class System(Client):
             code: dict[str, object] = {f"agent {name!r}": it for name, it in (known or {}).items()}
             code |= {f"agent {name!r}": each for name, each in typed.items()}
             code |= {"supervisor": supervisor, "renderer": renderer, "executor": type(executor)}
-            backend = SharedBackend(path, settings.clock, start_engine, cache_events, code)
+            backend = SharedBackend(path, settings.clock, start_engine, cache_events, code, bucket)
         else:
-            backend = start_engine(open_unshared(path, settings.clock))
+            backend = start_engine(open_unshared(path, settings.clock, bucket))
         super().__init__(backend, typed, settings.clock)
         self.store = ControlStore(self._backend, settings.new_id, settings.version, self.close)
         logger.info("opened the log at %s", self.log.path)
@@ -167,6 +172,8 @@ class _Options(TypedDict, total=False):
     version: str | None
     cache_events: int | None
     shared: bool
+    replica: object
+    replica_lease: Duration
 
 
 class _HostedSystem(System):
