@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Generator
 import msgspec
 
 from ...eventlog.limits import Duration, check_seconds
-from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
+from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_report
 from .attempt import Attempt
 from .channel import OnDurable
 from .durable import DurableCalls
-from .errors import skip_in, standing_verdict, verdict_of
+from .errors import Again, Skip, only, standing_verdict, verdict_of
 from .run import Run, run_scope
 
 
@@ -84,9 +84,9 @@ class Activation(DurableCalls):
     ) -> None:
         """A `Fatal` or a `RetryAfter` sets the matching argument by itself, and a `Skip` skips."""
         self._attempt.mark_returned()
-        if (skip := skip_in(error)) is not None:
+        if (report := _as_a_return(error)) is not None:
             self._attempt.close(None)
-            self._attempt.end(encode_report(TERMINAL_EVENT_ID, "skipped", skip.message), on_durable)
+            self._attempt.end(report, on_durable)
             return
         standing = self._attempt.close(error) if isinstance(error, BaseException) else None
         verdict = verdict_of(error) if standing is None else standing_verdict(error, standing)
@@ -104,3 +104,12 @@ class Activation(DurableCalls):
 
     def __repr__(self) -> str:
         return f"<attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"
+
+
+def _as_a_return(error: BaseException | str) -> Report | None:
+    """The end that it stands for, if it is no failure."""
+    if (again := only(Again, error)) is not None:
+        report = encode_report(TERMINAL_EVENT_ID, "completed")
+        return msgspec.structs.replace(report, again=again.payload)
+    skip = only(Skip, error)
+    return skip and encode_report(TERMINAL_EVENT_ID, "skipped", skip.message)

@@ -28,6 +28,7 @@ class Identity(msgspec.Struct, frozen=True, gc=False):
     timeout: float | None
     # What its idempotency keys are made from.
     key_seed: tuple[object, ...] = ()
+    may_start_again: bool = True
 
 
 def identity_of(task: Task) -> Identity:
@@ -44,6 +45,7 @@ def identity_of(task: Task) -> Identity:
         task.attempt,
         task.timeout,
         task.key_seed,
+        task.may_start_again,
     )
 
 

@@ -9,16 +9,17 @@ from msgspec import UNSET
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
-from ...eventlog.limits import Duration, check_id, invalid
-from ...eventlog.payloads import convert_value
-from ..protocol.work import Retry, Work
+from ...eventlog.limits import Duration, check_choice, check_id, check_seconds, invalid
+from ...eventlog.payloads import check_type, convert_value
+from ..protocol.work import Retry, Work, check_retry
 from ..runtime.loop import this_loop
 from . import waits
 from .activity import current_lane
 from .attempt import Attempt
 from .content import Content
+from .counting import patched
 from .drivers import Driver, Operation
-from .steps import Steps, check_options
+from .steps import StepOptions, Steps
 
 T = TypeVar("T")
 Function = Callable[..., object]
@@ -106,6 +107,24 @@ class DurableCalls(Content):
             "wait", waits.answer(steps, name, ask, timeout, type, threading.get_ident())
         )
 
+    @overload
+    def receive(
+        self, topic: str | None = None, *, timeout: Duration | None = None, type: type[T]
+    ) -> T: ...
+    @overload
+    def receive(
+        self, topic: str | None = None, *, timeout: Duration | None = None, type: Any = None
+    ) -> Any: ...
+    def receive(
+        self, topic: str | None = None, *, timeout: Duration | None = None, type: Any = None
+    ) -> Any:
+        """Take the next message of this run's mailbox, or of that topic. It waits as `wait` does.
+
+        A message that does not fit `type` is set aside. Raises `TimeoutError` after `timeout`.
+        """
+        steps, lane = self._attempt.steps, threading.get_ident()
+        return self._block("receive", waits.receive(steps, topic, timeout, type, lane))
+
     def sleep(self, name: str, seconds: Duration) -> None:
         """Go on that long after the sleep was first reached. The attempt ends as for a wait."""
         self._block("sleep", waits.sleep(self._attempt.steps, name, seconds, threading.get_ident()))
@@ -121,7 +140,7 @@ class DurableCalls(Content):
 
     def patched(self, name: str) -> bool:
         """False where this run had already passed this point, and True from there on."""
-        return self._attempt.steps.patched(name)
+        return patched(self._attempt.steps, name)
 
     def spend(self, /, **amounts: float) -> None:
         """Add to the work's usage. Inside a step, it commits with the step."""
@@ -139,7 +158,7 @@ class DurableCalls(Content):
 
     @property
     def aio(self) -> "AsyncCalls":
-        """The awaitable `step`, `wait`, `sleep` and `call`."""
+        """The awaitable `step`, `wait`, `receive`, `sleep` and `call`."""
         return AsyncCalls(self._attempt.steps, self._driver())
 
     @property
@@ -224,11 +243,44 @@ class AsyncCalls:
             waits.answer(self._steps, name, ask, timeout, type, current_lane())
         )
 
+    @overload
+    async def receive(
+        self, topic: str | None = None, *, timeout: Duration | None = None, type: type[T]
+    ) -> T: ...
+    @overload
+    async def receive(
+        self, topic: str | None = None, *, timeout: Duration | None = None, type: Any = None
+    ) -> Any: ...
+    async def receive(
+        self, topic: str | None = None, *, timeout: Duration | None = None, type: Any = None
+    ) -> Any:
+        return await self._drive(waits.receive(self._steps, topic, timeout, type, current_lane()))
+
     async def sleep(self, name: str, seconds: Duration) -> None:
         await self._drive(waits.sleep(self._steps, name, seconds, current_lane()))
 
     async def call(self, name: str, work: Work | Sequence[Work]) -> Any:
         return await self._drive(waits.call(self._steps, name, work, current_lane()))
+
+
+def check_options(
+    name: str, type: Any, replay: str, retry: object, timeout: object, may_wait: bool = False
+) -> StepOptions:
+    if type is not None:
+        check_type(type, f"the result of step {name!r}")
+    if may_wait and replay == "confirm":
+        raise GraphError(
+            "invalid_argument",
+            f"step {name!r} may wait, and so runs again from its top, which "
+            'replay="confirm" forbids. Put that on the step inside it that has the effect.',
+        )
+    return StepOptions(
+        type,
+        replay != "safe" and check_choice(replay, "replay", ("safe", "confirm")) == "confirm",
+        None if retry is None else check_retry(retry),
+        None if timeout is None else check_seconds(timeout, "the step's timeout", positive=True),
+        bool(may_wait),
+    )
 
 
 def _check_step(name: object, function: object) -> str:

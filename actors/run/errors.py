@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import sys
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import Duration, check_reason, check_seconds
 from ...projections.content.failures import REDO_HINT, ErrorDetails, Failure, failure_of, leaves_of
+
+E = TypeVar("E", bound=BaseException)
 
 # What a step's failure can be.
 _CAUGHT = (Exception, asyncio.CancelledError)
@@ -83,6 +85,14 @@ class Suspended(BaseException):
     """Unwinds a run that has to wait. Let it pass: the run waits even if it is caught."""
 
 
+class Again(Suspended):
+    """Unwinds a run that has called `again`. `payload` is the JSON of the argument."""
+
+    def __init__(self, arg: object, payload: bytes) -> None:
+        super().__init__(arg)
+        self.payload = payload
+
+
 class Verdict(NamedTuple):
     """An error as the log keeps it, and what it says about a retry."""
 
@@ -121,11 +131,11 @@ def standing_verdict(error: BaseException | str, name: str) -> Verdict:
     return Verdict(Failure(failure.type, message.lstrip(), failure.traceback), True, None)
 
 
-def skip_in(error: BaseException | str) -> Skip | None:
-    """The error's Skip, if it holds nothing else."""
+def only(kind: type[E], error: BaseException | str) -> E | None:
+    """The error's first of that kind, if it holds nothing else."""
     causes = leaves_of(error)
-    skips = [cause for cause in causes if isinstance(cause, Skip)]
-    return skips[0] if len(skips) == len(causes) else None
+    found = [cause for cause in causes if isinstance(cause, kind)]
+    return found[0] if len(found) == len(causes) else None
 
 
 def rebuilt(

@@ -2,7 +2,8 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from ...projections.state.nodes import Journal
 from ..protocol.commands import BeginStep, OpenWait, Record
 from ..protocol.run_messages import ReadSteps, Request, Watch
 from .attempt import Attempt
-from .channel import OnDurable
+from .channel import Channel, OnDurable
 from .content import Identity, Source
 
 _IDENTITY = Identity("fake", "fake", "fake", "fake", "fake", "fake", "fake", "fake", 1, None)
@@ -27,7 +28,7 @@ def fake_attempt(
     args: object,
     inputs: Mapping[str, object],
     item: object,
-    answers: Mapping[str, object],
+    channel: Channel,
 ) -> Attempt:
     parts: dict[str, Any] = {
         "instruction": instruction,
@@ -38,7 +39,7 @@ def fake_attempt(
         "failures": {},
         "prompt": render_scheduled_work_prompt(instruction, ()),
     }
-    attempt = Attempt(_IDENTITY, Source(parts, lambda _at, _digest: None), _FakeChannel(answers))
+    attempt = Attempt(_IDENTITY, Source(parts, lambda _at, _digest: None), channel)
     attempt.is_fake, attempt.progress.lane = True, threading.get_ident()
     return attempt
 
@@ -47,9 +48,15 @@ def _as_stored(value: object, what: str) -> Any:
     return decode_value(encode_value(value, what))
 
 
-class _FakeChannel:
-    def __init__(self, answers: Mapping[str, object]) -> None:
+class FakeChannel:
+    def __init__(
+        self,
+        answers: Mapping[str, object],
+        messages: Sequence[object] | Mapping[str | None, Sequence[object]],
+    ) -> None:
         self._answers = answers
+        queues = messages if isinstance(messages, Mapping) else {None: messages}
+        self._messages = {topic: deque(queue) for topic, queue in queues.items()}
         self._ends: dict[str, Recorded] = {}
         self._orders = itertools.count(1)
 
@@ -64,6 +71,8 @@ class _FakeChannel:
             end = msgspec.structs.replace(self._end_of(request), order=next(self._orders))
             return self._ends.setdefault(request.event.name, end)
         if isinstance(request, Record) and isinstance(request.event, StepEnded):
+            if request.delay is not None:
+                return None
             return Recorded("step", "done", order=next(self._orders))
         if isinstance(request, ReadSteps):
             return Journal(), dict[int, Recorded]()
@@ -75,10 +84,11 @@ class _FakeChannel:
         name, kind = request.event.name, request.event.kind
         if kind == "sleep":
             return Recorded(kind, "done")
+        if kind == "message" and (queue := self._messages.get(request.event.topic)):
+            return Recorded(kind, "done", encode_value(queue.popleft(), "the message"))
         if name in self._answers:
             return Recorded(kind, "done", encode_value(self._answers[name], f"answers[{name!r}]"))
         if request.seconds is not None:
             return Recorded(kind, "timed_out")
-        raise GraphError(
-            "answer_required", f"the fake run waits for {name!r}. Put that name in answers."
-        )
+        remedy = "Add one to messages" if kind == "message" else "Put that name in answers"
+        raise GraphError("answer_required", f"the fake run waits for {name!r}. {remedy}.")

@@ -206,6 +206,8 @@ class Pacer:
         """Not on a path that may yet turn out to have changed."""
         if (scope.choices.unlogged or self.deferred) and scope.history.head is None:
             for choice in scope.choices.take_events(*self.progress.whose):
+                self.turns.unreceived.pop(choice.name, None)
+                self._give_up_receives(choice.name, scope.history.seen)
                 if isinstance(choice, ev.GaveUp):
                     with contextlib.suppress(GraphError):  # The system has ended.
                         self.give_up_stored = reply_to(self.channel, Record(choice))
@@ -230,6 +232,10 @@ class Pacer:
             else:
                 scope.choices.stand_before(math.inf)
             self.log_choices(scope)
+            if error is None:
+                self._give_up_receives(
+                    scope.within[-1] if scope.within else None, scope.history.seen
+                )
             if scope is not self.top:
                 scope.has_ended = True
                 self._refuse_waiting()
@@ -273,6 +279,13 @@ class Pacer:
                 for turn in (*self.turns.queued, *self.turns.parked):
                     self.turns.resolve(turn, self._refusal(self.top, turn))
         return self.progress.refusal("a wait")
+
+    def _give_up_receives(self, step: str | None, seen: int) -> None:
+        """That step, or the agent, is over for good. The store puts their messages back."""
+        for name, origin in list(self.turns.unreceived.items()):
+            if step is None or step in origin.within:
+                del self.turns.unreceived[name]
+                self.channel.send(Record(ev.GaveUp(*self.progress.whose, name, origin, seen)))
 
     def _refusal(self, scope: Scope, turn: RunTurn) -> BaseException | None:
         if self.progress.is_stopped or (scope.may_wait and self.is_over):

@@ -3,12 +3,15 @@
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Generator, Mapping, Sequence
-from typing import cast
+from typing import Any, NoReturn, cast
 
+from ...eventlog.errors import GraphError
+from ...eventlog.payloads import encode_value
 from ..runtime.callers import running_run
 from .attempt import Attempt
 from .durable import DurableCalls
-from .fake import fake_attempt
+from .errors import Again, Fatal
+from .fake import FakeChannel, fake_attempt
 
 # Gives a context to enter around a run's agent or, with a step's name, around that step's function.
 RunWrapper = Callable[["Run", str | None], contextlib.AbstractContextManager[object]]
@@ -19,6 +22,9 @@ _NOTHING = contextlib.nullcontext()
 
 class Run(DurableCalls):
     """`run_id` is the same in every attempt. `idempotency_key` also outlasts a `graph.retry`."""
+
+    # Set by `@agent`.
+    _argument_type: Any = None
 
     def __init__(self, attempt: Attempt, wrappers: Sequence[RunWrapper] = ()) -> None:
         super().__init__(attempt)
@@ -33,13 +39,17 @@ class Run(DurableCalls):
         inputs: Mapping[str, object] | None = None,
         item: object = None,
         answers: Mapping[str, object] | None = None,
+        messages: Sequence[object] | Mapping[str | None, Sequence[object]] = (),
     ) -> "Run":
         """A run with no log, for a unit test of an agent.
 
         Steps just call, and sleeps return at once. A wait reads `answers`, and times out if it has
         a timeout and no answer. A call reads its children's outputs there, as a dict by id.
+        A receive takes from `messages`: those of the mailbox, or lists by topic. `again` raises
+        `Suspended`, whose `args[0]` is its argument.
         """
-        return cls(fake_attempt(instruction, args, inputs or {}, item, answers or {}))
+        channel = FakeChannel(answers or {}, messages)
+        return cls(fake_attempt(instruction, args, inputs or {}, item, channel))
 
     def _step_scope(self, name: str) -> contextlib.AbstractContextManager[object]:
         is_current = not self._wrappers and running_run.get() is self
@@ -63,6 +73,21 @@ class Run(DurableCalls):
     def note(self, value: object) -> Awaitable[None]:
         """Log a value that is never routed. It becomes durable as an emitted one does."""
         return self._attempt.reporter.report("noted", value)
+
+    def again(self, arg: object = None) -> NoReturn:
+        """End as a return does, and start the agent afresh with that argument, in a new graph.
+
+        The handle, labels, budget and untaken messages carry over. The history does not.
+        """
+        if (step := self.current_step) is not None:
+            problem = f"run.again() is inside step {step!r}. Return from the step first."
+            raise GraphError("wait_inside_step", problem)
+        if not self._attempt.identity.may_start_again:
+            raise Fatal(
+                f"run.again() needs a run that system.start began. {self.work_id!r} is none."
+            )
+        payload = encode_value(arg, "the argument of run.again()", self._argument_type)
+        raise Again(arg, payload or b"null")
 
     def __repr__(self) -> str:
         return f"<Run: attempt {self.attempt} of {self.work_id!r} in graph {self.graph_id!r}>"

@@ -12,10 +12,10 @@ from ...eventlog.limits import Duration, check_id, invalid
 from ...eventlog.payloads import check_type, decode_value, encode_value, in_key_order
 from ..protocol.work import Retry
 from ..runtime.loop import is_async, is_on_a_loop
-from .durable import attempt_of
+from .counting import next_name
+from .durable import attempt_of, check_options
 from .inheritance import inherited_run, let_threads_inherit
 from .run import Run, current_run
-from .steps import check_options
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -83,7 +83,7 @@ def step(
         """The step's name, and what it calls."""
         given = signature.bind(*args, **kwargs).arguments
         call = partial(function, *args, **kwargs)
-        counted = attempt_of(run).steps.counted(name, lambda: [home, _described(given)])
+        counted = next_name(attempt_of(run).steps, name, lambda: [home, _described(given)])
         return counted, _logging(run, given, call) if log_args else call
 
     @wraps(function)

@@ -11,20 +11,17 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
 from msgspec import UNSET
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
-from ...eventlog.limits import check_choice, check_id, check_seconds
-from ...eventlog.payloads import check_type, decode_value, digest, digest_of, encode_value
+from ...eventlog.payloads import decode_value, digest_of, encode_value
 from ...projections.content.journal import Kind, Recorded, read_journal
 from ..protocol import run_messages as requests
 from ..protocol.commands import BeginStep, Record
 from ..protocol.messages import Task
-from ..protocol.work import check_retry
 from ..runtime.replies import Reply, new_reply
-from .activity import current_lane, outermost_lane
+from .activity import current_lane
 from .channel import reply_to
 from .content import Source
 from .drivers import Call, Misuse, Operation
@@ -34,7 +31,13 @@ from .pacer import Pacer
 from .step_failures import failure_from, failure_of_try, refused_value
 from .turns import Scope, Try
 
-KINDS = {"step": "a step", "answer": "a wait", "sleep": "a sleep", "call": "a call"}
+KINDS = {
+    "step": "a step",
+    "answer": "a wait",
+    "sleep": "a sleep",
+    "call": "a call",
+    "message": "a receive",
+}
 # A longer delay between tries ends the attempt, as a sleep does.
 _DELAY_IN_PLACE = 2.0
 _WHY_CHARS = 2000
@@ -50,26 +53,6 @@ class StepOptions(NamedTuple):
     may_wait: bool = False
 
 
-def check_options(
-    name: str, type: Any, replay: str, retry: object, timeout: object, may_wait: bool = False
-) -> StepOptions:
-    if type is not None:
-        check_type(type, f"the result of step {name!r}")
-    if may_wait and replay == "confirm":
-        raise GraphError(
-            "invalid_argument",
-            f"step {name!r} may wait, and so runs again from its top, which "
-            'replay="confirm" forbids. Put that on the step inside it that has the effect.',
-        )
-    return StepOptions(
-        type,
-        replay != "safe" and check_choice(replay, "replay", ("safe", "confirm")) == "confirm",
-        None if retry is None else check_retry(retry),
-        None if timeout is None else check_seconds(timeout, "the step's timeout", positive=True),
-        bool(may_wait),
-    )
-
-
 class Steps:
     """One attempt's steps. As a container, it holds the names of the work's finished steps."""
 
@@ -82,13 +65,14 @@ class Steps:
         # Those that were asked for, each with the steps that it lies within.
         self._names: dict[str, tuple[str, ...]] = {}
         self._finished: set[str] = set()
-        self._patched: dict[str, int] = {}
+        # By name, the first call of `run.patched` that this attempt made true.
+        self.patched: dict[str, int] = {}
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):
             return False
         outer = self.enclosing()
-        name = self._full_name(outer, name)
+        name = self.full_name(outer, name)
         journal = self._journal if outer is None else outer.past.journal
         if name in journal.given_up:
             return False
@@ -118,16 +102,6 @@ class Steps:
                 outer.scope = Scope(outer.past, outer.path, outer.lane, outer.seen, outer.may_wait)
             return outer.scope
 
-    def counted(self, stem: str, tell_apart: Callable[[], object]) -> str:
-        """The next name with that stem. Other tasks and threads have no fixed order."""
-        scope = self.scope_in(self.enclosing(), stem)
-        stem += "#"
-        if scope.lane not in (current_lane(), outermost_lane()):
-            stem += digest(msgspec.json.encode(tell_apart(), order="sorted")).hex()[:12] + "."
-        with self.pacer.lock:
-            count = scope.counts["name", stem] = scope.counts["name", stem] + 1
-        return f"{stem}{count}"
-
     def result_at_once(self, name: str, type: Any, lane: Lane) -> Any:
         """That of a finished step which needs no driving, or else `UNSET`."""
         entry = self._journal.entries.get(name)
@@ -145,7 +119,7 @@ class Steps:
     ) -> Operation:
         """What steps and waits share. `play` goes on once the turn has come."""
         outer, pacer, turn = self.enclosing(), self.pacer, None
-        name = name if outer is None else self._full_name(outer, name)
+        name = name if outer is None else self.full_name(outer, name)
         scope = pacer.top if outer is None else self.scope_in(outer, name)
         try:
             turn = self._ask(scope, name, kind, lane)
@@ -182,20 +156,6 @@ class Steps:
         known = scope.past.outcomes.get(turn.order)
         return turn.entry and (known or read_journal(turn.entry, self.source.read))
 
-    def patched(self, name: str) -> bool:
-        outer, pacer = self.enclosing(), self.pacer
-        name = self._full_name(outer, check_id(name, "the patch's name"))
-        scope = self.scope_in(outer, name)
-        with pacer.lock:
-            call = scope.counts["patch", name] = scope.counts["patch", name] + 1
-            if (known := scope.past.journal.patches.get(name)) is not None:
-                return call >= known[1]
-            if name not in self._patched and scope.history.is_past_all():
-                self._patched[name] = call
-                if self.progress.ending is None:
-                    pacer.channel.send(Record(ev.Patched(*self.whose, name, call)))
-            return call >= self._patched.get(name, math.inf)
-
     def setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Record:
         why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
         event = ev.AnswerSetAside(*self.whose, name, recorded.position, digest_of(why))
@@ -220,7 +180,10 @@ class Steps:
                     "Put the turn or the call's id in the name.",
                 )
             self._names[name] = scope.within
-            return self.pacer.ask(scope, name, lane)
+            turn = self.pacer.ask(scope, name, lane)
+            if kind == "message" and name not in journal.given_up:
+                self.pacer.turns.unreceived[name] = self.pacer.patience.origin(scope, turn)
+            return turn
 
     def _step(
         self,
@@ -262,7 +225,7 @@ class Steps:
             self.source.parts,
         )
         delay = math.inf if name in past.journal.open_waits else None
-        may_wait = options.may_wait and scope.may_wait
+        may_wait, unknown = options.may_wait and scope.may_wait, past.around_unknown
         for tries in itertools.count(begun.tries + 1 if begun else 1):
             if delay:
                 may_suspend = scope.may_wait and delay > _DELAY_IN_PLACE
@@ -299,15 +262,11 @@ class Steps:
                     recorded, error, stands = refused_value(refusal), refusal, options.is_confirm
             if error is not None:
                 holds_unknown = inner and inner.choices.has_unknown_outcome
-                if inner and options.retry and not holds_unknown:
-                    # One that was cancelled may have raised all the same, and nobody heard of it.
-                    yield from self._drain(name)
-                    ended = Past(*(yield reply_to(pacer.channel, requests.ReadSteps(name))))
-                    holds_unknown = name in ended.around_unknown
-                unknown = scope.past.around_unknown
                 (unknown.add if holds_unknown else unknown.discard)(name)
                 if step.state != "abandoned" and not holds_unknown:
                     delay = _next_delay(recorded, options.retry, tries)
+                if inner and delay is not None:
+                    yield from self._drain(name)
             ended = ev.StepEnded3(
                 *self.whose,
                 name,
@@ -325,17 +284,14 @@ class Steps:
                 stands,
             )
             end = Record(ended, recorded.payload, delay)
-            if delay is None and step.state != "abandoned":
-                yield from pacer.outcome(scope, turn, end)
+            if step.state == "abandoned":  # The agent does not get this outcome.
+                yield reply_to(pacer.channel, end)
+                return recorded, error, stands
+            if (yield from pacer.outcome(scope, turn, end)) or delay is None:
                 if error is None:
                     self._finished.add(name)
-                return recorded, error, stands
-            with pacer.lock:  # The agent does not get this outcome.
-                if delay is not None:  # Nothing follows from one that nobody awaits.
-                    pacer.log_choices(scope)
-                stored = reply_to(pacer.channel, end)
-            yield stored
-            if delay is None:
+                elif delay is not None:  # The store found an unknown outcome within it.
+                    unknown.add(name)
                 return recorded, error, stands
             if inner is not None:  # The next try retraces them, as the log now has them.
                 past = Past(*(yield reply_to(pacer.channel, requests.ReadSteps(name))))
@@ -406,16 +362,16 @@ class Steps:
             # The store then sees that a confirm step is open.
             raise self.pacer.unwind(ev.AttemptSuspended(*self.whose, ())) from None
 
-    def _full_name(self, outer: Try | None, name: str) -> str:
+    def full_name(self, outer: Try | None, name: str) -> str:
         if outer is None:
             return name
         # Format 2 kept an inner step under its own name alone.
-        journal, full_name = self._journal, f"{outer.name}/{name}"
+        journal, scoped = self._journal, f"{outer.name}/{name}"
         known = journal.entries.get(name) or journal.retriable.get(name)
         known = journal.begun.get(name) if known is None else known.kind == "step" and known
         # One that has run again since has kept that name.
         is_older = known and (known.origin.asker == "unknown" or outer.name in known.origin.within)
-        return name if is_older and full_name not in journal.entries else full_name
+        return name if is_older and scoped not in journal.entries else scoped
 
 
 def _is_own(error: BaseException) -> bool:

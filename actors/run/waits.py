@@ -10,7 +10,7 @@ import msgspec
 from ...eventlog import payloads
 from ...eventlog.errors import GraphError
 from ...eventlog.events import WaitOpened3
-from ...eventlog.limits import Duration, check_id, check_seconds, invalid
+from ...eventlog.limits import Duration, check_id, check_optional_id, check_seconds, invalid
 from ...eventlog.payloads import decode_value, digest_of, in_key_order
 from ...projections.content.failures import decode_failure
 from ...projections.content.journal import Recorded
@@ -18,6 +18,7 @@ from ...projections.state.nodes import Wait
 from ..protocol.commands import OpenWait
 from ..protocol.run_messages import Watch
 from ..protocol.work import Work, encode_work_list
+from .counting import next_name
 from .drivers import Operation
 from .history import Change, Lane, RunTurn
 from .steps import KINDS, Steps
@@ -29,15 +30,21 @@ _TIMER_IN_PLACE = 5.0
 def answer(
     steps: Steps, name: str, ask: object, timeout: Duration | None, type: Any, lane: Lane
 ) -> Operation:
-    name, schema = check_id(name, "the wait's name"), None
-    seconds = None if timeout is None else check_seconds(timeout, f"the timeout of {name!r}")
-    if type is not None:
-        payloads.check_type(type, f"the answer to {name!r}")
-        if (found := payloads.json_schema(type)) is not None:
-            schema = msgspec.json.encode(found)
+    name = check_id(name, "the wait's name")
+    seconds, schema = _limit_and_schema(name, timeout, type)
     question = payloads.encode_value(ask, f"the question {name!r}")
     opened = WaitOpened3(*steps.whose, name, "answer", None, digest_of(question))
     return wait(steps, OpenWait(opened, question, seconds, schema), type, lane)
+
+
+def receive(
+    steps: Steps, topic: str | None, timeout: Duration | None, type: Any, lane: Lane
+) -> Operation:
+    topic = check_optional_id(topic, "the topic")
+    stem = "receive" if topic is None else f"receive:{topic}"
+    seconds, schema = _limit_and_schema(stem, timeout, type)
+    opened = WaitOpened3(*steps.whose, next_name(steps, stem), "message", topic=topic)
+    return wait(steps, OpenWait(opened, None, seconds, schema), type, lane)
 
 
 def sleep(steps: Steps, name: str, seconds: Duration, lane: Lane) -> Operation:
@@ -73,6 +80,15 @@ def wait(steps: Steps, request: OpenWait, type: Any, lane: Lane) -> Operation:
     return steps.take_turn(name, kind, lane, partial(_take, steps, request, type))
 
 
+def _limit_and_schema(
+    name: str, timeout: Duration | None, type: Any
+) -> tuple[float | None, bytes | None]:
+    seconds = None if timeout is None else check_seconds(timeout, f"the timeout of {name!r}")
+    payloads.check_type(type, f"the answer to {name!r}")
+    schema = payloads.json_schema(type)
+    return seconds, None if schema is None else msgspec.json.encode(schema)
+
+
 def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTurn) -> Operation:
     name, pacer = turn.name, steps.pacer
     recorded = steps.recorded(scope, turn)
@@ -87,7 +103,7 @@ def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTur
     while recorded is not None and recorded.outcome == "done":
         opened = _check_question(steps, scope, name, request, recorded)
         try:
-            return decode_value(recorded.payload, type, f"the answer to {name!r}")
+            value = decode_value(recorded.payload, type, f"the answer to {name!r}")
         except GraphError as error:
             # One that the run has acted on fitted another type, and cannot be taken back.
             schema = opened and opened.schema and opened.schema.digest
@@ -97,9 +113,13 @@ def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTur
             if error.reason != "wrong_type" or was_taken or not recorded.position:
                 raise
             set_aside = steps.setting_aside(name, recorded, error)
+        else:
+            pacer.turns.unreceived.pop(name, None)
+            return value
         recorded = yield from outcome(set_aside, Watch(name))
     if recorded is None:
         raise steps.progress.refusal(repr(name))
+    pacer.turns.unreceived.pop(name, None)
     if recorded.outcome == "timed_out":
         raise TimeoutError(f"{name!r} was not answered in time")
     failure = decode_failure(recorded.payload)

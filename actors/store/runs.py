@@ -17,6 +17,7 @@ from ...projections.state.nodes import Journal
 from ..protocol import commands as c
 from .budgets import hold_if_spent
 from .children import add_children, stop_children
+from .messages import settle
 from .transaction import Transaction
 
 # So that a commit stays short when very many are due at once.
@@ -66,6 +67,9 @@ def record_once(
         is_known = (
             known is not None and (known.kind, known.digest) == ("step", event.payload)
         ) or (begun is not None and begun.tries >= event.tries)
+        # An inner step that was cancelled may have raised all the same, and nobody heard of it.
+        if event.next_try is not None and unknown_failures(journal, event.name):
+            event = msgspec.structs.replace(event, next_try=None)
     elif isinstance(event, ev.StepBegun):
         is_known = journal.has(event.name)
     elif isinstance(event, ev.RunChoice):
@@ -76,6 +80,18 @@ def record_once(
         tx.append(event, payload)
         if isinstance(event, ev.GaveUp) and event.name in journal.calls:
             stop_children(tx, journal.calls[event.name])
+        if journal.open_waits and isinstance(event, ev.StepEnded | ev.RunChoice):
+            _give_up_waits_within(tx, journal, event)
+
+
+def _give_up_waits_within(
+    tx: Transaction, journal: Journal, event: ev.StepEnded | ev.RunChoice
+) -> None:
+    """Nothing is left to take their outcomes, once that step never runs again."""
+    for name, wait in list(journal.open_waits.items()):
+        origin, is_delay = wait.origin, name in journal.begun
+        if event.name in origin.within and not is_delay and journal.stands(name, origin):
+            record_once(tx, ev.GaveUp(wait.work_id, event.attempt, name, origin, origin.seen), None)
 
 
 def end_attempt(
@@ -121,7 +137,9 @@ def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:
         deadline = None if command.seconds is None else tx.time + command.seconds
         schema = command.schema and _store_schema(tx, event.work_id, command.schema)
         tx.append(msgspec.structs.replace(event, deadline=deadline, schema=schema), command.ask)
-    journal = tx.state.journals[event.work_id]
+    state, journal = tx.state, tx.state.journals[event.work_id]
+    settle(tx)  # A message that is already there beats a timeout of 0.
+    tx.state = state
     wait = journal.open_waits.get(event.name)
     if wait is not None and wait.deadline is not None and wait.deadline <= tx.time:
         tx.append(ev.BecameDue(event.work_id, event.name))

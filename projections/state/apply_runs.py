@@ -208,12 +208,11 @@ def add_spending(state: GraphState, node: Node, amounts: tuple[ev.Amount, ...]) 
         value = Decimal(repr(amount.value))
         for total in totals:
             total[amount.name] = _SUMS.add(total.get(amount.name, 0), value)
-        if state.labels:
-            parts = int(_SUMS.multiply(value, lookups.PARTS_PER_UNIT))
-            periods = [lookups.period_of(per, state.time) for per in (None, "day", "month")]
-            shares = product(lookups.label_sets(state.labels), periods)
-            keys = [lookups.usage_key(*each, amount.name) for each in shares]
-            lookups.add_counts(state.counted, [(key, parts) for key in keys])
+        parts = int(_SUMS.multiply(value, lookups.PARTS_PER_UNIT))
+        periods = [lookups.period_of(per, state.time) for per in (None, "day", "month")]
+        shares = product([(), *lookups.label_sets(state.labels)], periods)
+        keys = [lookups.usage_key(*each, amount.name) for each in shares]
+        lookups.add_counts(state.counted, [(key, parts) for key in keys])
     judge_budget(state)
 
 

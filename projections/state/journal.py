@@ -83,13 +83,14 @@ def failures_to_retry(journal: Journal, within: str | None = None) -> list[str]:
         for name, entry in journal.entries.items()
         if entry.outcome == "failed"
         and (within is None or within in entry.origin.within)
-        and not journal.stands(name, entry)
+        and not journal.stands(name, entry.origin)
     ]
 
 
-def unknown_failures(journal: Journal) -> list[str]:
+def unknown_failures(journal: Journal, within: str | None = None) -> list[str]:
     """The confirm steps whose error may have followed their effect, and was not caught."""
-    return [name for name in failures_to_retry(journal) if journal.entries[name].outcome_unknown]
+    names = failures_to_retry(journal, within)
+    return [name for name in names if journal.entries[name].outcome_unknown]
 
 
 def forget_failures(

@@ -240,13 +240,13 @@ class Journal(msgspec.Struct, gc=False):
         waits = self.open_waits.values()
         return [wait for wait in waits if wait.kind == "answer" and wait.name not in self.given_up]
 
-    def stands(self, name: str, entry: Entry) -> bool:
+    def stands(self, name: str, origin: Origin) -> bool:
         """Whether no retry runs that failure again. Within a step that is over, none does."""
         return any(
             each in self.standing
             or each in self.given_up
             or (each in self.entries and self.entries[each].outcome == "done")
-            for each in (name, *entry.origin.within)
+            for each in (name, *origin.within)
         )
 
 

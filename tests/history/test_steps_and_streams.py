@@ -258,7 +258,7 @@ def test_a_type_checker_sees_the_type(tmp_path):
         "class Shop:\n    @step\n    def price(self, item: int) -> float: ...\n"
         "async def use(run: Run, graph: Graph, twin: AsyncGraph):\n"
         + "".join(f"    reveal_type({call})\n" for call in calls)
-        + "    plain('1', unit='m'), plain(1), await awaited(1)\n"
+        + "    print(plain('1', unit='m'), plain(1), await awaited(1))\n"
     )
     command = [sys.executable, "-m", "pyright", "--pythonpath", sys.executable, "--outputjson"]
     done = subprocess.run([*command, "use.py"], cwd=tmp_path, capture_output=True, text=True)

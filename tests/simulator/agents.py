@@ -9,8 +9,8 @@ from typing import NamedTuple
 from graphfold.actors.protocol.commands import OpenWait
 from graphfold.actors.protocol.work import Retry, Work, encode_work_list
 from graphfold.actors.run.drivers import Call
+from graphfold.actors.run.durable import check_options
 from graphfold.actors.run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
-from graphfold.actors.run.steps import check_options
 from graphfold.actors.run.waits import wait
 from graphfold.eventlog.errors import GraphError
 from graphfold.eventlog.events import WaitOpened3

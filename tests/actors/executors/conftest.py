@@ -22,12 +22,22 @@ def executor_for(kind):
 
 
 @pytest.fixture
-def start(kind, executor_for, open_system):
-    """Opens a system, adds the work and returns its graph. Calling it again is a restart."""
+def host(kind, executor_for, open_system):
+    """Opens a system with those agents. Calling it again is a restart."""
+
+    def host_(agents):
+        options = {"agents": agents} if kind == "local" else {"executor": executor_for(agents)}
+        return open_system(**options, stop_grace=PATIENCE)
+
+    return host_
+
+
+@pytest.fixture
+def start(host):
+    """Opens a system, adds the work and returns its graph."""
 
     def start_(agents, *work):
-        options = {"agents": agents} if kind == "local" else {"executor": executor_for(agents)}
-        graph = open_system(**options, stop_grace=PATIENCE).graph("g")
+        graph = host(agents).graph("g")
         graph.schedule_update(add_work=work)
         return graph
 
