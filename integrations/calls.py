@@ -14,12 +14,14 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import cache, partial
 from threading import Lock
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from ..actors import Fatal, Run, StepFailed
+from ..eventlog import GraphError
 from .objects import Changes, Unstorable, dump, load, outline
 
 Function = Callable[[], Awaitable[Any]]
@@ -37,6 +39,8 @@ _MOST_CHARS_IN_AN_ERROR = 16_000
 
 _uses: WeakKeyDictionary[Run, Counter[str]] = WeakKeyDictionary()
 _uses_lock = Lock()
+# The step that holds the whole run of an agent.
+whole_run: ContextVar[str | None] = ContextVar("whole_run", default=None)
 
 
 def fingerprint(*values: object) -> str:
@@ -53,6 +57,11 @@ def next_name(run: Run, label: str) -> str:
         uses = _uses.setdefault(run, Counter())
         number = uses[key] = uses[key] + 1
     return stem if number == 1 else f"{stem}#{number}"
+
+
+def is_in_step(run: Run) -> bool:
+    """Whether the caller is in a step that no wait can make run again."""
+    return run.current_step not in (None, whole_run.get())
 
 
 def has_callback_steps(run: Run) -> bool:
@@ -72,6 +81,7 @@ class Conversation:
         found = outline([state, *givens])
         self._identity = fingerprint(found) if found else None
         self.number, self.name = self._take_name(_stem(label))
+        self.prefix = f"{self.name}/"
         # The step of the latest reply, and whether a tool or a person has acted on that.
         self.reply: str | None = None
         self.has_acted = False
@@ -178,7 +188,7 @@ class Conversation:
                 self._rejection = failed
                 return reply
             self._asks_again += run_id == run.run_id
-            self.name = _stem(f"{self.name}-again")  # The next reply may use the same call ids.
+            self.prefix += "again/"  # The next reply may use the same call ids.
 
     async def reject(self, error: Exception) -> Exception:
         """Gives the error to raise for an unusable reply, so that a retry asks the model again."""
@@ -206,14 +216,18 @@ class Conversation:
 
     async def wait(self, label: str, tool: str, arguments: object, answer: str) -> Any:
         self.has_acted = True
-        if (step := self.run.current_step) is not None:
+        ask = {"tool": tool, "arguments": arguments, "answer": answer}
+        try:
+            return await self.run.aio.wait(next_name(self.run, label), ask=ask)
+        except GraphError as error:
+            if error.reason != "wait_inside_step":
+                raise
             raise Fatal(
                 f"A call of {tool!r} must wait for an answer, but its agent runs inside step "
-                f"{step!r}, which cannot wait. Run that agent outside any step: in pydantic-ai "
-                "from an async tool with durable=False, and in the OpenAI SDK with as_tool()."
-            )
-        ask = {"tool": tool, "arguments": arguments, "answer": answer}
-        return await self.run.aio.wait(next_name(self.run, label), ask=ask)
+                f"{self.run.current_step!r}, which cannot wait. Run that agent outside any step: "
+                "in pydantic-ai from an async tool with durable=False, and in the OpenAI SDK with "
+                "as_tool(). A step of your own takes may_wait=True."
+            ) from None
 
     async def ask_approval(self, label: str, tool: str, arguments: object) -> str | None:
         """Waits for a person. Gives None if they sent `true`, and else what to tell the model."""
@@ -247,7 +261,7 @@ class Conversation:
         if self._identity is None:
             return
         async with self._beginning:
-            run, name, identity = self.run, f"{self.name}/begin", self._identity
+            run, name, identity = self.run, f"{self.prefix}begin", self._identity
             if identity and name not in run.steps and run.patched(name):
                 await run.aio.step(name, partial(run.aio.step, identity, lambda: None))
             self._identity = None

@@ -117,6 +117,16 @@ def outline(value: object) -> list[str]:
     )
 
 
+def is_frozen(value: object) -> bool:
+    """Whether nothing in it can change, but for the inside of a library's objects."""
+    return all(
+        isinstance(held.holder, tuple | frozenset)
+        or getattr(getattr(held.holder, "__dataclass_params__", None), "frozen", False)
+        or getattr(held.holder, "model_config", {}).get("frozen", False)
+        for held in _walk(value)
+    )
+
+
 def dump(value: Any, places: dict[int, Path] | None = None) -> Any:
     try:
         return _dump(value, places or {})

@@ -47,7 +47,7 @@ class AgentRun(Conversation):
 
         if what in AFTER_A_REPLY and self.reply is not None:
             return await self.callback(f"{self.reply}/{what}", call, owner=owner)
-        return await self.callback(next_name(self.run, f"{self.name}/{what}"), call, owner=owner)
+        return await self.callback(next_name(self.run, self.prefix + what), call, owner=owner)
 
 
 agent_run: ContextVar[AgentRun | None] = ContextVar("agent_run", default=None)

@@ -17,7 +17,7 @@ from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_
 from agents.tool_context import ToolContext
 
 from ...actors import Fatal, current_run
-from ..calls import has_callback_steps
+from ..calls import has_callback_steps, is_in_step
 from .agent import DurableAgent, durable_copy
 from .conversation import (
     AgentRun,
@@ -95,10 +95,9 @@ def _running(agent: Agent[Any], input: Any, options: dict[str, Any]) -> Generato
         )
     ):
         config = _durable_config(options.get("run_config"))
-        is_in_step = run.current_step is not None
-        _refuse(input, config, is_in_step)
+        _refuse(input, config, is_in_step(run))
         session, handlers = options.get("session"), options.get("error_handlers")
-        refuse_session(session, is_in_step)
+        refuse_session(session, is_in_step(run))
         conversation = AgentRun(run, agent, input, options.get("context"), session)
         conversation.agent = durable_copy(conversation, agent)
         options.update(
@@ -133,7 +132,7 @@ def _refuse(input: Any, config: RunConfig, is_in_step: bool) -> None:
     if config.input_queue is not None:
         raise Fatal(
             "A replay would lack what RunConfig(input_queue=...) delivered. "
-            "Take messages with run.aio.wait(), and pass each to Runner.run()."
+            "Take messages with run.aio.receive(), and pass each to Runner.run()."
         )
     if config.sandbox is not None and not is_in_step:
         raise Fatal(

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, cast
 from pydantic import ValidationError
 from pydantic_ai import (
     AbstractToolset,
+    Agent,
     AgentRunResult,
     AgentStreamEvent,
     DeferredToolRequests,
@@ -42,8 +43,9 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import DynamicToolset
 
 from ...actors import Fatal, Suspended, current_run
-from ..calls import Conversation, fingerprint, has_callback_steps, next_name
+from ..calls import has_callback_steps, is_in_step, next_name
 from .steps import StepBackend, Waits, agent_run, current, label_of, output_label, this_run
+from .whole_runs import SkippingAgent, name_conversation, named
 
 
 class GraphfoldDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
@@ -82,6 +84,11 @@ class GraphfoldDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
         super().__init__(models=models, event_stream_handler=handler, name=name)
         self._has_users_handler = event_stream_handler is not None
 
+    def for_agent(self, agent: Any) -> Any:
+        if type(agent) is Agent:
+            agent.__class__ = SkippingAgent
+        return super().for_agent(agent)
+
     @property
     def in_durable_context(self) -> bool:
         return current_run() is not None
@@ -107,18 +114,17 @@ class GraphfoldDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
         run = current_run()
         if run is None:
             return await handler()
-        # The prompt tells apart the runs of one agent, in whichever order they start.
-        parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt or ()
-        prompt = fingerprint(*[getattr(part, "identifier", None) or _text(part) for part in parts])
-        history = [getattr(part, "content", None) for each in ctx.messages for part in each.parts]
-        conversation = Conversation(run, f"{self.name}-{prompt}", ctx.deps, history)
-        token = agent_run.set(conversation)
+        agent, conversation = named.get() or (None, None)
+        if conversation is None or agent is not ctx.agent:
+            conversation = name_conversation(run, self.name, ctx.prompt, ctx.deps, ctx.messages)
+        token, outer = agent_run.set(conversation), named.set(None)
         try:
             with durable_exec.replay_scope():
                 return await super().wrap_run(ctx, handler=handler)
         except UnexpectedModelBehavior as error:
             raise await conversation.reject(error)  # noqa: B904
         finally:
+            named.reset(outer)
             agent_run.reset(token)
 
     def _record_wrapper_toolset_leaves_in_run(self) -> bool:
@@ -127,7 +133,7 @@ class GraphfoldDurability(durable_exec.BaseDurabilityCapability[AgentDepsT]):
     def get_wrapper_toolset(
         self, toolset: AbstractToolset[AgentDepsT]
     ) -> AbstractToolset[AgentDepsT] | None:
-        if (run := current_run()) is not None and run.current_step is None:
+        if (run := current_run()) is not None and not is_in_step(run):
             toolset.apply(_refuse_custom_toolset)
         return super().get_wrapper_toolset(toolset)
 
@@ -222,11 +228,6 @@ def _refuse_custom_toolset(toolset: AbstractToolset[Any]) -> None:
             f"A replay would repeat the calls of the toolset {type(toolset).__name__}. "
             "Give it to the agent as DynamicToolset(lambda ctx: toolset, id=...)."
         )
-
-
-def _text(part: object) -> str:
-    content = getattr(part, "content", part)
-    return content if isinstance(content, str) else type(part).__name__
 
 
 def _returns_requests(output_type: object) -> bool:

@@ -106,7 +106,8 @@ class Waits(durable_exec.ExternalEventWaiter):
         run = this_run()
         token = next_name(run, label_of(f"wait:{name}"))
         asking = next_name(run, label_of(f"ask:{name}"))
-        answer = await current().step(asking, partial(ask, token))
+        whole_name = f"{run.current_step}/{token}" if run.current_step else token
+        answer = await current().step(asking, partial(ask, whole_name))
         if answer is not None:
             return answer
         seconds = None if timeout is None else timeout.total_seconds()
@@ -126,14 +127,14 @@ def current() -> Conversation:
     if conversation is None or conversation.run is not run:
         # Another capability's `wrap_run` comes before ours, and may call a durable operation.
         conversation = Conversation(run, "agent", None)
-        conversation.name, conversation.began_in = "agent", None
+        conversation.prefix, conversation.began_in = "agent/", None
     return conversation
 
 
 def label_of(what: str) -> str:
     conversation = current()
     is_inner = conversation.began_in != conversation.run.current_step
-    return what if is_inner else f"{conversation.name}/{what}"
+    return what if is_inner else conversation.prefix + what
 
 
 def output_label(reply: str) -> str:
@@ -146,15 +147,20 @@ async def _request(conversation: Conversation, label: str, body: Function, strea
         for call in _response_in(payload).tool_calls:
             yield label_of(f"{call.tool_name}:{call.tool_call_id}")
 
-    async def request() -> Any:
+    # A handler of events runs within a streamed request.
+    ask = partial(conversation.ask_model, label, followers=followers, has_state=streams)
+    return await keeping_groups(ask, body)
+
+
+async def keeping_groups(make_step: Callable[[Function], Awaitable[Any]], body: Function) -> Any:
+    async def call() -> Any:
         try:
             return await body()
         except FallbackExceptionGroup as group:
             raise _AllModelsFailed(f"{group.message}: {group.exceptions!r}") from group
 
     try:
-        # A handler of events runs within a streamed request.
-        return await conversation.ask_model(label, request, followers, has_state=streams)
+        return await make_step(call)
     except _AllModelsFailed as failed:
         raise FallbackExceptionGroup(str(failed), [failed]) from None
 

@@ -306,7 +306,7 @@ def run_state(desk):
 
 def input_queue(desk):
     config = RunConfig(input_queue=agents.RunInputQueue())
-    return desk.refusal(durable(desk.agent()), run_config=config), "run.aio.wait()"
+    return desk.refusal(durable(desk.agent()), run_config=config), "run.aio.receive()"
 
 
 def own_handoff(desk):

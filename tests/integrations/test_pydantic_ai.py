@@ -62,6 +62,7 @@ def test_the_names_of_steps_and_waits_stay_as_they_are(start):
         "support-173d20c913/model",
         "support-173d20c913/pay:call_0_0",
         "support-173d20c913/model#2",
+        "support-173d20c913",
     ]
 
 

@@ -47,8 +47,8 @@ class Desk:
         """Gives the output, and keeps what `read` finds."""
 
         async def function():
-            given = {"deps": {}, **options}
-            if how == "run":
+            given = {"deps": None if how == "skipped" else {}, **options}
+            if how in ("run", "skipped"):
                 result = await agent.run("go", **given)
                 output = result.output
             elif how == "run_stream":
@@ -151,7 +151,7 @@ def deps(desk, how):
     def pay(ctx: RunContext) -> None:
         ctx.deps["receipt"] = Receipt(desk.pay())
 
-    desk.replay(desk.agent(tools=[pay]), how, lambda result, deps: deps)
+    desk.replay(desk.agent(tools=[pay]), how.replace("skipped", "run"), lambda _, deps: deps)
     assert (desk.read, desk.trace) == ({"receipt": Receipt("paid")}, ["pay"])
 
 
@@ -259,7 +259,10 @@ REFUSED = {
 
 
 TestTheGuide = table_tests(
-    "pydantic-ai", DURABLE, REFUSED, ways=["run", "run_stream", "run_stream_events", "iter"]
+    "pydantic-ai",
+    DURABLE,
+    REFUSED,
+    ways=["run", "skipped", "run_stream", "run_stream_events", "iter"],
 )
 
 
