@@ -30,6 +30,9 @@ class Sizes(msgspec.Struct, frozen=True, kw_only=True):
     huge_graph_fan_outs: int
     small_graphs: int
     critical_seconds: float
+    runs_at_once: int
+    posts: int
+    chat_turns: int
 
 
 FULL = Sizes(
@@ -52,6 +55,9 @@ FULL = Sizes(
     huge_graph_fan_outs=100,
     small_graphs=10_000,
     critical_seconds=5.0,
+    runs_at_once=500,
+    posts=100,
+    chat_turns=40,
 )
 
 # Shows that the harness works. Its figures mean nothing.
@@ -75,6 +81,9 @@ TINY = Sizes(
     huge_graph_fan_outs=2,
     small_graphs=20,
     critical_seconds=0.1,
+    runs_at_once=3,
+    posts=2,
+    chat_turns=1,
 )
 
 

@@ -71,6 +71,12 @@ def chain(steps: int) -> list[Task]:
     return [Task(f"step-{n}", (f"step-{n - 1}",) if n else ()) for n in range(steps)]
 
 
+def chains(count: int, steps: int) -> list[Task]:
+    return [
+        Task(f"{c}-{n}", (f"{c}-{n - 1}",) if n else ()) for c in range(count) for n in range(steps)
+    ]
+
+
 def fan_out(width: int, prefix: str = "") -> list[Task]:
     """`width` independent tasks, then one that joins them all."""
     branches = [Task(f"{prefix}branch-{n}") for n in range(width)]

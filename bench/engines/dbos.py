@@ -1,15 +1,20 @@
 """DBOS on SQLite, with tracing off and no Conductor."""
 
 import asyncio
+import queue
+import random
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from dbos import DBOS
 
 from ..checks import expect
+from ..probes.service import BUSY_STEP_SECONDS, delays_of
 from ..workloads import Workload
 from .sqlite import check_durable, connect_durably
 
@@ -71,8 +76,42 @@ def fan_out(directory: Path, workload: Workload) -> float:
     return seconds
 
 
+def post_to_step(directory: Path, busy: int, posts: int) -> dict[str, float]:
+    done, stepped = threading.Event(), queue.SimpleQueue()
+
+    @DBOS.step()
+    def work() -> bool:
+        return done.wait(random.uniform(0, 2 * BUSY_STEP_SECONDS))
+
+    @DBOS.workflow()
+    def working() -> None:
+        while not work():
+            pass
+
+    @DBOS.step()
+    def first() -> None:
+        stepped.put(time.perf_counter())
+
+    @DBOS.workflow()
+    def listening() -> None:
+        DBOS.recv(timeout_seconds=3600)
+        first()
+
+    with _launched(directory, None):
+        listeners = [DBOS.start_workflow(listening) for _ in range(posts)]
+        workers = [DBOS.start_workflow(working) for _ in range(busy)]
+        try:
+            return delays_of(
+                [partial(DBOS.send, each.workflow_id, 1) for each in listeners], stepped
+            )
+        finally:
+            done.set()
+            for each in workers:
+                each.get_result()
+
+
 @contextmanager
-def _launched(directory: Path, workload: Workload) -> Iterator[None]:
+def _launched(directory: Path, workload: Workload | None) -> Iterator[None]:
     """Run DBOS for the block, then require that it stored every step on durable connections."""
     file = directory / "dbos.sqlite"
     connections: list[sqlite3.Connection] = []
@@ -99,6 +138,7 @@ def _launched(directory: Path, workload: Workload) -> Iterator[None]:
         for connection in connections:
             check_durable(connection)
         (stored,) = connections[0].execute("SELECT count(*) FROM operation_outputs").fetchone()
-        expect("step results stored", stored, len(workload.tasks))
+        if workload is not None:
+            expect("step results stored", stored, len(workload.tasks))
     finally:
         DBOS.destroy(destroy_registry=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphfold.actors import Graph, System, Work
+from graphfold.actors import Graph, System, Work, agent
 from graphfold.eventlog.limits import MAX_WORK_PER_UPDATE
 
 from ..checks import expect
@@ -44,6 +44,26 @@ def steps(directory: Path, workload: Workload) -> float:
         seconds = _time_work(system, graph, [Work("loop", AGENT)])
         expect("steps stored", list(graph.work("loop").steps) == task_ids, True)
         workload.check({task_ids[-1]: graph.output("loop")})
+    return seconds
+
+
+def runs(directory: Path, workload: Workload) -> float:
+    """A run for each chain. One thread starts them all, and then waits for each result."""
+    task_ids_by_chain = workload.chains()
+
+    @agent
+    def loop(run: Any, index: int) -> int:
+        inputs: list[int] = []
+        for task_id in task_ids_by_chain[index]:
+            inputs = [run.step(task_id, workload.step, task_id, inputs)]
+        return inputs[0]
+
+    with System(directory, [loop]) as system:
+        started = time.perf_counter()
+        handles = [system.start(loop, n) for n in range(len(task_ids_by_chain))]
+        outputs = [handle.result() for handle in handles]
+        seconds = time.perf_counter() - started
+    workload.check(dict(zip(workload.final_ids(), outputs, strict=True)))
     return seconds
 
 

@@ -19,6 +19,7 @@ from . import (
     races,
     replica,
     scaling,
+    service,
     shared,
     workflows,
 )
@@ -27,20 +28,25 @@ from .shapes import SHAPES
 Measure = Callable[[Runner, Settings], Section]
 
 BESIDE_PEERS: dict[str, Measure] = {
+    "runs": service.runs,
     "fold": fold.measure,
     "chain": races.chain,
     "fan-out": races.fan_out,
     "steps": races.steps,
     "uneven": races.uneven,
+    "post": service.post,
     "disk": disk.measure,
 }
 STANDARD: dict[str, Measure] = {
     **BESIDE_PEERS,
     "long-run": scaling.long_run,
+    "many-runs": service.many_runs,
+    "streaming": service.streaming,
     **SHAPES,
     "shared": shared.measure,
 }
 SLOW: dict[str, Measure] = {
+    "stalls": service.stalls,
     "cores": cores.measure,
     "fold-stages": fold.stages,
     "scaling": scaling.measure,

@@ -15,6 +15,7 @@ def measure(runner: Runner, settings: Settings) -> Section:
     sizes = settings.sizes
     written = idle_log(runner, sizes.shared_out_graphs, sizes.shared_out_events)
     rows: list[Row] = []
+    rates: dict[str, float] = {}
     for probe in ("fold", "verify"):
         trials = {
             f"{probe}, {processes}": Trial.of(
@@ -27,5 +28,8 @@ def measure(runner: Runner, settings: Settings) -> Section:
             for label, runs in runner.interleave(trials, sizes.long_repeats).items()
         )
         rows += [one, many, ratio_row(f"{probe}, gain", many.value, one.value, TARGET)]
+        rates[probe] = many.value
+    share = Target("at least", 0.5)
+    rows.append(ratio_row("verify, over the fold", rates["verify"], rates["fold"], share))
     log = f"{written.median('events'):,.0f} events in {sizes.shared_out_graphs:,} graphs"
     return Section(f"Fold and verify of {log}, on {os.cpu_count()} cores", rows)

@@ -11,7 +11,13 @@ from ..runner import Runner, Samples, Trial
 from ..settings import Settings
 
 # The arguments that make a small workload of each shape.
-_WARM_UP_SIZES = {"chain": [3], "fan_out": [3], "fan_outs": [1, 3], "uneven_chains": [2, 1]}
+_WARM_UP_SIZES = {
+    "chain": [3],
+    "chains": [2, 1],
+    "fan_out": [3],
+    "fan_outs": [1, 3],
+    "uneven_chains": [2, 1],
+}
 
 
 class Entrant(msgspec.Struct, frozen=True):
@@ -42,6 +48,7 @@ class Entrant(msgspec.Struct, frozen=True):
 GRAPHFOLD = Entrant(OURS, "graphfold:run")
 GRAPHFOLD_STEPS = Entrant(OURS, "graphfold:steps")
 STEPS = (GRAPHFOLD_STEPS, Entrant("DBOS", "dbos:chains"))
+RUNS = (Entrant(OURS, "graphfold:runs"), Entrant("DBOS", "dbos:chains"))
 CHAIN = (
     GRAPHFOLD,
     Entrant("LangGraph", "langgraph:self_loop", "self-loop"),

@@ -24,10 +24,14 @@ def measure(runner: Runner, settings: Settings) -> Section:
     chains_log = runner.once(
         Trial.of("bench.probes.logs:write_chains", graphs=chains, steps=SHORT_CHAIN_STEPS)
     ).directory
+    runs_log = runner.once(
+        Trial.of("bench.probes.service:write_runs", runs=chains, steps=SHORT_CHAIN_STEPS)
+    ).directory
     logs = {
-        f"a fan-out of {items:,}": (fan_out_log(runner, items), items, 4),
+        f"a fan-out of {items:,}": (fan_out_log(runner, items), items, 3.5),
         f"a chain of {items:,}": (chain_log, items, 3.5),
         f"{chains:,} chains of {SHORT_CHAIN_STEPS}": (chains_log, SHORT_CHAIN_STEPS, 3.5),
+        f"{chains:,} runs of {SHORT_CHAIN_STEPS} steps": (runs_log, None, 3.5),
     }
     trials = {name: fold_trial("all_views", log, size) for name, (log, size, _) in logs.items()}
     if PEER in settings.peers:

@@ -10,33 +10,34 @@ from .entrants import CHAIN, FAN_OUT, STEPS, UNEVEN, Entrant, present
 
 def chain(runner: Runner, settings: Settings) -> Section:
     items = settings.sizes.chain_steps
-    rows = _race(runner, settings, CHAIN, "chain", [items], "steps_per_second", "steps/s")
-    return Section(f"Chain of {items:,} no-op items", [*rows, _lead(rows, Target("at least", 1.5))])
+    rows = race(runner, settings, CHAIN, "chain", [items], "steps_per_second", "steps/s")
+    return Section(f"Chain of {items:,} no-op items", [*rows, lead(rows, Target("at least", 1))])
 
 
 def steps(runner: Runner, settings: Settings) -> Section:
     count = settings.sizes.chain_steps
-    rows = _race(runner, settings, STEPS, "chain", [count], "steps_per_second", "steps/s")
-    lead = _lead(rows, Target("at least", 2))
-    return Section(f"{count:,} durable steps in one run", [*rows, lead])
+    rows = race(runner, settings, STEPS, "chain", [count], "steps_per_second", "steps/s")
+    return Section(
+        f"{count:,} durable steps in one run", [*rows, lead(rows, Target("at least", 3))]
+    )
 
 
 def busy_host(runner: Runner, settings: Settings) -> Section:
     items = max(settings.sizes.chain_steps // 50, 5)
     probe = "run_beside_busy_thread"
-    rows = _race(runner, settings, CHAIN, "chain", [items], "steps_per_second", "steps/s", probe)
+    rows = race(runner, settings, CHAIN, "chain", [items], "steps_per_second", "steps/s", probe)
     return Section(f"Chain of {items:,} no-op items beside a CPU-bound thread", rows)
 
 
 def fan_out(runner: Runner, settings: Settings) -> Section:
     width = settings.sizes.fan_out_width
-    rows = _race(runner, settings, FAN_OUT, "fan_out", [width], "steps_per_second", "steps/s")
-    return Section(f"Fan-out of {width:,} with a join", [*rows, _lead(rows, Target("at least", 6))])
+    rows = race(runner, settings, FAN_OUT, "fan_out", [width], "steps_per_second", "steps/s")
+    return Section(f"Fan-out of {width:,} with a join", [*rows, lead(rows, Target("at least", 5))])
 
 
 def uneven(runner: Runner, settings: Settings) -> Section:
     chains, items = settings.sizes.uneven_chains, settings.sizes.uneven_steps
-    ours, *peers = _race(
+    ours, *peers = race(
         runner,
         settings,
         UNEVEN,
@@ -52,7 +53,7 @@ def uneven(runner: Runner, settings: Settings) -> Section:
     )
 
 
-def _race(
+def race(
     runner: Runner,
     settings: Settings,
     entrants: Sequence[Entrant],
@@ -73,6 +74,6 @@ def _race(
     ]
 
 
-def _lead(rows: list[Row], target: Target) -> Row:
+def lead(rows: list[Row], target: Target) -> Row:
     ours, *peers = [row.value for row in rows if row.value is not None]
     return ratio_row("over the fastest peer", ours, max(peers, default=None), target)

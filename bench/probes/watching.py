@@ -47,6 +47,8 @@ def spending() -> Generator[Spent]:
 class Bystander:
     """An agent that takes a durable step every few milliseconds, in a graph of its own."""
 
+    graph_id = BYSTANDER
+
     def __init__(self) -> None:
         self._stepped_at: list[float] = []
         self._has_stepped, self._done = threading.Event(), threading.Event()
@@ -62,7 +64,7 @@ class Bystander:
 
     @contextmanager
     def running_in(self, system: System) -> Generator[None]:
-        graph = system.graph(BYSTANDER)
+        graph = system.graph(self.graph_id)
         graph.schedule_update([Work("only", BYSTANDER)])
         try:
             expect("the bystander started", self._has_stepped.wait(WAIT_SECONDS), True)
