@@ -7,7 +7,7 @@ PINS ?=
 CORE_TESTS = tests/eventlog tests/projections tests/actors/store tests/actors/coordinator \
 	tests/actors/runtime tests/actors/remote/test_every_mode.py tests/actors/test_*.py \
 	tests/actors/executors/test_every_executor.py tests/cli/test_reading_commands.py \
-	tests/history tests/releases/test_format_1.py tests/releases/test_release_1.py
+	tests/functions tests/history tests/releases/test_format_1.py tests/releases/test_release_1.py
 # More workers than cores, since many tests wait for a process or a timer.
 WORKERS ?= 4
 # The tests start hundreds of interpreters, and each would compile the source again.
@@ -46,6 +46,7 @@ soak: $(VENV)/has-test
 		tests/examples/test_approvals_app_kills.py
 	GRAPHFOLD_TAKEOVERS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/actors/remote/test_many_takeovers.py
+	GRAPHFOLD_MESSAGES=10000 GRAPHFOLD_LOOKUPS=300 $(BIN)/python -m pytest -s tests/functions
 	GRAPHFOLD_SEQUENCES=50 $(BIN)/python -m pytest tests/faults/test_random_operations.py
 	GRAPHFOLD_SHARED_KILLS=300 $(BIN)/python -m pytest -s tests/faults/test_shared_soak.py
 	GRAPHFOLD_CRAWL_PAGES=10000 GRAPHFOLD_WAITING_RUNS=10000 $(BIN)/python -m pytest --timeout 0 \

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pytest
+from faults import run_operations
 from faults.random_agents import AGENTS, edited
 from support import PATIENCE, wait_for
 from support.audit import cli, table
@@ -420,9 +421,10 @@ OPERATIONS = {
     restore_a_backup: (1, ""),
     resume_in_a_copy: (1, ""),
     import_an_export: (1, ""),
+    **run_operations.OPERATIONS,
 }
 READS = """close graph graph_ids is_closed list_work output questions readiness streamed subscribe
-summary usage view work"""
+summary usage view work find handle stats"""
 
 
 def test_each_method_that_writes_has_an_operation():
