@@ -257,7 +257,7 @@ class Graph:
     def label(self, /, **labels: str | None) -> None:
         """Set labels, by which `find` and budgets know the graph. None removes one."""
         check_labels({name: "-" if text is None else text for name, text in labels.items()})
-        self._decide(c.Label(labels), wakes=False)
+        self._decide(c.Label(labels))
 
     def forget(self, work_id: str | None = None, *, by: str | None = None, reason: str = "") -> int:
         """Erase the content of one item, or of the whole graph. Returns how many payloads went."""

@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
+
+from msgspec import UNSET
 
 from ..eventlog.errors import GraphError
+from ..eventlog.events import RuntimeEvent
 from ..eventlog.limits import Duration, check_id, check_optional_id, check_work_ref
-from ..eventlog.payloads import convert_value, digest, encode_value
+from ..eventlog.payloads import convert_value, decode_value, digest, encode_value
+from ..eventlog.storage.reader import EventLog
 from ..projections.content.work import Question, look_up_output
 from ..projections.listing import RunState
 from ..projections.search import Latest, latest_of
@@ -108,7 +112,7 @@ class Handle(Generic[R]):
     def _next_wait(self, has_joined: bool) -> Joined | None:
         """In turn for the drive to rest, which spares a look at each commit, and for a commit."""
         notifier, latest = self._backend.notifier, self._latest()
-        if has_joined and latest.state in _UNFINISHED:
+        if (has_joined or not self._backend.is_leader) and latest.state in _UNFINISHED:
             watch = notifier.watch(latest.graph_id)
             if self._latest() != latest:  # Before the watch began.
                 notifier.unwatch(latest.graph_id, watch)
@@ -118,14 +122,9 @@ class Handle(Generic[R]):
     def _outcome(self) -> R:
         graph_id, work_id, state = self._latest()
         if state == "completed":
-
-            def look_up(graph: GraphState) -> Callable[[], object]:
-                node = graph.latest(work_id)
-                if node.phase == SKIPPED:
-                    return lambda: None
-                return look_up_output(graph, node.work_id, self._backend.log.payload)
-
-            output = self._backend.read(graph_id, look_up)()
+            output = _last_output(self._backend.log, graph_id, work_id)
+            if output is UNSET:
+                output = self._backend.read(graph_id, partial(self._look_up, work_id))()
             return convert_value(output, self._type_of(work_id), f"the result of run {self.id!r}")
         if state == "cancelled":
             raise GraphError("work_stopped", f"run {self.id!r} was cancelled or stopped.")
@@ -134,6 +133,12 @@ class Handle(Generic[R]):
             f"run {self.id!r} failed with {Graph(self._backend, graph_id).work(work_id).error}. "
             f"Run it again with handle.graph.retry({work_id!r}).",
         )
+
+    def _look_up(self, work_id: str, graph: GraphState) -> Callable[[], object]:
+        node = graph.latest(work_id)
+        if node.phase == SKIPPED:
+            return lambda: None
+        return look_up_output(graph, node.work_id, self._backend.log.payload)
 
 
 # pyright: reportPrivateUsage=false
@@ -150,6 +155,10 @@ class AsyncHandle(Twin[Handle[R]]):
     def __init__(self, handle: Handle[R]) -> None:
         super().__init__(handle, handle._backend)
         self.id = handle.id
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        """`system.handle(id)` may be awaited, as `system.start` is."""
+        return asyncio.sleep(0, self).__await__()
 
     @property
     def graph(self) -> AsyncGraph:
@@ -190,6 +199,16 @@ def encode_post(
 ) -> c.Post:
     key_digest = None if key is None else digest(check_id(key, "the key").encode())[:16]
     return c.Post(topic, encode_value(value, "the message"), key_digest, *check_author(by, reason))
+
+
+def _last_output(log: EventLog, graph_id: str, work_id: str) -> object:
+    """Most runs' last event is their result, and reading that spares a load of the graph."""
+    frame = log.frame_at(log.last_frame_position(graph_id))
+    match event := frame.events[-1]:
+        case RuntimeEvent(facet="completed") if event.work_id == work_id:
+            return decode_value(log.payload(frame.last_position, event.payload))
+        case _:
+            return UNSET
 
 
 def _unfinished(id: str, timeout: float | None) -> TimeoutError:

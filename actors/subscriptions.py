@@ -12,7 +12,7 @@ from ..eventlog.frames import Frame
 from ..eventlog.limits import Duration, check_count
 from ..eventlog.storage.reader import EventLog
 from ..projections.content.timeline import GraphEvent, graph_events
-from ..projections.search import graph_after, latest_of
+from ..projections.search import graph_at, latest_of
 from .runtime.notifier import CommitNotifier
 from .runtime.replies import Reply, awaited, check_timeout
 from .runtime.workers import Workers
@@ -105,15 +105,18 @@ class RunCursor(Cursor):
     def _read(self) -> None:
         with EventLog.open(self._path, readonly=True) as log:
             latest = latest_of(log, self._run)  # First, so that all before its end is read.
-            graph_id = graph_after(log, self._run, self._after) or self._run
+            graph_id, next_at = graph_at(log, self._run, self._after)
         if graph_id != self._graph_id:
             self.stop_watching()
             self._graph_id = graph_id
+            self._frames.clear()
             return
         before = self._after
         super()._read()
         read, self.ready = self.ready, deque()
         self.ready += [e for e in read if e.kind in _STREAMED and e.work_id == latest.work_id]
+        if next_at is not None and not before < self._after < next_at:
+            self._after = next_at  # What this graph has later is only messages being taken.
         if self._after != before:
             self.stop_watching()
         elif graph_id == latest.graph_id and latest.state not in ("running", "waiting"):

@@ -131,7 +131,7 @@ def counts_of(state: GraphState, read: ReadPayload) -> Counts:
 
 def _due(state: GraphState, summary: int) -> int | None:
     """From when work could run. In a graph of many items, that counts from its last event."""
-    since = index.due_of(summary)
+    since = index.due_of(summary) if summary & index.UNFINISHED else None
     if (state.counts[READY] or state.counts[CLAIMED]) and summary & index.NEEDS_DRIVE:
         claim = next(iter(state.incomplete.values())).claim if len(state.incomplete) == 1 else None
         since = (claim and claim.setback and claim.setback.event.due) or state.time

@@ -178,16 +178,13 @@ def latest_of(log: EventLog, run: str) -> Latest:
     raise GraphError("run_not_found", f"the log has no run {run!r}. Check the id, or start it.")
 
 
-def graph_after(log: EventLog, run: str, position: int) -> str | None:
-    """The run's first graph that has an event past that position, or else its latest."""
+def graph_at(log: EventLog, run: str, position: int) -> tuple[str, int | None]:
+    """The run's graph at that position or else its first, and where the one after it starts."""
     start = prefix(lookups.RUN, run)
     before = islice(log.counts(start, backwards=True, start=key_of(start, position + 1)), 1)
-    graph_id = None
-    for key, _ in chain(before, log.counts(start, start=key_of(start, position + 1))):
-        graph_id = log.frame_at(numbers_of(key)[0]).graph_id
-        if log.frame_at(log.last_frame_position(graph_id)).last_position > position:
-            break
-    return graph_id
+    rows = islice(chain(before, log.counts(start, start=key_of(start, position + 1))), 2)
+    first, following, *_ = [*(numbers_of(key)[0] for key, _ in rows), None, None]
+    return run if first is None else log.frame_at(first).graph_id, following
 
 
 def _require_lookups(log: EventLog) -> None:

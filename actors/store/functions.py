@@ -18,6 +18,7 @@ from ...projections.state.links import CallingRun
 from ...projections.state.nodes import Journal
 from ..protocol import commands as c
 from ..protocol.work import UpdateRequest
+from .budgets import release
 from .transaction import Transaction
 from .updates import commit_update
 
@@ -51,6 +52,8 @@ def again(tx: Transaction, command: c.StartAgain) -> None:
     tx.append(ev.RunContinued(run.work_id, graph_id))
     caller = CallingRun(old.graph_id, run.work_id, old.claimed(run.work_id)[1].event.run_id)
     _begin_like(tx, old, graph_id, started, _content(command.arg), labels, caller)
+    if old.paused:  # Just as the attempt ended.
+        tx.append(ev.GraphPaused(None, "the run was paused"))
 
 
 def fork(tx: Transaction, command: c.Fork) -> None:
@@ -81,6 +84,7 @@ def label(tx: Transaction, command: c.Label) -> None:
     if labels != known:
         payload = msgspec.json.encode(labels)
         tx.append(ev.Labelled(label_digests(labels), digest(payload)), payload)
+        release(tx, ev.BudgetReleased())
 
 
 def _exists(state: GraphState, fingerprint: bytes) -> bool:

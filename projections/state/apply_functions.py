@@ -51,10 +51,12 @@ def inherited(state: GraphState, event: ev.Inherited, position: int) -> None:
 
 
 def labelled(state: GraphState, event: ev.Labelled, position: int) -> None:
+    state.wakes.pass_over(position, state.position)
     state.labels, state.labels_at = event.digests, (position, event.payload)
 
 
 def shared_budget_set(state: GraphState, event: ev.SharedBudgetSet, position: int) -> None:
+    state.wakes.pass_over(position, state.position)
     state.shared_budget = (event, position) if event.limits else None
 
 

@@ -20,6 +20,7 @@ def queue_of(state: GraphState, topic: str | None) -> tuple[str, str]:
 
 
 def posted(state: GraphState, event: ev.Posted, position: int) -> None:
+    state.wakes.pass_over(position, state.position)  # No news for a supervisor.
     mail, place = mail_of(state), position
     if event.returned_from:
         del mail.to_return[event.returned_from]
@@ -32,6 +33,7 @@ def posted(state: GraphState, event: ev.Posted, position: int) -> None:
 
 
 def taken(state: GraphState, event: ev.Taken, position: int) -> None:
+    state.wakes.pass_over(position, state.position)
     _remove(state, event.posted_at)
 
 

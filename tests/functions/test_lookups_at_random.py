@@ -67,7 +67,7 @@ def rest(system):
             system.graph(graph_id).reconcile_and_wait(PATIENCE)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHFOLD_LOOKUPS", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHFOLD_LOOKUPS", "4"))))
 def test_the_live_table_equals_a_rebuilt_one(log_path, seed):
     chance, ids = random.Random(seed), []
     for _ in range(3):

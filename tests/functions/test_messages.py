@@ -81,6 +81,18 @@ def test_the_receiver_that_has_waited_longest_is_served(open_system, log_path):
     verify(system.log)
 
 
+def test_a_graph_that_only_holds_a_message_or_a_budget_is_no_work(open_system, log_path):
+    system = open_system([take], supervisor=print)
+    system.post("orders", "a word")
+    system.set_budget({"tenant": "acme"}, usd=1)
+    assert system.recover() == []
+    for graph_id in system.graph_ids():
+        cli("status", log_path, "--graph", graph_id)
+        cli("report", log_path, "--graph", graph_id, "-o", log_path.parent / f"{graph_id}.html")
+    assert "a word" in cli("events", log_path).stdout
+    cli("status", log_path)
+
+
 def test_plain_work_receives_on_a_topic(open_system):
     system = open_system({"plain": lambda run: run.receive("jobs")})
     graph = system.graph("g")

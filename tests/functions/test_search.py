@@ -172,6 +172,13 @@ def test_a_shared_budget_holds_all_graphs_with_its_labels(system):
     verify(system.log)
 
 
+def test_a_run_that_gets_other_labels_is_no_longer_held(system):
+    system.set_budget(ACME, usd=0)
+    held = rested(system, "end", "r", **ACME)
+    held.graph.label(tenant="beta")
+    assert held.result(PATIENCE) == "end"
+
+
 def test_a_daily_budget_lets_go_at_midnight_also_after_a_restart(open_system):
     now = [datetime(2030, 1, 31, 23, 59, tzinfo=UTC).timestamp()]
     system = open_system([job], clock=lambda: now[0])

@@ -188,6 +188,13 @@ def test_a_client_starts_and_waits_through_the_leader(open_system, log_path):
         assert [event.value for event in handle.stream()] == ["before", "after"]
 
 
+def test_a_client_reads_a_result_beside_a_host_that_is_not_shared(open_system, log_path):
+    own = open_system([asking]).start(asking)
+    with connect(log_path) as client:
+        threading.Thread(target=own.send, args=("amount", 4)).start()
+        assert client.handle(own.id).result(PATIENCE) == 8
+
+
 def test_a_run_that_waits_for_another_lends_its_slot(open_system):
     @agent
     def outer(run):
@@ -206,7 +213,7 @@ def test_an_async_host_has_the_same_handles(log_path):
             await system.handle("r").send("amount", 5)
             assert [event.value async for event in handle.stream()] == ["before", "after"]
             fork = await handle.fork("amount")
-            await fork.send("amount", 6)
+            await (await system.handle(fork.id)).send("amount", 6)
             assert (await handle.result(), await fork.result()) == (10, 12)
             assert [each.id for each in (await system.find({"a": "b"})).items] == [fork.id, "r"]
             assert await handle.graph.output("asking") == 10
