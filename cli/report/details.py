@@ -50,7 +50,8 @@ _ASKING_KINDS = ("wait_opened", "path_changed", "answer_set_aside")
 # The events whose content is a value.
 _VALUE_KINDS = {
     **dict.fromkeys(("completed", "skipped", "answered", *_ASKING_KINDS), Priority.RESULT),
-    **dict.fromkeys(("step_ended", "step_resolved"), Priority.PROMPT),
+    **dict.fromkeys(("posted", "received"), Priority.RESULT),
+    **dict.fromkeys(("step_ended", "step_resolved", "inherited"), Priority.PROMPT),
     **dict.fromkeys(PROGRESS_KINDS, Priority.PROGRESS),
 }
 
@@ -109,13 +110,17 @@ class RunTexts(NamedTuple):
 
 
 class StepFacts(NamedTuple):
-    """`children` numbers those of a call that the page draws, out of `called`."""
+    """`children` numbers those of a call that the page draws, out of `called`.
+
+    `args` is the text of its arguments, where `log_args` stored them.
+    """
 
     name: str
     took: float | None
     tries: int | None
     children: list[int]
     called: int
+    args: int | None
 
 
 class Line(NamedTuple):
@@ -158,6 +163,8 @@ class Details:
         self._runs: dict[str, list[RunTexts]] = defaultdict(list)
         self._lines: dict[str, dict[tuple[str, int], _EntryWithEvent]] = defaultdict(dict)
         self._line_counts: dict[str, Counter[str]] = defaultdict(Counter)
+        # The note with a step's arguments: by work and name, and then by the position of its end.
+        self._args: dict[tuple[str, str] | int, tuple[int, bytes | None]] = {}
         self._max_lines = min(MAX_LINES, max(MIN_LINES, LINE_BUDGET // max(1, len(shown))))
 
     def note_version(self, node: Node) -> None:
@@ -227,6 +234,15 @@ class Details:
         )
         self._lines[work_id][entry.kind, place] = entry, event
         counts[entry.kind] += 1
+        if isinstance(event, ev.StepEnded) and (note := self._args.get((work_id, event.name))):
+            self._args[entry.position] = note
+        elif isinstance(event, ev.RuntimeEvent) and event.facet == "noted":
+            note = entry.position, event.payload
+            match unless_erased(lambda: decode_value(self._read(*note)))[0]:
+                case {"step": str(name), "args": _}:
+                    self._args[work_id, name] = note
+                case _:
+                    pass
 
     def line(self, entry: HistoryEntry, event: ev.Event | None) -> Line:
         text = None if event is None else self._content(event, entry.position)
@@ -237,7 +253,8 @@ class Details:
             took, tries = getattr(event, "took", None), getattr(event, "tries", None)
             children: tuple[str, ...] = getattr(event, "children", ())
             drawn = [self._shown[each] for each in children if each in self._shown]
-            step = StepFacts(name, took, tries, drawn, len(children))
+            args = self._logged_args(position, work_id or "")
+            step = StepFacts(name, took, tries, drawn, len(children), args)
         if isinstance(event, ev.Redone):
             for change in self._history.redos[position].changes:
                 old, new = (
@@ -309,6 +326,15 @@ class Details:
     ) -> int:
         return self.texts.add(key, priority, load, lambda: self.why_command(work_id))
 
+    def _logged_args(self, position: int, work_id: str) -> int | None:
+        note, read = self._args.get(position), self._read
+        return note and self._text(
+            ("args", note[0]),
+            Priority.PROMPT,
+            lambda: value_content(decode_value(read(*note))["args"]),
+            work_id,
+        )
+
     def _error(self, node: Node) -> int | None:
         load = look_up_error(self._state, node, self._read)
         failure = load()
@@ -345,7 +371,7 @@ class Details:
             _VALUE_KINDS[kind],
             lambda: value_content(decode_value(read(position, payload))),
             lambda: self.why_command(work_id),
-            searched=kind in ("answered", "skipped", *_ASKING_KINDS),
+            searched=kind in ("answered", "skipped", "posted", "received", *_ASKING_KINDS),
         )
 
     def _questions(self, status: WorkStatus) -> Iterator[TitledText]:

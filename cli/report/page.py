@@ -17,12 +17,13 @@ from typing import NamedTuple
 import msgspec
 
 from ...eventlog.jsonlines import UNSAFE_CHARACTERS
-from ...eventlog.payloads import digest
+from ...eventlog.payloads import decode_value, digest
 from ...eventlog.storage.reader import EventLog
 from ...projections.explain.graphs import require_graph
 from ...projections.explain.history import GraphHistory
 from ...projections.explain.status import STATES_FROM_ITEMS
 from ...projections.state.deferrals import describe
+from ...projections.state.graph import GraphState
 from ...projections.state.phases import State
 from .details import CommandLine, InputText, Line, Row, RunTexts, StepFacts, TitledText, Version
 from .shape import Box, Dependency, DrawnEdge, NotDrawn, PlacedUnit, choose_work, draw
@@ -32,7 +33,7 @@ from .texts import Text
 MAX_WORK = 2_000
 # The ids of left-out work, which a search looks through, share this many characters.
 ID_BUDGET = 4_000_000
-_SCRIPTS = "dom pointer model graph timeline parts details summary panel address report"
+_SCRIPTS = "mount pointer model graph timeline parts details summary panel address report"
 _MOUNT = """const report = mountReport(
   document.querySelector(".report"), JSON.parse(document.getElementById("data").textContent));"""
 
@@ -55,23 +56,30 @@ _TABLES = (
 
 def render_report(log: EventLog, graph_id: str) -> str:
     """The page, for the log as it is at the call. Write it out as UTF-8."""
-    style, script = _asset("report.css"), report_script() + _MOUNT
-    return Template(_asset("page.html")).substitute(
+    style, script = asset("report.css"), report_script() + _MOUNT
+    return Template(asset("page.html")).substitute(
         title=html.escape(graph_id),
-        markup=_asset("report.html"),
+        markup=asset("report.html"),
         style=style,
-        style_hash=_csp_hash(style),
+        style_hash=csp_hash(style),
         script=script,
-        script_hash=_csp_hash(script),
+        script_hash=csp_hash(script),
         # With no "<" left in it, no text can end the element or open a comment.
         data=msgspec.json.encode(report_data(log, graph_id)).decode().replace("<", "\\u003c"),
     )
 
 
 def report_script() -> str:
-    """Defines `mountReport(root, data)`, for an element that holds the markup of report.html."""
-    body = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
-    return f'function mountReport(root, data) {{\n"use strict";\n{body}\nreturn start();\n}}\n'
+    """Defines `mountReport(root, data, links)`, for an element that holds report.html's markup.
+
+    `links` gives the addresses of other graphs and of labels, where a page has any.
+    """
+    body = "\n".join(asset(f"{name}.js") for name in _SCRIPTS.split())
+    unsafe = msgspec.json.encode(UNSAFE_CHARACTERS.pattern).decode()
+    return (
+        f'"use strict";\nconst UNSAFE_CHARACTERS = {unsafe};\n{asset("dom.js")}\n'
+        f"function mountReport(root, data, links) {{\n{body}\nreturn start();\n}}\n"
+    )
 
 
 def report_data(log: EventLog, graph_id: str) -> dict[str, object]:
@@ -94,7 +102,8 @@ def report_data(log: EventLog, graph_id: str) -> dict[str, object]:
         "graph": graph_id,
         "log": {"position": position, "head": head.hex()},
         "fields": {kind.__name__: list(map(_camel_case, kind.__annotations__)) for kind in _TABLES},
-        "unsafeCharacters": UNSAFE_CHARACTERS.pattern,
+        "run": _run(final),
+        "labels": labels_of(log, final.state),
         "statesFromItems": STATES_FROM_ITEMS,
         "work": work,
         "drawing": draw(final, shown, [s.position for s in slider.stops]),
@@ -108,6 +117,24 @@ def report_data(log: EventLog, graph_id: str) -> dict[str, object]:
         "commands": list(details.texts.commands),
         "whyCommand": details.why_command("WORK").rsplit("WORK", 1),
         "eventsCommand": details.events_command(),
+    }
+
+
+def labels_of(log: EventLog, state: GraphState) -> dict[str, str]:
+    return decode_value(log.payload(*state.labels_at)) if state.labels else {}
+
+
+def _run(history: GraphHistory) -> dict[str, object] | None:
+    state = history.state
+    if (run := state.run) is None:
+        return None
+    caller = history.request_for(state.nodes[run.work_id]).caller
+    return {
+        "id": run.run,
+        "turn": run.turns + 1,
+        "forkedFrom": run.forked_from,
+        "previous": caller.graph_id if caller and run.turns else None,
+        "next": state.next_graph,
     }
 
 
@@ -142,9 +169,9 @@ def _camel_case(name: str) -> str:
     return re.sub("_(.)", lambda found: found[1].upper(), name)
 
 
-def _asset(name: str) -> str:
-    return resources.files(__name__.rpartition(".")[0]).joinpath("assets", name).read_text("utf-8")
+def asset(name: str, folder: str = "report") -> str:
+    return resources.files(f"graphfold.cli.{folder}").joinpath("assets", name).read_text("utf-8")
 
 
-def _csp_hash(text: str) -> str:
+def csp_hash(text: str) -> str:
     return "sha256-" + base64.b64encode(digest(text.encode())).decode()

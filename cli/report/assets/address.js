@@ -9,7 +9,7 @@ function choicesInAddress() {
   const found = new URLSearchParams(location.hash.slice(1));
   const filter = found.get("only");
   return {
-    workId: found.get("work"),
+    workId: found.get("work") ?? (isSingleRun() && !location.hash ? works[0].id : null),
     position: Number(found.get("at")) || Infinity,
     query: found.get("find") ?? "",
     filter: LOOKS.has(filter) || CATEGORIES.has(filter) ? filter : null,

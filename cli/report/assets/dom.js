@@ -1,20 +1,10 @@
 // Building and updating elements. Strings become text nodes, so nothing from the log is markup.
-// All scripts are the body of `mountReport(root, data)`.
+// The console uses these too.
 
-const byId = (id) => root.querySelector(`#${id}`);
-const SVG = byId("graph").namespaceURI;
-// Ends whatever listens outside `root`.
-const mounted = new AbortController();
-const onWindow = (kind, listener) => addEventListener(kind, listener, { signal: mounted.signal });
-
-function onResize(element, listener) {
-  const observer = new ResizeObserver(listener);
-  observer.observe(element);
-  mounted.signal.addEventListener("abort", () => observer.disconnect());
-}
+const SVG = document.querySelector("svg").namespaceURI;
 
 // What the command escapes, and the two spaces that have no width.
-const UNSAFE = new RegExp(`(${data.unsafeCharacters}|[\\u200b\\u2060])`, "gu");
+const UNSAFE = new RegExp(`(${UNSAFE_CHARACTERS}|[\\u200b\\u2060])`, "gu");
 
 function escaped(character) {
   const short = { "\t": "\\t", "\n": "\\n", "\r": "\\r" }[character];
@@ -67,7 +57,8 @@ const keyed = (key, element) => withAttributes(element, { "data-key": key });
 
 /**
  * Gives `parent` these children, and keeps each element that has the same tag and key as before.
- * So focus, a press, an open disclosure and a scrolled box all outlive an update.
+ * So focus, a press, an open disclosure and a scrolled box all outlive an update. What is
+ * inside an element with `data-kept` is left as it is.
  */
 function patch(parent, children) {
   const keyOf = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
@@ -97,7 +88,8 @@ function copyInto(node, wanted) {
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  patch(node, [...wanted.childNodes]);
+  for (const handler of ["onclick", "onsubmit"]) node[handler] = wanted[handler];
+  if (!node.hasAttribute("data-kept")) patch(node, [...wanted.childNodes]);
   return node;
 }
 

@@ -106,12 +106,14 @@ function createGraph(select) {
 
   function fittingScale(width, height) {
     const room = canvas.getBoundingClientRect();
+    if (isSingleRun()) return 1;
     return clamp(Math.min((room.width - 48) / width, (room.height - 72) / height), 0.002, 1.15);
   }
 
   function centre(x, y, scale, fitted) {
     const room = canvas.getBoundingClientRect();
-    aim(room.width / 2 - x * scale, room.height / 2 - 10 - y * scale, scale, fitted);
+    const lift = isSingleRun() ? 0 : 10; // Clear of the buttons.
+    aim(room.width / 2 - x * scale, room.height / 2 - lift - y * scale, scale, fitted);
   }
 
   const fit = () =>

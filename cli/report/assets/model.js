@@ -107,6 +107,7 @@ function lastAtMost(list, value, key = (element) => element.position) {
 const current = (list) => list[lastAtMost(list, view.position)];
 const soFar = (list) => list.slice(0, lastAtMost(list, view.position) + 1);
 
+const isSingleRun = () => data.run !== null && works.length === 1;
 const rowOf = (work) => current(work.rows[current(graphRows).mode]);
 const lookOf = (work) => rowOf(work)?.look ?? "absent";
 const notDrawnIn = (unit) => current(unit.notDrawn)?.total ?? 0;

@@ -152,6 +152,7 @@ function lineList(name, lines, { withWork = false, textAbove = null, length, fro
       line.remark && html("bdi", "remark", line.remark),
       ...(line.step ? stepFacts(line) : []),
       html("time", "", moment(line.time)),
+      line.step && line.step.args !== null && foldedText(line.step.args, "called with "),
       line.text !== null && line.text !== textAbove && foldedText(line.text),
       line.step && childList(line),
       changeList(line.changes),

@@ -117,6 +117,26 @@ function sayWhatIsLeftOut() {
   byId("left-out").textContent = `${sentences.join(" ")} The graphfold command has the rest.`;
 }
 
+/** The graph's labels, and its place in its run. */
+function sayWhereItBelongs() {
+  const linked = (element, href) =>
+    href ? withAttributes(html("a", "", element), { href }) : element;
+  const graphLink = (text, id) =>
+    id && html("span", "", text, linked(isolated(id), links?.graph(id)));
+  const label = ([name, value]) =>
+    html("span", "label", linked(isolated(`${name}=${value}`), links?.label(name, value)));
+  const { id, turn, previous, next, forkedFrom } = data.run ?? {};
+  const parts = [
+    ...Object.entries(data.labels).map(label),
+    (previous || next) && html("span", "", `Turn ${count(turn)} of run `, isolated(id)),
+    graphLink("Comes after ", previous),
+    graphLink("Goes on in ", next),
+    graphLink("A fork of ", forkedFrom),
+  ].filter(Boolean);
+  patch(byId("origin"), parts);
+  byId("origin").hidden = parts.length === 0;
+}
+
 function onControl(id, kind, action) {
   byId(id).addEventListener(kind, (event) => {
     pause();
@@ -158,6 +178,8 @@ function draw() {
   byId("title").textContent = visible(data.graph);
   byId("slider").max = stops.length - 1;
   byId("last").textContent = `of ${stops.at(-1).position}`;
+  root.classList.toggle("single", isSingleRun());
+  sayWhereItBelongs();
   sayWhatIsLeftOut();
   timeline.draw();
   graph.draw();
