@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET
@@ -14,7 +14,7 @@ from ...actors.client import Client
 from ...actors.protocol.work import check_author
 from ...eventlog import EventLog, GraphError
 from ...eventlog import events as ev
-from ...eventlog.limits import invalid
+from ...eventlog.limits import MAX_SAFE_INTEGER, invalid
 from ...projections.explain.entries import describe_decision
 from ...projections.explain.graphs import require_graph
 from .. import bulk
@@ -32,7 +32,7 @@ class PageAction(msgspec.Struct, forbid_unknown_fields=True):
 
     verb: str
     by: str
-    seen: int
+    seen: Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
     reason: str = ""
     graph: str = ""
     work: str = ""
@@ -70,6 +70,8 @@ def act(backend: Backend, body: bytes) -> object:
     }
     if action.verb not in verbs:
         raise invalid("the verb", action.verb, f"one of {', '.join(verbs)}")
+    if action.verb == "budget" and name in ("self", *author):
+        raise invalid("the limit", name, "the name of an amount")
     with _one_at_a_time:
         asked = name if action.verb == "send" else None
         if change := _change_since(backend.log, graph.id, action.seen, [work], asked):
@@ -116,7 +118,7 @@ def _change_since(
     log: EventLog, graph_id: str, seen: int, work_ids: list[str], question: str | None = None
 ) -> str | None:
     """The store takes the same answer twice in silence, and confirms whatever is unknown now."""
-    for frame in log.frames(graph_id, max(seen, 0)):
+    for frame in log.frames(graph_id, seen):
         for position, event in enumerate(frame.events, frame.position):
             is_its_own = question is None or getattr(event, "name", question) == question
             if position > seen and getattr(event, "work_id", None) in work_ids and is_its_own:

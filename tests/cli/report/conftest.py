@@ -1,37 +1,13 @@
-"""One headless Chromium for the report's tests."""
-
-import shutil
+"""Reports in a headless browser."""
 
 import pytest
+from support.browser import DESKTOP, PHONE, browser  # noqa: F401
 from support.report import page_of, run_rich_graph
 from support.steps_graph import run_steps_graph
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-OFFLINE_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-DESKTOP = {"viewport": {"width": 1400, "height": 800}}
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
-
-
-# Playwright keeps an event loop running in this thread, so it must end before other tests start.
-@pytest.fixture(scope="module")
-def browser():
-    sync_api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
-    program = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if program is None:
-        pytest.skip(f"none of {', '.join(BROWSERS)} is on PATH")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE_FLAGS)
-
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(browser, tmp_path):  # noqa: F811
     """Opens a log's report. A script error, a CSP violation or a request fails the test."""
     file = tmp_path / "report.html"
     pages, problems = [], []
