@@ -56,7 +56,7 @@ def labelled(state: GraphState, event: ev.Labelled, position: int) -> None:
 
 
 def shared_budget_set(state: GraphState, event: ev.SharedBudgetSet, position: int) -> None:
-    state.wakes.pass_over(position, state.position)
+    state.wakes.pass_over_as_first(position, state.position)
     state.shared_budget = (event, position) if event.limits else None
 
 

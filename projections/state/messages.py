@@ -20,7 +20,7 @@ def queue_of(state: GraphState, topic: str | None) -> tuple[str, str]:
 
 
 def posted(state: GraphState, event: ev.Posted, position: int) -> None:
-    state.wakes.pass_over(position, state.position)  # No news for a supervisor.
+    state.wakes.pass_over_as_first(position, state.position)
     mail, place = mail_of(state), position
     if event.returned_from:
         del mail.to_return[event.returned_from]

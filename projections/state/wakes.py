@@ -52,6 +52,11 @@ class Wakes:
         """The event at `position` is no fact that a supervisor must hear of."""
         self._fact_before, self._last_event = self.last_fact(graph_position), position
 
+    def pass_over_as_first(self, position: int, graph_position: int) -> None:
+        """Also, a graph that begins with such an event is owed no first turn."""
+        self.covered = self.covered if graph_position else 0
+        self.pass_over(position, graph_position)
+
     def apply(self, event: WakeEvent, position: int, graph_position: int) -> None:
         self.pass_over(position, graph_position)
         if isinstance(event, WakeClaimed):
