@@ -17,7 +17,7 @@ from .protocol.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transi
 from .protocol.work import Finish, Permission, Retry, Stop, Work
 from .run.activation import Activation
 from .run.agents import Agent, TypedAgent, agent
-from .run.errors import Fatal, RetryAfter, Skip, StepFailed, Suspended
+from .run.errors import Cancelled, Fatal, RetryAfter, Skip, StepFailed, Suspended
 from .run.run import Run, current_run
 from .run.step_decorator import step
 from .subscriptions import AsyncSubscription, Subscription
@@ -33,6 +33,7 @@ __all__ = [
     "AsyncSubscription",
     "AsyncSystem",
     "AsyncTurn",
+    "Cancelled",
     "ClaimRow",
     "Client",
     "ControlStore",

@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 from msgspec import UNSET
 
 from ..eventlog.errors import GraphError
-from ..eventlog.events import RuntimeEvent
+from ..eventlog.events import CancelRequested, RuntimeEvent
 from ..eventlog.limits import Duration, check_id, check_optional_id, check_work_ref
 from ..eventlog.payloads import convert_value, decode_value, digest, encode_value
 from ..eventlog.storage.reader import EventLog
@@ -84,6 +84,13 @@ class Handle(Generic[R]):
         """Add a message to the run's mailbox. False if one with that `key` was already posted."""
         return self._write(encode_post(None, value, key, by, reason))
 
+    def cancel(self, *, by: str | None = None, reason: str = "") -> None:
+        """Have the run's pending or next step or wait raise `Cancelled`, so that it can clean up.
+
+        A step in flight finishes first. A run that has ended, or then returns, stays as it is.
+        """
+        self._write(c.Record(CancelRequested(self._latest().work_id, *check_author(by, reason))))
+
     def stream(self, after: int = 0) -> Subscription:
         """The run's emits and retractions past that position, until it ends."""
         return Subscription(self._cursor(after))
@@ -150,6 +157,7 @@ class AsyncHandle(Twin[Handle[R]]):
     state = off_the_loop(Handle[Any].state)
     questions = off_the_loop(Handle[Any].questions)
     send = off_the_loop(Handle[Any].send)
+    cancel = off_the_loop(Handle[Any].cancel)
     post = off_the_loop(Handle[Any].post)
 
     def __init__(self, handle: Handle[R]) -> None:

@@ -143,7 +143,7 @@ def _answer(context: Context, message: Reported, result: object) -> None:
 
 def _ended_step(request: rq.Request) -> str | None:
     event = request.event if isinstance(request, c.Record) else None
-    return event.name if isinstance(event, ev.StepEnded) else None
+    return event.name if isinstance(event, ev.StepEnded | ev.CancelRaised) else None
 
 
 def _outlasts_stop(request: rq.Request) -> bool:
@@ -295,7 +295,9 @@ def _finish(
     payload = report.payload
     command = c.StartAgain(event, report.again) if report.again else c.Record(event, payload)
     _conclude(context, active, command, receipt)
-    if report.facet == "completed" and not (active.node.staleness or is_withdrawn(active.node)):
+    journal = active.drive.state.journals.get(active.node.work_id)
+    is_doubtful = active.node.staleness or is_withdrawn(active.node) or (journal and journal.cancel)
+    if report.facet == "completed" and not is_doubtful:
         # It has no position yet. The ticket, negated, stands in until it commits.
         context.outbox[-1].result = Ref(event, -active.ticket, claim.event), payload
 

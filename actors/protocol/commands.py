@@ -3,7 +3,7 @@
 A command's type parameter is its result. Any command may instead be refused with a GraphError.
 """
 
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -235,14 +235,15 @@ HostCommand = (
 # From a run.
 
 
-class BeginStep(Command[bool], frozen=True):
+class BeginStep(Command[bool | Literal["cancel"]], frozen=True):
     """False if the budget is spent, or a copy of a log holds the step.
 
-    Only a step with `confirm`, or one in a graph that has a budget, needs to ask. The event is
-    stored only with `confirm`.
+    Only a step with `confirm`, or one that a budget or a cancellation may hold, needs to ask. The
+    event is stored only with `confirm`. One that `may_cancel` is told if it is to raise instead.
     """
 
     event: ev.StepBegun3
+    may_cancel: bool = False
 
 
 class OpenWait(Command[Recorded | None], frozen=True):

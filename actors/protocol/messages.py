@@ -55,8 +55,11 @@ class Task(_Message, frozen=True):
     def timeout(self) -> float | None:
         return self.node.spec.timeout
 
-    def has_budget(self) -> bool:
+    def must_ask_first(self) -> bool:
+        """Whether the store may hold a step back, for a budget or a cancellation."""
         state = self._state
+        if (journal := state.journals.get(self.node.work_id)) is not None and journal.cancel:
+            return True
         return bool(state.budget or state.held or (state.labels and self._has_shared_budgets()))
 
     @property

@@ -10,7 +10,7 @@ from ...projections.content.reports import TERMINAL_EVENT_ID, Report, encode_rep
 from .attempt import Attempt
 from .channel import OnDurable
 from .durable import DurableCalls
-from .errors import Again, Skip, only, standing_verdict, verdict_of
+from .errors import Again, Cancelled, Skip, only, standing_verdict, verdict_of
 from .run import Run, run_scope
 
 
@@ -111,5 +111,7 @@ def _as_a_return(error: BaseException | str) -> Report | None:
     if (again := only(Again, error)) is not None:
         report = encode_report(TERMINAL_EVENT_ID, "completed")
         return msgspec.structs.replace(report, again=again.payload)
+    if only(Cancelled, error) is not None:
+        return encode_report(TERMINAL_EVENT_ID, "cancelled")
     skip = only(Skip, error)
     return skip and encode_report(TERMINAL_EVENT_ID, "skipped", skip.message)

@@ -1,5 +1,6 @@
 """What our own executors use of an activation, beyond its public interface."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -61,6 +62,7 @@ class Attempt:
         """The agent is called, or awaited, in this thread or task and with that run as current."""
         progress = self.progress
         progress.lane, progress.run_key = current_lane(), id(run)
+        progress.error_outside = sys.exception()
         if self._made:
             self.steps.pacer.top.lane = progress.lane
         elif self.source.journal is not None:

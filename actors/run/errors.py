@@ -41,6 +41,17 @@ class Skip(GraphError):
         self.args = (self.message,)
 
 
+class Cancelled(GraphError):
+    """Raised once by a step or a wait of a run that was cancelled. Clean up, and let it pass.
+
+    The step has not run. Later steps and waits do, and the work then ends as cancelled.
+    """
+
+    def __init__(self, message: str = "the run was cancelled") -> None:
+        super().__init__("cancelled", message)
+        self.args = (self.message,)
+
+
 class StepFailed(GraphError):
     """Raised by a step whose function raised `failure`, now or in an earlier attempt.
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ...eventlog.errors import GraphError
-from ...eventlog.events import StepEnded
+from ...eventlog.events import CancelRaised, StepEnded
 from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.handoff import render_scheduled_work_prompt
 from ...projections.content.journal import Recorded
@@ -53,8 +53,9 @@ class FakeChannel:
         self,
         answers: Mapping[str, object],
         messages: Sequence[object] | Mapping[str | None, Sequence[object]],
+        cancel_at: str | None,
     ) -> None:
-        self._answers = answers
+        self._answers, self._cancel_at = answers, cancel_at
         queues = messages if isinstance(messages, Mapping) else {None: messages}
         self._messages = {topic: deque(queue) for topic, queue in queues.items()}
         self._ends: dict[str, Recorded] = {}
@@ -78,10 +79,15 @@ class FakeChannel:
             return Journal(), dict[int, Recorded]()
         if isinstance(request, Watch):
             return self._ends.get(request.name)
-        return True if isinstance(request, BeginStep) else None
+        if isinstance(request, BeginStep):
+            return "cancel" if request.event.name == self._cancel_at else True
+        is_cancel = isinstance(request, Record) and isinstance(request.event, CancelRaised)
+        return Recorded("step", "failed", order=next(self._orders)) if is_cancel else None
 
     def _end_of(self, request: OpenWait) -> Recorded:
         name, kind = request.event.name, request.event.kind
+        if name == self._cancel_at:
+            return Recorded(kind, "failed")
         if kind == "sleep":
             return Recorded(kind, "done")
         if kind == "message" and (queue := self._messages.get(request.event.topic)):

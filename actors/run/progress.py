@@ -35,6 +35,8 @@ class Progress:
         self.run_key = 0
         # The threads that were there before an agent with a history to retrace was called.
         self.earlier_threads: set[threading.Thread] | None = None
+        # What its thread was already handling, as one that calls `asyncio.run` in an `except` is.
+        self.error_outside: BaseException | None = None
         self.on_stop: Callable[[], None] | None = None
         self._lock = threading.Lock()
         self._cancelled: threading.Event | None = None

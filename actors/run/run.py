@@ -40,15 +40,16 @@ class Run(DurableCalls):
         item: object = None,
         answers: Mapping[str, object] | None = None,
         messages: Sequence[object] | Mapping[str | None, Sequence[object]] = (),
+        cancel_at: str | None = None,
     ) -> "Run":
         """A run with no log, for a unit test of an agent.
 
         Steps just call, and sleeps return at once. A wait reads `answers`, and times out if it has
         a timeout and no answer. A call reads its children's outputs there, as a dict by id.
         A receive takes from `messages`: those of the mailbox, or lists by topic. `again` raises
-        `Suspended`, whose `args[0]` is its argument.
+        `Suspended`, whose `args[0]` is its argument. What is named `cancel_at` raises `Cancelled`.
         """
-        channel = FakeChannel(answers or {}, messages)
+        channel = FakeChannel(answers or {}, messages, cancel_at)
         return cls(fake_attempt(instruction, args, inputs or {}, item, channel))
 
     def _step_scope(self, name: str) -> contextlib.AbstractContextManager[object]:

@@ -11,7 +11,7 @@ from ...projections.content.failures import (
     leaves_of,
 )
 from ...projections.content.journal import Recorded
-from .errors import Skip, StepFailed, only, rebuilt, standing_verdict, verdict_of
+from .errors import Cancelled, Skip, StepFailed, only, rebuilt, standing_verdict, verdict_of
 
 _MAX_ATTRIBUTE_BYTES = 16 * 1024
 # Those of built-in errors are not in `vars`.
@@ -24,8 +24,8 @@ _NEVER_BASES = (StopIteration, StopAsyncIteration, BaseExceptionGroup, StepFaile
 def failure_of_try(error: BaseException, is_confirm: bool, standing: str | None) -> Recorded:
     """`standing` names an inner failure that no try can cure."""
     verdict = verdict_of(error) if standing is None else standing_verdict(error, standing)
-    if only(Skip, error) is not None:  # No failure, and so nothing to try again.
-        verdict = verdict._replace(fatal=True)
+    if steering := only(Skip, error) or only(Cancelled, error):  # There is nothing to try again.
+        error, verdict = steering, verdict_of(steering)._replace(fatal=True)
     payload = encode_failure(verdict.failure, _details_of(error))
     is_unknown = is_confirm and not verdict.fatal and verdict.retry_after is None
     return Recorded("step", "failed", payload, *verdict[1:], is_unknown)

@@ -6,6 +6,7 @@ Each operation is a generator, which the blocking and the awaitable forms both d
 import asyncio
 import itertools
 import math
+import sys
 from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from functools import partial
@@ -25,7 +26,7 @@ from .activity import current_lane
 from .channel import reply_to
 from .content import Source
 from .drivers import Call, Misuse, Operation
-from .errors import Suspended
+from .errors import Cancelled, Suspended
 from .history import Lane, Past, RunTurn
 from .pacer import Pacer
 from .step_failures import failure_from, failure_of_try, refused_value
@@ -156,6 +157,11 @@ class Steps:
         known = scope.past.outcomes.get(turn.order)
         return turn.entry and (known or read_journal(turn.entry, self.source.read))
 
+    def cancelled(self, scope: Scope, turn: RunTurn) -> Cancelled:
+        error = Cancelled(f"the run of {self.whose[0]!r} was cancelled at {turn.name!r}")
+        self.pacer.fail(scope, turn, error, stands=True)
+        return error
+
     def setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Record:
         why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
         event = ev.AnswerSetAside(*self.whose, name, recorded.position, digest_of(why))
@@ -203,6 +209,8 @@ class Steps:
                 if turn.entry and turn.entry.is_resolved and error.reason == "wrong_type":
                     self._reopen_resolved(name, recorded, error)
                 raise
+        if recorded.payload is None:
+            raise self.cancelled(scope, turn)
         error = failure_from(name, recorded)
         error.outcome_unknown = recorded.outcome_unknown or name in scope.past.around_unknown
         if turn.move == "take":
@@ -219,25 +227,13 @@ class Steps:
     ) -> Generator[Reply | Call, Any, tuple[Recorded, BaseException | None, bool]]:
         """Gives the last outcome once it is the turn's, the error behind it, and if it stands."""
         name, pacer, outer, past = turn.name, self.pacer, self.enclosing(), scope.past
-        begun, now, parts = (
-            past.journal.begun.get(name),
-            pacer.patience.clock.now,
-            self.source.parts,
-        )
+        begun, now = past.journal.begun.get(name), pacer.patience.clock.now
         delay = math.inf if name in past.journal.open_waits else None
         may_wait, unknown = options.may_wait and scope.may_wait, past.around_unknown
         for tries in itertools.count(begun.tries + 1 if begun else 1):
-            if delay:
-                may_suspend = scope.may_wait and delay > _DELAY_IN_PLACE
-                yield from pacer.outcome(scope, turn, requests.Watch(name), may_suspend=may_suspend)
-            if (stored := pacer.give_up_stored) is not None and not stored.done():
-                yield stored
-            origin = pacer.patience.origin(scope, turn)
-            # A run with a copy of its content cannot see that a budget was set since.
-            if options.is_confirm or not isinstance(parts, Task) or parts.has_budget():
-                begin = BeginStep(ev.StepBegun3(*self.whose, name, origin, options.is_confirm))
-                if not (yield reply_to(pacer.channel, begin)):
-                    yield from self._suspend(scope, turn)
+            origin = yield from self._admit(scope, turn, past, options, delay)
+            if isinstance(origin, Recorded):
+                return origin, None, True
             step = Try(pacer.turns, name, turn.lane, turn.seen, outer, past, may_wait)
             turn.origin, started = (
                 origin,
@@ -298,6 +294,37 @@ class Steps:
                 if past.has_open_step_within(name):
                     yield from self._suspend(scope, turn)
         raise AssertionError
+
+    def _admit(
+        self, scope: Scope, turn: RunTurn, past: Past, options: StepOptions, delay: float | None
+    ) -> Generator[Reply, Any, ev.Origin | Recorded]:
+        """Wait until a try may start, and give its origin. Or else the step is cancelled."""
+        name, pacer, task = turn.name, self.pacer, self.source.parts
+        # A step that is under way goes on, and so does what makes up for another failure.
+        may_cancel = scope.may_wait and (*scope.within, name) not in past.marks
+        may_cancel = may_cancel and sys.exception() in (None, self.progress.error_outside)
+        verdict = "cancel" if delay and may_cancel and self._journal.cancel else None
+        while True:
+            if verdict == "cancel":
+                raised = ev.CancelRaised(
+                    *self.whose, name, "step", pacer.patience.origin(scope, turn)
+                )
+                if recorded := (yield from pacer.outcome(scope, turn, Record(raised))):
+                    return recorded
+            if delay:
+                may_suspend, delay = scope.may_wait and delay > _DELAY_IN_PLACE, None
+                yield from pacer.outcome(scope, turn, requests.Watch(name), may_suspend=may_suspend)
+            if (stored := pacer.give_up_stored) is not None and not stored.done():
+                yield stored
+            origin = pacer.patience.origin(scope, turn)
+            # A run with a copy of its content cannot see a budget or a cancellation come.
+            if isinstance(task, Task) and not (options.is_confirm or task.must_ask_first()):
+                return origin
+            begun = ev.StepBegun3(*self.whose, name, origin, options.is_confirm)
+            if (verdict := (yield reply_to(pacer.channel, BeginStep(begun, may_cancel)))) is True:
+                return origin
+            if not verdict:
+                yield from self._suspend(scope, turn)
 
     def _call(self, call: Call) -> Generator[Call, Any, tuple[object, BaseException | None]]:
         step, progress, before = call.step, self.progress, current_try.get()

@@ -122,6 +122,8 @@ def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTur
     pacer.turns.unreceived.pop(name, None)
     if recorded.outcome == "timed_out":
         raise TimeoutError(f"{name!r} was not answered in time")
+    if recorded.payload is None:
+        raise steps.cancelled(scope, turn)
     failure = decode_failure(recorded.payload)
     pacer.fail(scope, turn, error := GraphError("child_failed", failure.message or failure), False)
     raise error

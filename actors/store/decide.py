@@ -9,6 +9,7 @@ from ...eventlog import events as ev
 from ..protocol import commands as c
 from . import (
     budgets,
+    cancelling,
     control,
     decisions,
     erasure,
@@ -32,6 +33,8 @@ _RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
     ev.GraphPaused: decisions.pause,
     ev.GraphWoken: decisions.unpause,
     ev.BudgetReleased: budgets.release,
+    ev.CancelRequested: cancelling.request,
+    ev.CancelRaised: cancelling.raise_in_step,
     ev.RuntimeEvent: runs.report,
     **dict.fromkeys((ev.AttemptRearmed, ev.AttemptSuspended, ev.PathChanged), runs.end_attempt),
     **dict.fromkeys(
@@ -59,7 +62,7 @@ DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
     c.Label: functions.label,
     c.SetSharedBudget: budgets.set_shared,
     c.StartRun: functions.start,
-    c.StartAgain: functions.again,
+    c.StartAgain: cancelling.again,
     c.Fork: functions.fork,
     c.Post: messages.post,
     c.Provision: control.provision,

@@ -1,15 +1,25 @@
 """The commands by which the coordinator starts runs, and records what they do."""
 
+from typing import Literal
+
 import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest
 from ...projections.content.journal import Recorded, read_journal
+from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
+from ...projections.state.apply_runs import is_held_back
+from ...projections.state.cancelling import is_pending, was_raised
 from ...projections.state.checks.claims import UnusableId, find_claim, require_startable
-from ...projections.state.checks.journal import check_call_depth, duplicate_step, is_open_choice
+from ...projections.state.checks.journal import (
+    check_call_depth,
+    duplicate_step,
+    is_open_choice,
+    may_raise_cancel,
+)
 from ...projections.state.checks.refusals import revision_conflict
-from ...projections.state.checks.runtime import check_reportable, is_repeat
+from ...projections.state.checks.runtime import check_reportable, is_repeat, runtime_event
 from ...projections.state.copies import may_have_gone_on
 from ...projections.state.deadlines import next_deadline
 from ...projections.state.journal import unknown_failures
@@ -27,7 +37,7 @@ _DEADLINES_AT_ONCE = 1000
 def start(tx: Transaction, command: c.Start) -> None:
     """A later revision is a conflict only if it broke the plan, so many updates starve nothing."""
     state = tx.state
-    if hold_if_spent(tx):
+    if hold_if_spent(tx) and state.over_budget:
         return
     require_startable(state)
     if state.nodes[command.work_id].spec_position != command.spec_position:  # A redo came between.
@@ -109,28 +119,45 @@ def end_attempt(
             journal.open_steps or unknown_failures(journal)
         ):
             event = ev.AttemptRearmed(*whose, "failed", payload=event.payload)
+        elif isinstance(event, ev.RuntimeEvent) and event.facet != "failed" and was_raised(journal):
+            end = encode_report(TERMINAL_EVENT_ID, "cancelled")  # Whatever the agent made of it.
+            claim = find_claim(tx.state, event.work_id)[1]
+            event, payload = runtime_event(tx.state.graph_id, claim.event, event.attempt, end), None
     tx.append(event, payload)
 
 
-def begin_step(tx: Transaction, command: c.BeginStep) -> bool:
+def begin_step(tx: Transaction, command: c.BeginStep) -> bool | Literal["cancel"]:
     state, event = tx.state, command.event
-    check_reportable(find_claim(state, event.work_id)[1], event.attempt, "report")
-    journal = state.journals.get(event.work_id)
+    claim = find_claim(state, event.work_id)[1]
+    check_reportable(claim, event.attempt, "report")
+    journal = state.journals.get(event.work_id) or Journal()
     is_held = event.confirm and tx.may_have_gone_on(state.graph_id, event.work_id)
-    if journal and (event.name in journal.open_steps or event.name in journal.entries):
+    if event.name in journal.open_steps or event.name in journal.entries:
         # Delivered twice, and perhaps resolved since.
         return not (is_held or event.name in journal.entries)
+    if command.may_cancel and is_pending(journal) and not is_held:
+        # One that may have been cut short must finish, or its effect would never be undone.
+        setback, begun = claim.setback, journal.begun.get(event.name)
+        was_lost = setback and setback.losses and setback.event.attempt == event.attempt - 1
+        if event.confirm or not (begun.tries == 0 if begun else was_lost):
+            return "cancel"
     hold_if_spent(tx)
-    if event.confirm and not state.over_budget:
+    if is_held_back(state, event.work_id):
+        return False
+    if event.confirm:
         held = ev.StepHeld(event.work_id, event.attempt, event.name, event.origin)
         tx.append(held if is_held else event)
-    return not (is_held or state.over_budget)
+    return not is_held
 
 
 def open_wait(tx: Transaction, command: c.OpenWait) -> Recorded | None:
     """The first opening under a name stands, with a call's first plan."""
-    event = command.event
-    if not _is_opened(tx, event):
+    event, origin = command.event, command.event.origin or ev.Origin()
+    is_opened = _is_opened(tx, event)
+    cancel = ev.CancelRaised(event.work_id, event.attempt, event.name, event.kind, origin)
+    if may_raise_cancel(tx.state, cancel):
+        tx.append(cancel)
+    elif not is_opened:
         if event.kind == "call":
             check_call_depth(tx.state, event.work_id)
             event = msgspec.structs.replace(event, children=add_children(tx, command))

@@ -78,6 +78,8 @@ _Format3 = (
     | BudgetHeld
     | BudgetReleased
     | TickSkipped
+    | CancelRequested
+    | CancelRaised
 )
 Event = _Format1 | _Format2 | _Format3
 

@@ -2,6 +2,7 @@
 
 from typing import ClassVar, Literal
 
+from .decisions import Decision
 from .parts import Amount, Shared, Stored
 
 WaitKind = Literal["answer", "sleep", "call", "message"]
@@ -176,6 +177,17 @@ class AnswerSetAside(RunChoice, frozen=True, tag="answer_set_aside"):
 
     answered_at: int
     payload: bytes | None = None
+
+
+class CancelRequested(Decision, frozen=True, tag="cancel_requested"):
+    """The work's pending or next step or wait is to raise `Cancelled`."""
+
+
+class CancelRaised(RunChoice, frozen=True, tag="cancel_raised"):
+    """That step or wait raises `Cancelled`, in this attempt and in all later ones."""
+
+    kind: Literal["step", WaitKind]
+    origin: Origin
 
 
 class PathChanged(Stored, frozen=True, tag="path_changed"):

@@ -12,9 +12,12 @@ _NAMED = 3
 
 def notes_on(node: Node, journal: Journal, explained: Collection[str]) -> Iterator[str]:
     """`explained` names the waits that the work's status tells of already."""
-    for name in _few(journal.standing):
+    for name in _few(journal.cancelled):
+        yield f"{name} raised Cancelled"
+    standing = journal.standing - journal.cancelled.keys()
+    for name in _few(standing):
         yield f"the failure of {name} stands, so no retry runs it again"
-    yield from _many(journal.standing, "failures stand, so no retry runs them again")
+    yield from _many(standing, "failures stand, so no retry runs them again")
     for name in _few(journal.given_up):
         entry = journal.entries.get(name)
         late = entry and {"step": "late result", "answer": "answer"}.get(entry.kind)

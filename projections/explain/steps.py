@@ -93,6 +93,9 @@ class StepCollector:
                 if step is None or event.name in journal.retriable:
                     step = _stamp(self._start(event.name, "step"), shown)
                 step.given_up, step.next_try = True, None
+            case ev.CancelRaised():
+                step = self._latest.get(event.name) or self._start(event.name, event.kind)
+                _stamp(step, shown).outcome, step.error, step.next_try = "failed", "Cancelled", None
             case ev.FailureStands():
                 self._latest[event.name].stands = True
             case ev.Patched():

@@ -68,6 +68,14 @@ def _graph_woken(state: GraphState, event: ev.GraphWoken, position: int) -> None
     state.wakes.turns = 0
 
 
+def _running_anew(state: GraphState, event: ev.Retried | ev.Redone, position: int) -> None:
+    if isinstance(event, ev.Retried):
+        schedule.retried(state, event, position)
+    else:
+        schedule.redone(state, event, position)
+    runs.judge_budget(state)  # Its cancellation counts again, or is gone.
+
+
 def _content_erased(state: GraphState, event: ev.ContentErased, position: int) -> None:
     state.erased.update(event.positions)
     if state.labels_at[0] in state.erased:
@@ -88,8 +96,8 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.ContentAdded: schedule.content_added,
     ev.ScheduleUpdated: schedule.schedule_updated,
     ev.ItemAdded: schedule.item_added,
-    ev.Retried: schedule.retried,
-    ev.Redone: schedule.redone,
+    ev.Retried: _running_anew,
+    ev.Redone: _running_anew,
     ev.Reopened: schedule.reopened,
     ev.OperatorProvisioned: runs.operator_provisioned,
     ev.IntentClaimed: runs.intent_claimed,
@@ -125,6 +133,8 @@ _APPLY: dict[type, Callable[[GraphState, Any, int], None]] = {
     ev.BudgetReleased: functions.budget_released,
     ev.TickSkipped: functions.tick_skipped,
     ev.BecameDue: history.became_due,
+    ev.CancelRequested: history.cancel_requested,
+    ev.CancelRaised: history.cancel_raised,
     ev.GaveUp: history.gave_up,
     ev.FailureStands: history.failure_stands,
     ev.Patched: history.patched,

@@ -3,8 +3,8 @@
 import msgspec
 
 from ...eventlog import events as ev
-from . import journal, messages, streams
-from .apply_runs import add_spending
+from . import cancelling, journal, messages, streams
+from .apply_runs import add_spending, drop_retry_delay, judge_budget
 from .dependencies import refresh
 from .graph import GraphState
 from .nodes import Begun, Claim, Entry, Journal, Node, Wait
@@ -150,6 +150,27 @@ def answer_set_aside(state: GraphState, event: ev.AnswerSetAside, position: int)
     elif (wait := entry.wait) is not None:
         rejected, state.askers[event.work_id] = (position, event.payload), None
         done.open_waits[event.name] = msgspec.structs.replace(wait, rejected=rejected)
+
+
+def cancel_requested(state: GraphState, event: ev.CancelRequested, position: int) -> None:
+    node = state.nodes[event.work_id]
+    state.journal(node.work_id).cancel = event, position
+    if (claim := node.claim) is not None:
+        drop_retry_delay(claim)
+        if claim.allows("resume"):
+            claim.advance("resume")
+    judge_budget(state)
+    refresh(state, [node])
+
+
+def cancel_raised(state: GraphState, event: ev.CancelRaised, position: int) -> None:
+    done, name = state.journals[event.work_id], event.name
+    entry = Entry(event.kind, "failed", position, None, done.next_order(), event.origin)
+    entry, wait = cancelling.mark(done, name, entry, position), done.open_waits.pop(name, None)
+    _end_step(
+        done, name, entry if name in done.begun else msgspec.structs.replace(entry, wait=wait)
+    )
+    refresh(state, [state.nodes[event.work_id]])
 
 
 def _unknown_origin(state: GraphState, claim: Claim) -> ev.Origin:

@@ -1,5 +1,6 @@
 """What the events of claims, attempts and spending do."""
 
+import math
 from decimal import Context, Decimal
 from itertools import product
 
@@ -7,13 +8,13 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog import lookups
-from . import copies, items, journal, streams
+from . import cancelling, copies, items, journal, streams
 from .dependencies import open_gate, refresh
 from .graph import GraphState
 from .inputs import claimed_inputs
 from .lifecycle import TRANSITIONS, Trigger
 from .links import whole_of
-from .nodes import Claim, LastFailure, Node, Ref
+from .nodes import Claim, Journal, LastFailure, Node, Ref
 from .phases import CLAIMED, RUNNING
 
 # Work that dies with its process this often, with no step in between, may be what kills it.
@@ -84,6 +85,8 @@ def attempt_rearmed(state: GraphState, event: ev.AttemptRearmed, position: int) 
         # A confirmation that came before the loss does not cover a step begun since.
         trigger = "lose_unsafe" if is_loss and not open_steps(state, node.work_id) else "cut_unsafe"
     claim.advance(trigger)
+    if cancelling.is_pending(state.journals.get(node.work_id)):
+        drop_retry_delay(claim)
     del state.busy[claim.event.operator_id]
     reached = [node]
     if claim.stage != "unconfirmed":
@@ -99,7 +102,12 @@ def attempt_suspended(state: GraphState, event: ev.AttemptSuspended, position: i
     done = state.journal(node.work_id)
     done.awaited = event.names
     claim.advance("suspend")
-    if not (event.names and all(name in done.open_waits for name in event.names)):
+    waits = [done.open_waits.get(name) for name in event.names]
+    is_cancelled = done.cancel is not None and (
+        (done.cancel[1] > claim.begun_position and cancelling.is_pending(done))
+        or any(wait and cancelling.ends_wait(done, wait, math.inf) for wait in waits)
+    )
+    if is_cancelled or not (waits and all(waits)):
         claim.advance("resume")
     streams.keep(state, node.work_id, None)
     _end_without_failing(state, node, claim)
@@ -112,11 +120,15 @@ def path_changed(state: GraphState, event: ev.PathChanged, position: int) -> Non
     _end_without_failing(state, node, claim)
 
 
-def _end_without_failing(state: GraphState, node: Node, claim: Claim) -> None:
-    streams.retract(state, node.work_id)
-    if claim.setback is not None:  # Its retry has come and gone.
+def drop_retry_delay(claim: Claim) -> None:
+    if claim.setback is not None:
         past = msgspec.structs.replace(claim.setback.event, due=None)
         claim.setback = msgspec.structs.replace(claim.setback, event=past)
+
+
+def _end_without_failing(state: GraphState, node: Node, claim: Claim) -> None:
+    streams.retract(state, node.work_id)
+    drop_retry_delay(claim)  # Its retry has come and gone.
     del state.busy[claim.event.operator_id]
     refresh(state, [node])
 
@@ -143,6 +155,8 @@ def runtime_event(state: GraphState, event: ev.RuntimeEvent, position: int) -> N
         del state.busy[claim.event.operator_id]
     claim.stage = TRANSITIONS[claim.stage]["abort" if facet == "cancelled" else "end"]
     claim.terminal, claim.begun_position = ref, 0
+    if state.run is not None:
+        judge_budget(state)
     if facet == "failed":
         state.last_failure, state.last_error = position, (position, event.payload)
     refresh(state, [node])
@@ -219,4 +233,17 @@ def add_spending(state: GraphState, node: Node, amounts: tuple[ev.Amount, ...]) 
 def judge_budget(state: GraphState) -> None:
     usage = state.usage
     is_spent = any(usage.get(name, 0) >= limit for name, limit in state.budget.items())
-    state.over_budget = is_spent or state.held is not None
+    state.over_budget = (is_spent or state.held is not None) and not _is_cleaning_up(state)
+
+
+def is_held_back(state: GraphState, work_id: str) -> bool:
+    """Whether a budget keeps the work's steps from starting."""
+    return state.over_budget and not (work_id in state.journals and state.journals[work_id].cancel)
+
+
+def _is_cleaning_up(state: GraphState) -> bool:
+    """All that a run's graph holds is that run's, so no budget holds it once that is cancelled."""
+    if state.run is None or not state.journals.get(state.run.work_id, Journal()).cancel:
+        return False
+    nodes = (state.nodes[work_id] for work_id, done in state.journals.items() if done.cancel)
+    return any(node.status == "requested" and node.terminal is None for node in nodes)

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 import msgspec
 
-from . import messages, streams
+from . import cancelling, messages, streams
 from .graph import GraphState
 from .inputs import content_of, results_of_group
 from .items import forget_emits
@@ -192,6 +192,7 @@ def _truncate(
     for child in children:
         del state.call_of[child]
     journal.early_answers, journal.open_steps, journal.valid_until = {}, {}, None
+    journal.cancel, journal.cancelled = None, {}
     journal.begun, journal.retriable, journal.path_change = {}, {}, None
     return children
 
@@ -207,7 +208,10 @@ def _stop_doubting(parent: Node, call: Wait) -> None:
 
 def _end_call(state: GraphState, call: Wait, reached: list[Node]) -> None:
     call.ended_at = max(state.position, call.position)
-    end_wait(state, call, _call_entry(state, call), reached)
+    entry, journal = _call_entry(state, call), state.journals[call.work_id]
+    if entry.outcome == "failed" and journal.cancel and call.position < journal.cancel[1]:
+        entry = cancelling.mark(journal, call.name, entry, call.ended_at)
+    end_wait(state, call, entry, reached)
 
 
 def _call_entry(state: GraphState, call: Wait) -> Entry:

@@ -10,6 +10,7 @@ import msgspec
 
 from ...eventlog.events import (
     AttemptRearmed,
+    CancelRequested,
     GaveUp,
     IntentClaimed,
     Origin,
@@ -218,6 +219,9 @@ class Journal(msgspec.Struct, gc=False):
     accepted_until: int = 0
     # How the last attempt failed to retrace it, and the position of that event.
     path_change: tuple[PathChanged, int] | None = None
+    # The request to cancel it, and what has raised that, each with its position.
+    cancel: tuple[CancelRequested, int] | None = None
+    cancelled: dict[str, int] = {}
     # What the last attempt suspended for.
     awaited: tuple[str, ...] = ()
     # Entries past this position followed from a child's result that has changed since.

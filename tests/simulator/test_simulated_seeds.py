@@ -44,7 +44,7 @@ ENDS = (
     "unknown outcome of a step",
 )
 NOT_SIMULATED = (ev.ContentAdded, ev.ContentErased, ev.GraphPruned, ev.GaveUp, ev.Patched)
-NOT_SIMULATED += (ev.Copied, ev.StepHeld, ev.GraphPruned3)
+NOT_SIMULATED += (ev.Copied, ev.StepHeld, ev.GraphPruned3, ev.CancelRequested, ev.CancelRaised)
 NOT_SIMULATED += (*(kind for kind in get_args(ev.Event) if kind.__module__.endswith(".functions")),)
 NO_LONGER_WRITTEN = (ev.StepBegun, ev.StepEnded, ev.WaitOpened)
 # Agents with a history, whose code changes under it.

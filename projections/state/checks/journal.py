@@ -5,13 +5,14 @@ import math
 from ....eventlog import events as ev
 from ....eventlog.errors import GraphError
 from ....eventlog.limits import MAX_CALL_DEPTH, MAX_EARLY_ANSWERS, MAX_JOURNAL_NAMES
-from ..apply_runs import open_steps
+from .. import cancelling
+from ..apply_runs import is_held_back, open_steps
 from ..copies import may_have_gone_on
 from ..deadlines import deadline_of
 from ..graph import GraphState, find_work
 from ..lifecycle import Trigger
 from ..links import whole_of
-from ..nodes import Journal
+from ..nodes import Journal, Node
 from ..phases import MEANINGS, STOPPING, UNCLAIMED
 from .claims import find_claim, stale_attempt
 from .refusals import inconsistent, require_open, wrong_state
@@ -22,7 +23,8 @@ _NO_JOURNAL = Journal()
 
 def check_step_begun(state: GraphState, event: ev.StepBegun) -> None:
     _check_new_name(state, event, "report" if event.confirm else "note")
-    if event.confirm and (state.over_budget or event.name in open_steps(state, event.work_id)):
+    is_open = event.name in open_steps(state, event.work_id)
+    if event.confirm and (is_open or is_held_back(state, event.work_id)):
         raise inconsistent(f"step {event.name!r} of {event.work_id!r} begins twice, or over budget")
     must_be_held = event.confirm and may_have_gone_on(state, state.nodes[event.work_id])
     if must_be_held != isinstance(event, ev.StepHeld):
@@ -57,16 +59,42 @@ def is_open_choice(state: GraphState, event: ev.Choice) -> bool:
     entry = journal.entries.get(name) or journal.retriable.get(name)
     if isinstance(event, ev.Patched):
         return name not in journal.patches and event.from_call > 0
-    if name in journal.given_up or name in journal.standing:
+    if name in journal.given_up or (name in journal.standing and name not in journal.cancelled):
         return False
     if isinstance(event, ev.GaveUp):
         return _is_within(journal, event.origin) and 0 <= event.seen <= journal.last_order
     if entry is None:
         return False
     if isinstance(event, ev.FailureStands):
-        return entry.outcome == "failed"
+        return entry.outcome == "failed" and name not in journal.standing
     is_given = entry.kind in ("answer", "message") or entry.is_resolved
     return is_given and (entry.outcome, entry.position) == ("done", event.answered_at)
+
+
+def check_cancel_request(state: GraphState, event: ev.CancelRequested) -> None:
+    node = find_work(state, event.work_id)
+    if node.is_group or not may_be_cancelled(state, node):
+        raise inconsistent(f"{event.work_id!r} is cancelled twice, or after its end")
+
+
+def may_be_cancelled(state: GraphState, node: Node) -> bool:
+    has_ended = MEANINGS[node.phase].moved_by == "nothing" or node.phase == STOPPING
+    return not (has_ended or node.terminal or state.journals.get(node.work_id, _NO_JOURNAL).cancel)
+
+
+def check_cancel_raised(state: GraphState, event: ev.CancelRaised) -> None:
+    if not may_raise_cancel(state, event):
+        raise inconsistent(f"{event.name!r} of {event.work_id!r} has no cancellation to raise")
+
+
+def may_raise_cancel(state: GraphState, event: ev.CancelRaised) -> bool:
+    claim, name = find_claim(state, event.work_id)[1], event.name
+    check_reportable(claim, event.attempt, "report")
+    journal = state.journals.get(event.work_id, _NO_JOURNAL)
+    if name in journal.open_waits and name not in journal.begun:
+        return cancelling.ends_wait(journal, journal.open_waits[name], claim.begun_position)
+    is_over = name in journal.entries or name in journal.given_up or name in journal.open_steps
+    return cancelling.is_pending(journal) and not is_over and _is_within(journal, event.origin)
 
 
 def check_path_change(state: GraphState, event: ev.PathChanged) -> None:
@@ -143,6 +171,8 @@ def check_answer(state: GraphState, event: ev.Answered) -> None:
         raise answer_too_late(event)
     if name in journal.given_up:
         raise answer_too_late(event, "was given up by its agent")
+    if name in journal.cancelled:
+        raise answer_too_late(event, "was cancelled")
     taken_by = known or journal.open_waits.get(name)
     if taken_by is not None and taken_by.kind != "answer":
         raise GraphError(

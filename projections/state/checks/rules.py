@@ -72,6 +72,8 @@ _RULES: dict[type, Callable[[GraphState, Any], None] | None] = {
     ev.WaitOpened: journal.check_wait_opened,
     ev.WaitOpened3: journal.check_wait_opened,
     **dict.fromkeys(get_args(ev.Choice), journal.check_choice),
+    ev.CancelRequested: journal.check_cancel_request,
+    ev.CancelRaised: journal.check_cancel_raised,
     ev.SchemaAdded: journal.check_schema,
     ev.PathChanged: journal.check_path_change,
     ev.Retracted: journal.check_retraction,
