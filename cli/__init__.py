@@ -32,6 +32,7 @@ _COMMANDS = {
     "redo": ("decisions", "Run ended work again, with changes."),
     "confirm": ("decisions", "Let an interrupted run or step go again."),
     "resolve": ("decisions", "Record how an interrupted run or step really ended."),
+    "cancel": ("decisions", "Cancel a run, which may then clean up."),
     "stop": ("decisions", "Stop work for good."),
     "pause": ("decisions", "Pause a graph, and interrupt what runs."),
     "wake": ("decisions", "Lift a pause, and start a drive."),

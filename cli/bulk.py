@@ -28,6 +28,7 @@ UNKNOWN_OUTCOME = "its outcome is unknown: confirm or resolve it"
 _EVENTS: dict[Verb, Callable[[str, str | None, str], ev.Event]] = {
     "retry": ev.Retried,
     "confirm": ev.ReplayConfirmed,
+    "cancel": ev.CancelRequested,
 }
 # A host's other graphs wait for a batch. With no host, each batch is followed by a compaction.
 _FORGOTTEN_AT_ONCE, _FORGOTTEN_WITH_NO_HOST = 20, 2_000

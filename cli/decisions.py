@@ -7,13 +7,16 @@ import msgspec
 from msgspec import UNSET
 from typer import Argument, Option
 
-from ..actors.protocol.work import Retry, Stop
+from ..actors.protocol.commands import Record
+from ..actors.protocol.work import Retry, Stop, check_author
 from ..eventlog import GraphError
+from ..eventlog.events import CancelRequested
 from ..eventlog.limits import invalid
 from ..projections.content.work import open_questions
 from ..projections.explain.answers import held_answers
 from ..projections.explain.path_changes import if_accepted, last_change
 from ..projections.explain.wording import some_names
+from ..projections.state.checks.erasure import is_unfinished
 from ..projections.state.graph import GraphState, find_work
 from ..projections.state.nodes import Journal
 from ..projections.state.phases import MEANINGS
@@ -143,6 +146,17 @@ def resolve(
     change.graph.resolve(work, value_of(value, as_text), error, step=step, **change.author)
     what = work if step is None else f"step {step} of {work}"
     change.report(f"Resolved {what}.", work_id=work, step=step)
+
+
+@or_in_bulk
+@changes_a_graph
+def cancel(change: GraphChange, work: OwnWork = None) -> None:
+    """Cancel a run, which may then clean up. To end it at once, use stop."""
+    work = change.work(work)
+    has_ended = not change.read(lambda state: is_unfinished(state, find_work(state, work)))
+    change.write(Record(CancelRequested(work, *check_author(**change.author))))
+    sentence = f"{work} has already ended." if has_ended else f"Asked {work} to cancel."
+    change.report(sentence, starts_work=not has_ended, work_id=work, had_ended=has_ended)
 
 
 @changes_a_graph

@@ -13,7 +13,9 @@ from typing import Annotated, Any, Concatenate, TypeVar
 from msgspec import UNSET
 from typer import Option
 
+from ..actors.backend import write
 from ..actors.graph import Graph
+from ..actors.protocol.commands import Command
 from ..actors.remote.backend import RemoteBackend
 from ..eventlog import EventLog, GraphError
 from ..eventlog.values.parts import brief
@@ -56,6 +58,11 @@ class GraphChange:
 
     def read(self, look_up: Callable[[GraphState], T]) -> T:
         return self._backend.read(self.graph.id, look_up)
+
+    def write(self, command: Command[None]) -> None:
+        """A run may have gone on to another graph meanwhile."""
+        run = self.read(lambda state: state.run and state.run.run)
+        write(self._backend, run or self.graph.id, command, by_run=True)
 
     def work(self, given: str | None) -> str:
         """A run that `start` began has only one item of its own."""

@@ -216,6 +216,8 @@ def _detail(
         return (
             "its source no longer gives its key" if node.item else "its parent no longer calls it"
         )
+    if node.status == "requested" and _journal(state, node.work_id).cancel:
+        return "was cancelled"
     replacement = state.replaced_by.get(node.work_id)
     ended = "was stopped" if replacement is None else f"replaced by {replacement}"
     if node.phase == STOPPING and claim is not None and claim.open:

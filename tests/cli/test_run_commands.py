@@ -121,6 +121,20 @@ def test_forgetting_by_label_leaves_nothing_of_that_customer(system, log_path, h
     assert not any(b"Zelda" in each.read_bytes() for each in log_path.iterdir() if each.is_file())
 
 
+def test_cancel_takes_a_run_or_filters(system, log_path):
+    assert cli_json("cancel", log_path, "--graph", "a1")["had_ended"]
+    assert not cli_json("cancel", log_path, "--graph", "b2", "--by", "ops")["had_ended"]
+    system.start("job", "ask", id="b3", labels={"tenant": "beta"}).graph.reconcile_and_wait(
+        PATIENCE
+    )
+    system.graph("b2").reconcile_and_wait(PATIENCE)
+    done = cli_json("cancel", log_path, "--label", "tenant=beta", "--yes")
+    assert (ids(done["runs"]), ids(done["left_alone"])) == (["b3"], ["b2", "b1"])
+    system.graph("b3").reconcile_and_wait(PATIENCE)
+    assert ids(cli_json("list", log_path, "--state", "cancelled")["items"]) == ["b3", "b2"]
+    assert "was cancelled" in cli("status", log_path, "--graph", "b2").stdout
+
+
 def test_fork_starts_a_new_run(system, log_path):
     assert cli_json("fork", log_path, "--graph", "a1", "call", "--id", "f")["id"] == "f"
     assert system.handle("f").result(PATIENCE) == "fine"
