@@ -13,13 +13,16 @@ WORKERS ?= 4
 # The tests start hundreds of interpreters, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-replica test test-core lint soak bench test-ray bench-ray
+.PHONY: demo demo-ui demo-replica test test-core lint soak bench test-ray bench-ray
 
 demo: $(VENV)/has-core
 	$(BIN)/python examples/demo.py
 
 demo-replica: $(VENV)/has-core
 	$(BIN)/python examples/demo_replica.py
+
+demo-ui: $(VENV)/has-examples $(VENV)/has-ui
+	$(BIN)/python examples/console_demo.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal

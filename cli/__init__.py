@@ -22,6 +22,7 @@ _COMMANDS = {
     "events": ("events", "List events, or follow them."),
     "replay": ("replay", "Show a graph as it stood at a position."),
     "report": ("files", "Write a graph's history as one HTML page."),
+    "ui": ("ui", "Serve a live console for a browser."),
     "submit": ("submit", "Add work from a JSON file."),
     "approve": ("decisions", "Let work that waits for approval run."),
     "reject": ("decisions", "Refuse approval, which stops the work."),
