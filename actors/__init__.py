@@ -12,6 +12,7 @@ from .executors.executor import Executor, OperatorRequest
 from .executors.ray.executor import RayExecutor
 from .graph import Graph, UpdateResult
 from .handle import AsyncHandle, Handle
+from .protocol.limits import Limit
 from .protocol.messages import Inspection
 from .protocol.rows import ClaimRow, ProvisionRow, RunEvent, RunEventRow, Transition, WakeRow
 from .protocol.work import Finish, Permission, Retry, Stop, Work
@@ -20,6 +21,7 @@ from .run.agents import Agent, TypedAgent, agent
 from .run.errors import Cancelled, Fatal, RetryAfter, Skip, StepFailed, Suspended
 from .run.run import Run, current_run
 from .run.step_decorator import step
+from .runtime.fake_clock import FakeClock
 from .subscriptions import AsyncSubscription, Subscription
 from .supervisor import AsyncTurn, Turn
 from .system import AsyncSystem, System
@@ -39,6 +41,7 @@ __all__ = [
     "ControlStore",
     "DriveResult",
     "Executor",
+    "FakeClock",
     "Fatal",
     "Finish",
     "Found",
@@ -46,6 +49,7 @@ __all__ = [
     "Graph",
     "Handle",
     "Inspection",
+    "Limit",
     "OperatorRequest",
     "Permission",
     "ProvisionRow",

@@ -88,7 +88,10 @@ class Client:
         kind = typed.types[0] if typed and not (arg is None and typed.has_default) else None
         payload = encode_value(arg, f"the argument of {name!r}", kind)
         origin = calling_run(self._backend), current_traceparent()
-        command = c.StartRun(work, payload, check_labels(labels), *origin)
+        labels = check_labels(labels)
+        if (known := self._agents.get(name, typed)) is not None:
+            known.check_labels(labels)
+        command = c.StartRun(work, payload, labels, *origin)
         write(self._backend, id, command, by_run=True)
         return Handle(self._backend, id, lambda _: typed and typed.types[1])
 

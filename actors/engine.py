@@ -2,31 +2,28 @@
 
 import contextlib
 import threading
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..eventlog.errors import GraphError
-from ..eventlog.events import AttemptBegun, GraphPruned
 from ..eventlog.identity import identity_key
-from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView, assemble_view
 from ..projections.state.graph import GraphState
 from ..projections.summary import summary_of
 from .backend import ASYNC_CALLS, DEFAULT_GRACE, Joined
-from .coordinator.actor import CoordinatorActor
+from .coordinator.actor import CoordinatorActor, SharedCore
 from .coordinator.core import Coordinator
 from .coordinator.prepare import Renderer
 from .coordinator.recovery import recovery
-from .coordinator.slots import AgentLimits
 from .coordinator.state import Settings
 from .executors.dispatch import Dispatcher
 from .executors.executor import Executor
 from .protocol import messages as m
 from .protocol import wire as p
-from .run.agents import Agent
+from .protocol.run_messages import AskPermit
+from .run.agents import TypedAgent
 from .runtime.actor import Address, send, stop
 from .runtime.callers import current_caller
 from .runtime.logs import logger
@@ -36,6 +33,7 @@ from .runtime.threads import ShortageMonitor
 from .runtime.workers import Workers, run_on_a_thread
 from .store.actor import Connect, ReadViews
 from .store.client import StoreClient
+from .ticker import Ticker
 from .views import VIEW_ACTORS, Query
 
 T = TypeVar("T")
@@ -55,7 +53,8 @@ class Engine:
         renderer: Renderer | None,
         loop: Loop,
         call_supervisor: Callable[["Engine", m.CallSupervisor], None] | None,
-        cache_events: int | None = None,
+        cache_events: int | None,
+        typed: Mapping[str, TypedAgent[Any, Any]],
     ) -> None:
         self.store = store
         self.log = store.log
@@ -72,22 +71,24 @@ class Engine:
             executor,
             self.log.payload,
             self.replies,
-            self.tell,
+            self._report,
             settings.new_id,
             renderer,
             None if call_supervisor is None else partial(call_supervisor, self),
         )
-        core = Coordinator(settings, self.log.payload)
+        self._core = SharedCore(Coordinator(settings, self.log.payload))
         self.views: list[Address] = []
         with contextlib.ExitStack() as undo:  # Any of these may be refused its thread.
             undo.callback(self._dispatcher.close)
             self._monitor = ShortageMonitor()
             undo.callback(self._monitor.close)
+            self.ticker = Ticker(store, typed, settings.clock)
+            undo.callback(self.ticker.close)
             for view in VIEW_ACTORS:
                 self.views.append(view.start(self.replies, self.log))
                 undo.callback(stop, self.views[-1])
             self.coordinator = CoordinatorActor.start(
-                self.replies, core, store.address, self.log.payload, self._dispatcher.perform
+                self.replies, self._core, store.address, self.log.payload, self._dispatcher.perform
             )
             undo.pop_all()
         loop.on_lost = self._close_without_loop
@@ -110,6 +111,16 @@ class Engine:
 
     def tell(self, message: m.Message) -> None:
         send(self.coordinator, message)
+
+    def _report(self, message: m.Message) -> None:
+        if (
+            type(message) is m.Reported
+            and type(message.request) is AskPermit
+            and self._core.takes_at_once(message.ticket, message.request)
+        ):
+            self.replies.settle(cast("Reply", message.receipt), None)
+        else:
+            send(self.coordinator, message)
 
     def submit(self, request: p.Request) -> Any:
         return self.start(request).result()
@@ -140,6 +151,7 @@ class Engine:
         graph_ids, messages = recovery(found, self.settings.has_supervisor)
         for message in messages:
             self.tell(message)
+        self.ticker.start()
         return graph_ids
 
     def join(self, graph_id: str) -> Joined:
@@ -150,7 +162,8 @@ class Engine:
         if caller is not None and caller.is_supervisor:  # The other graph needs turns too.
             self.turns.widen(1)
             reply.add_done_callback(lambda _: self.turns.widen(-1))
-        self.tell(m.WakeUp(graph_id, reply, caller and caller.agent, caller))
+        lender_graph = caller.graph_id if caller else ""
+        self.tell(m.WakeUp(graph_id, reply, caller and caller.agent, caller, lender_graph))
         return reply, partial(self._leave, graph_id, reply)
 
     def _leave(self, graph_id: str, reply: Reply) -> None:
@@ -162,6 +175,7 @@ class Engine:
         if self.replies.in_forked_child:
             return
         try:
+            self.ticker.close()
             with contextlib.suppress(GraphError):  # Already closed, or broken.
                 reply = self.replies.new()
                 self.tell(m.Close(grace, reply))
@@ -194,34 +208,8 @@ class Engine:
             steps.callback(self._monitor.close)
             steps.callback(logger.flush)
             steps.callback(self.store.close)
-            for workers in (self.calls, self.turns, self.loop, self._dispatcher):
+            for workers in (self.calls, self.turns, self.loop, self._dispatcher, self.ticker):
                 steps.callback(workers.close)
             for address in (*self.views, self.coordinator):
                 steps.callback(stop, address)
             self.store.end()
-
-
-def agent_limits(
-    agents: Mapping[str, Agent], log: EventLog, clock: Callable[[], float]
-) -> dict[str, AgentLimits]:
-    """A rate carries over a restart: the end of the log says when each agent last started."""
-    intervals = {name: 60 / agent.per_minute for name, agent in agents.items() if agent.per_minute}
-    waits: dict[str, float] = {}
-    if intervals:
-        now = clock()
-        for frame in log.frames_backwards():
-            age = max(now - frame.time, 0.0)
-            if all(name in waits or age > interval for name, interval in intervals.items()):
-                break
-            for event in frame.events:
-                if isinstance(event, AttemptBegun) and event.agent in intervals:
-                    waits.setdefault(event.agent, intervals[event.agent] - age)
-                elif isinstance(event, GraphPruned):  # Any of them may have started in it.
-                    waits = {name: interval - age for name, interval in intervals.items()} | waits
-    return {
-        name: AgentLimits(
-            agent.max_concurrency, intervals.get(name, 0.0), time.monotonic() + waits.get(name, 0.0)
-        )
-        for name, agent in agents.items()
-        if agent.max_concurrency or agent.per_minute
-    }

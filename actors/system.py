@@ -21,16 +21,19 @@ from .control.store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
 from .coordinator.prepare import Renderer
 from .coordinator.state import Settings
-from .engine import Engine, agent_limits
+from .engine import Engine
 from .executors.executor import Executor
 from .executors.local import LocalExecutor
 from .protocol.wire import Recover
 from .protocol.work import check_flag
 from .remote.shared import SharedBackend
-from .run.agents import Agent, Agents, check_agents, definition_of
+from .run.agents import Agent, Agents, check_agents, definition_of, limits_of
+from .run.resting import follow
 from .run.run import RunWrapper
+from .runtime.fake_clock import FakeClock
 from .runtime.logs import logger
 from .runtime.loop import Loop, is_async
+from .runtime.rates import Rates
 from .runtime.replies import Replies, Reply, awaited
 from .store.client import StoreClient, check_callable, check_clock, random_ids
 from .store.opening import open_unshared
@@ -86,6 +89,8 @@ class System(Client):
             options={name: each.work for name, each in typed.items()},
             new_id=new_id or random_ids(),
             clock=clock or time.time,
+            is_clock_fake=isinstance(clock, FakeClock),
+            limits=limits_of(known or {}),
             agents=None if known is None else frozenset(known),
             prepares_inline=executor is None and renderer is None,
             max_concurrency=check_count(max_concurrency, "max_concurrency"),
@@ -100,7 +105,7 @@ class System(Client):
 
         def start_engine(store: StoreClient) -> Engine:
             try:
-                limits = agent_limits(known or {}, store.log, settings.clock)
+                rates = Rates(store.log.path, settings.clock)
                 loop = Loop(self._host_loop)
                 runner = executor
                 if runner is None:
@@ -108,17 +113,27 @@ class System(Client):
                     runner = LocalExecutor(known or {}, loop, store, patience, self._wrappers)
                 if (attach := getattr(runner, "attach", None)) is not None:
                     attach(store.log)
-                return Engine(
+                engine = Engine(
                     store,
                     msgspec.structs.replace(
-                        settings, limits=limits, has_shared_budgets=partial(has_budgets, store.log)
+                        settings,
+                        starts=rates.starts(
+                            settings.clock() if settings.is_clock_fake else time.monotonic()
+                        ),
+                        keep_start=rates.keep,
+                        has_shared_budgets=partial(has_budgets, store.log),
                     ),
                     runner,
                     renderer,
                     loop,
                     None if supervisor is None else partial(call_supervisor, supervisor),
                     cache_events,
+                    typed,
                 )
+                if isinstance(clock, FakeClock):
+                    parts = store, engine.tell, engine.ticker.run_due
+                    self._wrappers.append(follow(clock, *parts, executor is None))
+                return engine
             except BaseException:
                 store.close()
                 raise

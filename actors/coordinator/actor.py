@@ -1,10 +1,12 @@
 """The coordinator actor: a mailbox and a timer around the pure step."""
 
+import threading
 import time
 from collections.abc import Callable
 
 from ...projections.content.failures import ReadPayload
 from ..protocol import messages as m
+from ..protocol.run_messages import AskPermit
 from ..runtime.actor import Address, BaseActor, send
 from ..runtime.event_logging import log_events
 from ..runtime.replies import Replies
@@ -16,19 +18,38 @@ class _Tick:
     pass
 
 
+class SharedCore:
+    """A run's own thread takes a free permit here, which saves its step two changes of thread."""
+
+    def __init__(self, core: Coordinator) -> None:
+        self.core, self.lock = core, threading.Lock()
+
+    def takes_at_once(self, ticket: int, request: AskPermit) -> bool:
+        if request.is_remote or not self.lock.acquire(blocking=False):
+            return False
+        try:
+            return self.core.takes_at_once(ticket, request, time.monotonic())
+        finally:
+            self.lock.release()
+
+    def close(self) -> None:
+        self.lock.acquire()
+        del self.core  # A host may keep its closed system, but not at the price of its graphs.
+
+
 class CoordinatorActor(BaseActor):
     """`perform` must return at once: host code runs on other threads."""
 
     def __init__(
         self,
         replies: Replies,
-        core: Coordinator,
+        shared: SharedCore,
         store: Address,
         read: ReadPayload,
         perform: Callable[[m.Effect], None],
     ) -> None:
         super().__init__(replies)
-        self._core = core
+        self._shared = shared
         self._store = store
         self._read = read
         self._perform = perform
@@ -37,20 +58,23 @@ class CoordinatorActor(BaseActor):
     def receive(self, message: m.Message | _Tick) -> None:
         if isinstance(message, _Tick):
             return
-        self._core.handle(message, time.monotonic())
+        with self._shared.lock:
+            self._shared.core.handle(message, time.monotonic())
         if isinstance(message, m.Committed):
             log_events(message.frames, self._read)
 
     def flush(self) -> None:
-        for effect in self._core.plan(time.monotonic()):
+        with self._shared.lock:
+            effects, due = self._shared.core.plan(time.monotonic()), self._shared.core.next_due()
+        for effect in effects:
             if isinstance(effect, (m.Commit, m.Pin)):
                 send(self._store, effect)
             else:
                 self._perform(effect)
-        if (due := self._core.next_due()) is not None:
+        if due is not None:
             self._alarm.ring_by(due)
 
     def on_stop(self) -> None:
         super().on_stop()
         self._alarm.close()
-        del self._core  # A host may keep its closed system, but not at the price of its graphs.
+        self._shared.close()

@@ -41,15 +41,10 @@ _STOP_REASONS = {
 
 def launch(context: Context, active: ActiveAttempt, claim: Claim) -> None:
     """Hand an attempt whose begin is durable to the executor, unless it is no longer wanted."""
-    slots, agent = context.slots, active.node.spec.agent
-    if slots.limits:
-        slots.unplan_start(agent)
     active.claim, active.attempt, active.stage = claim, claim.attempt, "running"
     if context.closing or active.drive.state.paused or is_withdrawn(active.node):
         _rearm(context, active, claim, "undispatched")
         return
-    if slots.limits:
-        slots.count_start(agent, context.now)
     context.effects.append(Launch(_task(context, active, claim)))
     active.drive.to_review.pop(active.node.work_id, None)  # The lines above were its review.
 

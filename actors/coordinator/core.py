@@ -18,10 +18,11 @@ from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import COMPLETED
 from ..protocol import messages as m
 from ..protocol.commands import Command, PassDeadlines, Record
-from . import attempts, outcomes, starts, supervision
+from ..protocol.run_messages import AskPermit, ReturnPermit
+from . import attempts, outcomes, permits, starts, supervision
 from .review import forget_backoff, review_changes
 from .selection import Selection, unlocked_by
-from .state import Context, Drive, Proposal, Settings
+from .state import Context, Drive, Permit, Proposal, Settings
 from .status import look_up_result
 from .timers import Deadlines
 
@@ -41,12 +42,15 @@ class Coordinator:
         self._deadlines = Deadlines()
         self._closers: list[object] = []
         self._out_of_patience = False
+        self._awaiting_rest: list[object] = []
 
     def next_due(self) -> float | None:
         """When `plan` must be called again if no message comes, on the clock of `now`."""
         context = self._context
         due = context.timers.next_due()
-        if not self._deadlines.of_graph or context.closing:
+        if not context.settings.is_clock_fake and (delay := context.delays.next_due()) is not None:
+            due = delay if due is None else min(due, delay)
+        if not self._deadlines.of_graph or context.closing or context.settings.is_clock_fake:
             return due
         deadline = self._deadlines.next_due() or 0.0
         wait = min(max(deadline - context.settings.clock(), 0.001), outcomes.CLOCK_CHECK_SECONDS)
@@ -78,6 +82,8 @@ class Coordinator:
             self._on_gave_up(message)
         elif isinstance(message, m.Close):
             self._close(message)
+        elif isinstance(message, m.AwaitRest):
+            self._awaiting_rest.append(message.waiter)
         elif isinstance(message, m.Prepared):
             starts.on_prepared(context, self._touch(message.graph_id), message.preparations)
         else:
@@ -87,10 +93,13 @@ class Coordinator:
         context = self._context
         context.now = now
         context.timers.run_due(now)
+        context.delays.run_due(context.steady)
         if self._deadlines.of_graph and not context.closing:
             for graph_id in self._deadlines.take_due(context.settings.clock()):
                 self._wake(m.WakeUp(graph_id))
         self._review()
+        if context.waiting:
+            permits.refuse_stopped(context)
         may_commit = not self._at_store
         if may_commit:
             while self._start_work():
@@ -102,8 +111,33 @@ class Coordinator:
             self._commit()
         if self._closers:
             self._finish_closing()
+        if self._awaiting_rest and (rest := self._state_of_rest()):
+            while self._awaiting_rest:
+                context.answer(self._awaiting_rest.pop(), rest)
         effects, context.effects = context.effects, []
         return effects
+
+    def takes_at_once(self, ticket: int, request: AskPermit, now: float) -> bool:
+        """Give the permit if that needs no wait and no effect."""
+        self._context.now, active = now, self._context.attempts.get(ticket)
+        permit = active and permits.permit_for(active, request, None)
+        return isinstance(permit, Permit) and self._selection.takes_at_once(permit)
+
+    def _state_of_rest(self) -> m.Rest | None:
+        context = self._context
+        waiting = [each for each in context.attempts.values() if each.watches or each.asks]
+        if context.outbox or self._at_store or self._loading or context.adoptions:
+            return None
+        if len(context.attempts) > len(waiting) + len(context.slots.loans):
+            return None
+        if context.settings.has_supervisor and any(each.turn for each in self._drives.values()):
+            return None
+        dues = context.delays.next_due(), self._deadlines.next_due()
+        names = {
+            (each.drive.graph_id, each.node.work_id): [p.request.name for p in each.asks.values()]
+            for each in waiting
+        }
+        return m.Rest([due for due in dues if due is not None], names)
 
     def _commit(self) -> None:
         context = self._context
@@ -135,8 +169,11 @@ class Coordinator:
     def _on_reported(self, message: m.Reported) -> None:
         context = self._context
         if active := context.attempts.get(message.ticket):
-            context.touched[active.drive] = None
-            attempts.on_reported(context, active, message)
+            if isinstance(message.request, AskPermit | ReturnPermit):
+                self._selection.on_permit(active, message.request, message.receipt)
+            else:
+                context.touched[active.drive] = None
+                attempts.on_reported(context, active, message)
         else:
             attempts.answer_late(context, message, "of that attempt")
 
@@ -232,7 +269,8 @@ class Coordinator:
         if message.waiter is not None:
             drive.waiters[message.waiter] = message
             if message.lender is not None:
-                context.slots.lend(message.lender, message.loan or message.waiter)
+                shares = context.shares(self._drives.get(message.lender_graph), message.lender)
+                context.slots.lend(shares, message.loan or message.waiter)
 
     def _on_gave_up(self, message: m.StopWaiting) -> None:
         for index, wait in enumerate(waits := self._loading.get(message.graph_id, [])):
@@ -243,7 +281,7 @@ class Coordinator:
 
     def _take_back(self, wait: m.WakeUp | None) -> None:
         if wait is not None and wait.lender is not None:
-            self._context.slots.take_back(wait.lender, wait.loan or wait.waiter)
+            self._context.slots.take_back(wait.loan or wait.waiter)
 
     def _start_work(self) -> bool:
         """Select and propose starts. True if slots came back, so that another round may help."""
@@ -350,7 +388,6 @@ class Coordinator:
         drive.active = False
         drive.heads.clear()
         drive.new_claims = drive.lost_plans = 0
-        self._selection.leave(drive)
         self._context.effects.append(m.Pin(drive.graph_id, False))
         if not drive.in_store:
             self._forget(drive)

@@ -47,19 +47,14 @@ class Frontier:
         """The agents that have work here."""
         return [agent for agent, is_new in self.lanes if allow_new or not is_new]
 
-    def top_priority(self) -> int:
-        return -min([lane.first()[0] for lane in self.lanes.values()], default=0)
-
-    def best(self, allow_new: bool, admits: Callable[[str, int], bool] | None) -> Node | None:
-        """The first work that may start. `admits` is asked about an agent at a priority."""
+    def best(self, allow_new: bool, admits: Callable[[str], bool]) -> Node | None:
+        """The first work that may start. `admits` is asked about an agent."""
         while True:
             first: tuple[int, int, str] | None = None
             for (agent, is_new), lane in self.lanes.items():
                 if allow_new or not is_new:
                     head = lane.first()
-                    if (admits is None or admits(agent, -head[0])) and (
-                        first is None or head < first
-                    ):
+                    if (first is None or head < first) and admits(agent):
                         first = head
             if first is None:
                 return None

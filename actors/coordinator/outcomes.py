@@ -62,5 +62,8 @@ def _watch_deadline(context: Context, active: ActiveAttempt, name: str) -> None:
     remaining = wait.deadline - max(context.settings.clock(), state.time)
     if remaining <= 0:
         context.propose(active.drive, Record(BecameDue(work_id, name)))
-    seconds = CLOCK_CHECK_SECONDS if remaining <= 0 else min(remaining, CLOCK_CHECK_SECONDS)
-    context.after(max(seconds, 0.001), active.drive, again)
+    if not context.settings.is_clock_fake:
+        remaining = min(remaining, CLOCK_CHECK_SECONDS)
+    context.delay(
+        max(remaining, 0.001) if remaining > 0 else CLOCK_CHECK_SECONDS, active.drive, again
+    )

@@ -22,6 +22,20 @@ class PriorityQueue(Generic[T]):
             entry = self.entries[item] = (-priority, next(self._serials), item)
             heapq.heappush(self._heap, entry)
 
+    def promote(self, item: T, priority: int) -> bool:
+        """`put`, unless it is there with at least that priority."""
+        known = self.entries.get(item)
+        if is_new := known is None or -known[0] < priority:
+            self.put(item, priority)
+        return is_new
+
+    def move(self, item: T, other: "PriorityQueue[T]") -> None:
+        """It keeps its place, so it gets a new entry that compares as the old one did."""
+        rank, serial, _ = self.entries[item]
+        self.discard(item)
+        entry = other.entries[item] = (rank, serial, item)
+        heapq.heappush(other._heap, entry)
+
     def discard(self, item: T) -> None:
         entry, heap = self.entries.pop(item, None), self._heap
         if entry is None:

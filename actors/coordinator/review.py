@@ -7,7 +7,7 @@ from ...projections.state.nodes import Claim, Node
 from ...projections.state.phases import CLAIMED_UNAVAILABLE, STARTABLE, STOPPING, UNAVAILABLE
 from ..protocol.commands import WindUp
 from ..protocol.messages import StopSession
-from . import attempts
+from . import attempts, permits
 from .state import ActiveAttempt, Context, Drive
 
 
@@ -61,6 +61,8 @@ def _review_idle(context: Context, drive: Drive, node: Node) -> None:
     if claim is not None and claim.open:
         if not context.closing and node.work_id not in drive.winding_up:
             attempts.inquire(context, drive, node, claim)
+            if not context.settings.prepares_inline:
+                permits.await_adoption(context, drive)
     elif node.phase == STOPPING:
         _wind_up(context, drive, node, run_has_ended=True)
 
@@ -68,7 +70,7 @@ def _review_idle(context: Context, drive: Drive, node: Node) -> None:
 def forget_backoff(context: Context, drive: Drive, work_id: str) -> None:
     timer = drive.backoffs.pop(work_id, 0)
     if timer:
-        context.timers.cancel(timer)
+        context.delays.cancel(timer)
         drive.timed_backoffs -= 1
 
 
@@ -88,7 +90,7 @@ def _is_due(context: Context, drive: Drive, node: Node) -> bool:
             drive.timed_backoffs -= 1
             drive.to_review[work_id] = None
 
-        drive.backoffs[work_id] = context.after(remaining, drive, become_due)
+        drive.backoffs[work_id] = context.delay(remaining, drive, become_due)
         drive.timed_backoffs += 1
     return not drive.backoffs[work_id]
 

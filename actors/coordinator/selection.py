@@ -1,37 +1,84 @@
-"""Choosing what starts next. Slots go to the highest priority, and round the graphs in turn."""
+"""Choosing what starts next. Slots go to the highest priority, and round the tenants in turn.
+
+What needs the same shares for the same tenant stands in one line. A line that must wait is set
+aside whole, so the length of a backlog costs nothing.
+"""
 
 import itertools
 from functools import partial
+from typing import Literal, NamedTuple
 
+from ...eventlog.errors import GraphError
+from ...eventlog.limits import MAX_SAFE_INTEGER
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import WAITING
+from ..protocol.run_messages import AskPermit, ReturnPermit
+from . import permits
 from .queues import PriorityQueue
 from .review import forget_backoff
-from .state import MAX_LOST_PLANS, ActiveAttempt, Context, Drive
+from .slots import SLOT, Shares
+from .state import MAX_LOST_PLANS, ActiveAttempt, Context, Drive, Permit, Tenant
+
+# Each attempt that waits for a permit may hold a thread.
+MAX_WAITING_ATTEMPTS = 1000
+_BEFORE_ALL_WORK = 2 * MAX_SAFE_INTEGER + 1
+
+
+class _Line(NamedTuple):
+    shares: Shares
+    tenant: Tenant
+    # Work borrows if an agent waits for its graph.
+    kind: Literal["work", "borrowing", "steps"]
 
 
 class Selection:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._serials = itertools.count()
-        self._rotation = PriorityQueue[Drive](self._serials)
-        # A limited agent → the drives that wait for their turn at it.
-        self._agent_queues: dict[str, PriorityQueue[Drive]] = {}
-        self._rate_timers: set[str] = set()
+        self._lines: dict[_Line, PriorityQueue[Drive | Permit]] = {}
+        # Each line is in the rotation, or else waits for the share with that key.
+        self._rotation = PriorityQueue[_Line](self._serials)
+        self._blocked: dict[bytes, PriorityQueue[_Line]] = {}
+        self._key_of: dict[_Line, bytes] = {}
+        self._rate_timers: set[tuple[bytes, float]] = set()
 
     @property
     def has_entrants(self) -> bool:
-        return bool(self._rotation.entries or self._agent_queues)
+        return bool(self._rotation.entries or (self._blocked and self._context.slots.freed))
 
     def enter(self, drive: Drive) -> None:
-        if drive.frontier.lanes and self.has_work(drive):
-            priority, known = drive.frontier.top_priority(), self._rotation.entries.get(drive)
-            if known is None or -known[0] < priority:
-                self._rotation.put(drive, priority)
+        if drive.frontier.lanes and self._may_start(drive):
+            allows_new = self._allows_new(drive)
+            for (agent, is_new), lane in drive.frontier.lanes.items():
+                if allows_new or not is_new:
+                    self._join(self._line_of(drive, agent), drive, -lane.first()[0])
 
-    def leave(self, drive: Drive) -> None:
-        for queue in (self._rotation, *self._agent_queues.values()):
-            queue.discard(drive)
+    def takes_at_once(self, permit: Permit) -> bool:
+        """Hold it, unless it must wait or others do."""
+        context = self._context
+        for share in permit.shares:
+            if share.key in self._blocked or not context.slots.admits(share, context.steady):
+                return False
+        if not context.adoptions:
+            permits.hold(context, permit)
+        return not context.adoptions
+
+    def on_permit(
+        self, active: ActiveAttempt, request: AskPermit | ReturnPermit, receipt: object
+    ) -> None:
+        context = self._context
+        if isinstance(request, ReturnPermit):
+            if known := active.permits.get(request.number) or active.asks.get(request.number):
+                context.drop_permit(known)
+        elif isinstance(permit := permits.permit_for(active, request, receipt), GraphError):
+            context.answer(receipt, permit)
+        elif request.is_held:
+            permits.hold_again(context, permit)
+        elif self.takes_at_once(permit):
+            permits.answer(context, permit)
+        else:
+            line = _Line(permit.shares, context.await_permit(permit), "steps")
+            self._join(line, permit, _BEFORE_ALL_WORK + active.node.spec.priority)
 
     def has_work(self, drive: Drive) -> bool:
         if not (drive.frontier.lanes and self._may_start(drive)):
@@ -44,56 +91,66 @@ class Selection:
         return is_open and not self._allows_new(drive) and bool(drive.frontier.agents(True))
 
     def select(self) -> dict[Drive, list[ActiveAttempt]]:
-        context, rotation = self._context, self._rotation
-        slots, now = context.slots, context.now
+        rotation, slots = self._rotation, self._context.slots
         selected: dict[Drive, list[ActiveAttempt]] = {}
-
-        offered: list[str] = []
-
-        def admits(agent: str, priority: int) -> bool:
-            if agent not in slots.limits:
-                return True
-            queue = self._agent_queues.setdefault(agent, PriorityQueue(self._serials))
-            if drive not in queue.entries or -queue.entries[drive][0] < priority:
-                queue.put(drive, priority)
-            if slots.admits(agent, now):
-                is_its_turn = queue.first()[2] is drive
-            else:
-                is_its_turn = drive.borrows and slots.admits(agent, now, borrows=True)
-            if is_its_turn:
-                offered.append(agent)
-            return is_its_turn
-
         while slots.free > 0:
-            if self._agent_queues:
-                self._call_up()
+            while slots.freed:
+                if (key := slots.freed.popitem()[0]) in self._blocked:
+                    self._call_up(key)
             if not rotation.entries:
                 break
-            rank, _, drive = rotation.first()
-            rotation.discard(drive)
-            if not (drive.frontier.lanes and self._may_start(drive)):
-                continue
-            offered.clear()
-            node = drive.frontier.best(self._allows_new(drive), admits if slots.limits else None)
-            if node is not None and node.spec.priority < -rank:
-                rotation.put(drive, node.spec.priority)  # Its most urgent work cannot start.
-                continue
-            for agent in offered:  # It has had its turn, whichever work it took.
-                self._agent_queues[agent].discard(drive)
-            if node is None:
-                continue
-            planned = selected.setdefault(drive, [])
-            planned.append(self._plan(drive, node))
-            # With no rival and no limits, it needs no turns.
-            while (
-                slots.free > 0 and drive.frontier.lanes and not (rotation.entries or slots.limits)
-            ):
-                if (node := drive.frontier.best(self._allows_new(drive), None)) is None:
-                    break
-                planned.append(self._plan(drive, node))
-            if drive.frontier.lanes:
-                rotation.put(drive, drive.frontier.top_priority())
+            line = rotation.first()[2]
+            if (key := self._obstacle(line)) is not None:
+                self._key_of[line] = key
+                rotation.move(line, self._blocked.setdefault(key, PriorityQueue(self._serials)))
+            elif (active := self._serve(line)) is not None:
+                selected.setdefault(active.drive, []).append(active)
+            for share in line.shares:  # It may have left room for the next.
+                slots.freed[share.key] = None
         return selected
+
+    def _line_of(self, drive: Drive, agent: str) -> _Line:
+        context = self._context
+        kind = "borrowing" if drive.waiters and drive.borrows else "work"
+        return _Line(context.shares(drive, agent), context.tenant(drive), kind)
+
+    def _join(self, line: _Line, member: Drive | Permit, priority: int) -> None:
+        if (members := self._lines.get(line)) is None:
+            members = self._lines[line] = PriorityQueue(self._serials)
+        if members.promote(member, priority):
+            key = self._key_of.get(line)
+            queue = self._rotation if key is None else self._blocked[key]
+            if queue.promote(line, priority) and key is not None:
+                self._context.slots.freed[key] = None
+
+    def _serve(self, line: _Line) -> ActiveAttempt | None:
+        """Its first member has a turn. Those that want none any more leave only here."""
+        members, active = self._lines[line], None
+        rank, _, first = members.first()
+        has_had_turn = False
+        # The line had its place from a member that has gone.
+        if rank == self._rotation.entries[line][0]:
+            members.discard(first)
+            if isinstance(first, Permit):
+                if has_had_turn := first.active.asks.get(first.request.number) is first:
+                    permits.grant(self._context, first)
+            elif first.frontier.lanes and self._may_start(first):
+                node = first.frontier.best(
+                    self._allows_new(first), partial(self._is_in, line, first)
+                )
+                if node is not None and node.spec.priority >= -rank:
+                    active, has_had_turn = self._plan(first, node), True
+                self.enter(first)
+        if has_had_turn or not members.entries:
+            self._rotation.discard(line)
+        if members.entries:
+            self._rotation.put(line, -members.first()[0])
+        else:
+            del self._lines[line]
+        return active
+
+    def _is_in(self, line: _Line, drive: Drive, agent: str) -> bool:
+        return self._line_of(drive, agent) == line
 
     def _plan(self, drive: Drive, node: Node) -> ActiveAttempt:
         context = self._context
@@ -101,34 +158,41 @@ class Selection:
         drive.new_claims += node.claim is None
         if drive.backoffs:
             forget_backoff(context, drive, node.work_id)
-        if context.slots.limits:
-            context.slots.plan_start(node.spec.agent)
-        return context.start_attempt(drive, node, "planned")
+        active = context.start_attempt(drive, node, "planned")
+        if active.shares:
+            context.slots.plan_start(active.shares)
+        return active
 
-    def _call_up(self) -> None:
-        """For each limited agent that has room, put the drive whose turn it is in the rotation."""
-        context, slots = self._context, self._context.slots
-        for agent, queue in list(self._agent_queues.items()):
-            while queue.entries and not self._wants(queue.first()[2], agent):
-                queue.discard(queue.first()[2])
-            called: Drive | None = None
-            if not queue.entries:
-                del self._agent_queues[agent]
-            elif slots.admits(agent, context.now):
-                called = queue.first()[2]
-            elif slots.admits(agent, context.now, borrows=True):
-                borrowers = (each for each in queue.entries if each.borrows)
-                called = next((each for each in borrowers if self._wants(each, agent)), None)
-            elif slots.next_start[agent] > context.now and agent not in self._rate_timers:
-                self._rate_timers.add(agent)
-                context.timers.add(
-                    slots.next_start[agent], partial(self._rate_timers.remove, agent)
-                )
-            if called is not None and called not in self._rotation.entries:
-                self._rotation.put(called, called.frontier.top_priority())
+    def _obstacle(self, line: _Line, only: bytes | None = None) -> bytes | None:
+        """The key of what it must wait for."""
+        context, slots, borrows = self._context, self._context.slots, line.kind == "borrowing"
+        for share in line.shares:
+            if only in (None, share.key) and not slots.admits(share, context.steady, borrows):
+                timer = share.key, slots.next_start(share)
+                if timer[1] > context.steady and timer not in self._rate_timers:
+                    self._rate_timers.add(timer)
+                    context.delays.add(timer[1], partial(self._on_rate, timer))
+                return SLOT if borrows else share.key  # It must not queue behind who cannot borrow.
+        if line.kind == "steps":
+            return SLOT if context.adoptions else None
+        # The slots that waiting attempts have left are for other tenants.
+        waiting = len(context.waiting)
+        is_crowding = line.tenant in context.waiting_tenants or waiting >= MAX_WAITING_ATTEMPTS
+        return SLOT if is_crowding and slots.free <= waiting else None
 
-    def _wants(self, drive: Drive, agent: str) -> bool:
-        return self._may_start(drive) and agent in drive.frontier.agents(self._allows_new(drive))
+    def _on_rate(self, timer: tuple[bytes, float]) -> None:
+        self._rate_timers.remove(timer)
+        self._context.slots.freed |= {timer[0]: None, SLOT: None}
+
+    def _call_up(self, key: bytes) -> None:
+        """The next line that waits for a share with room, or all that wait for a slot."""
+        queue = self._blocked[key]
+        for line in list(queue.entries) if key == SLOT else [queue.first()[2]]:
+            if key == SLOT or self._obstacle(line, key) != key:
+                queue.move(line, self._rotation)
+                del self._key_of[line]
+        if not queue.entries:
+            del self._blocked[key]
 
     def _may_start(self, drive: Drive) -> bool:
         state = drive.state

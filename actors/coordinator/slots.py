@@ -1,75 +1,89 @@
-"""How much may run: the system's limit, and each agent's limits on concurrency and rate."""
+"""How much may run: the system's slots, and the shares of limits that attempts and steps use."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-import msgspec
+from ...eventlog.lookups import add_counts
+from ..protocol.limits import Share
 
-
-class AgentLimits(msgspec.Struct, frozen=True):
-    """Starts are `interval` seconds apart. The first may come at `first_start`."""
-
-    max_concurrency: int | None = None
-    interval: float = 0.0
-    first_start: float = 0.0
+Shares = tuple[Share, ...]
+# Stands for the system's slots among the keys of shares.
+SLOT = b""
 
 
 class Slots:
-    def __init__(self, total: int, limits: Mapping[str, AgentLimits]) -> None:
+    """`starts` has each share's last start and its interval. `keep_start` hears of new ones."""
+
+    def __init__(
+        self,
+        total: int,
+        starts: Mapping[bytes, tuple[float, float]],
+        keep_start: Callable[[bytes, float], object],
+    ) -> None:
         self.free = total
-        self.limits = limits
-        self._running: Counter[str] = Counter()
-        self._loans: Counter[object] = Counter()
-        self._lent: Counter[str] = Counter()
-        # Agents with a rate, whose next start is selected but not yet launched.
-        self._starting: set[str] = set()
-        self.next_start = {agent: limit.first_start for agent, limit in limits.items()}
+        self.running: dict[bytes, int] = {}
+        # Those that may have got room since the last selection.
+        self.freed: dict[bytes, None] = {}
+        self.loans: Counter[object] = Counter()
+        self._shares_lent: dict[object, Shares] = {}
+        self._lent: dict[bytes, int] = {}
+        # Shares with a rate, whose next start is selected but not yet launched.
+        self._starting: set[bytes] = set()
+        self._starts, self._keep_start, self._sweep_at = dict(starts), keep_start, 0
 
-    def admits(self, agent: str, now: float, borrows: bool = False) -> bool:
-        """An agent's lent slots go only to graphs that an agent waits for, so 1 works as a lock."""
-        limit = self.limits.get(agent)
-        if limit is None:
-            return True
-        running = self._running[agent] + (0 if borrows else self._lent[agent])
-        return (
-            now >= self.next_start[agent]
-            and agent not in self._starting
-            and (limit.max_concurrency is None or running < limit.max_concurrency)
-        )
+    def admits(self, share: Share, now: float, borrows: bool = False) -> bool:
+        """What an agent has lent goes only to graphs that an agent waits for, so 1 is a lock."""
+        key, concurrency, interval = share
+        if interval and (key in self._starting or now < self.next_start(share)):
+            return False
+        running = self.running.get(key, 0) + (0 if borrows else self._lent.get(key, 0))
+        return concurrency is None or running < concurrency
 
-    def take(self, agent: str) -> None:
-        self.free -= 1
-        if agent in self.limits:
-            self._running[agent] += 1
+    def next_start(self, share: Share) -> float:
+        last = self._starts.get(share.key)
+        return 0.0 if last is None else last[0] + share.interval
 
-    def release(self, agent: str) -> None:
-        self.free += 1
-        if agent in self.limits:
-            self._running[agent] -= 1
+    def take(self, shares: Shares, slots: int = 1) -> None:
+        self.free -= slots
+        for key, _, _ in shares:
+            self.running[key] = self.running.get(key, 0) + 1
 
-    def lend(self, agent: str, loan: object) -> None:
-        self._loans[loan] += 1
-        if self._loans[loan] == 1:
-            self._lent[agent] += 1
-            self.release(agent)
+    def release(self, shares: Shares, slots: int = 1) -> None:
+        self.free += slots
+        self.freed[SLOT] = None
+        for key, _, _ in shares:
+            add_counts(self.running, [(key, -1)])
+            self.freed[key] = None
 
-    def take_back(self, agent: str, loan: object) -> None:
-        self._loans[loan] -= 1
-        if not self._loans[loan]:
-            del self._loans[loan]
-            self._lent[agent] -= 1
-            self.take(agent)
+    def lend(self, shares: Shares, loan: object) -> None:
+        self.loans[loan] += 1
+        if self.loans[loan] == 1:
+            self._shares_lent[loan] = shares
+            add_counts(self._lent, [(share.key, 1) for share in shares])
+            self.release(shares)
 
-    def plan_start(self, agent: str) -> None:
+    def take_back(self, loan: object) -> None:
+        self.loans[loan] -= 1
+        if not self.loans[loan]:
+            del self.loans[loan]
+            shares = self._shares_lent.pop(loan)
+            add_counts(self._lent, [(share.key, -1) for share in shares])
+            self.take(shares)
+
+    def plan_start(self, shares: Shares) -> None:
         """Else starts that are slow to prepare or commit would pile up, and launch together."""
-        limit = self.limits.get(agent)
-        if limit is not None and limit.interval:
-            self._starting.add(agent)
+        self._starting.update([share.key for share in shares if share.interval])
 
-    def unplan_start(self, agent: str) -> None:
-        self._starting.discard(agent)
+    def unplan_start(self, shares: Shares) -> None:
+        for key in [share.key for share in shares if share.interval]:
+            self._starting.discard(key)
+            self.freed[key] = self.freed[SLOT] = None
 
-    def count_start(self, agent: str, now: float) -> None:
-        limit = self.limits.get(agent)
-        if limit is not None and limit.interval:
-            self.next_start[agent] = now + limit.interval
+    def count_start(self, shares: Shares, now: float) -> None:
+        for key, _, interval in shares:
+            if interval:
+                self._starts[key] = now, interval
+                self._keep_start(key, interval)
+        if len(self._starts) > self._sweep_at:
+            self._starts = {key: row for key, row in self._starts.items() if sum(row) > now}
+            self._sweep_at = 2 * len(self._starts) + 64

@@ -20,6 +20,7 @@ from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Node, Ref
 from ..protocol.commands import Record, Start
+from ..protocol.limits import shares_of
 from ..protocol.messages import Candidate, Preparation, Prepare
 from . import attempts
 from .prepare import prepare
@@ -53,6 +54,8 @@ def begin_starts(
         active.spec_position = node.spec_position
         if context.lacks_agent(node):
             _defer(context, active)
+        elif state.run is None and (refusal := _lacking_label(context, active)):
+            _report_fault(context, active, refusal)  # A graph is labelled after its first update.
         elif node.claim is not None:
             claimed.append((active, None))
         else:
@@ -105,7 +108,7 @@ def _entries(
 ) -> list[tuple[Event, bytes | None]]:
     state, node = active.drive.state, active.node
     entries: list[tuple[Event, bytes | None]] = []
-    ending: list[tuple[Event, bytes | None]] = []
+    failure, claimed = _lacking_label(context, active), active.claim and active.claim.event
     if preparation is not None:
         if own := context.settings.options.get(node.spec.agent):
             entries += _configured(node, own)
@@ -124,12 +127,23 @@ def _entries(
             preparation.stored_prompt,
         )
         entries.append((claimed, preparation.stored_prompt))
-        if preparation.erased is not None:
-            report = encode_report(UNDISPATCHED_EVENT_ID, "failed", preparation.erased)
-            ending.append((runtime_event(state.graph_id, claimed, 1, report), report.payload))
+        failure = failure or preparation.erased
     attempt = active.claim.attempt + 1 if active.claim else 1
     begun = AttemptBegun(node.work_id, attempt, node.spec.agent, context.settings.version)
-    return [*entries, (begun, None), *ending]
+    entries.append((begun, None))
+    if failure is not None and claimed is not None:
+        report = encode_report(UNDISPATCHED_EVENT_ID, "failed", failure)
+        entries.append((runtime_event(state.graph_id, claimed, attempt, report), report.payload))
+    return entries
+
+
+def _lacking_label(context: Context, active: ActiveAttempt) -> Failure | None:
+    if not active.shares and (limits := context.settings.limits.get(active.node.spec.agent)):
+        try:
+            shares_of(limits, ())
+        except GraphError as error:
+            return Failure(GraphError.__name__, error.message)
+    return None
 
 
 def _configured(node: Node, own: WorkAdded) -> list[tuple[Event, None]]:
@@ -157,10 +171,14 @@ def _on_reply(context: Context, active: ActiveAttempt, plan: _Plan, result: obje
     else:
         drive.lost_plans = 0
         attempts.launch(context, active, claim)
+        if active.shares:
+            context.slots.unplan_start(active.shares)
+            if active.stage == "running":
+                context.slots.count_start(active.shares, context.steady)
 
 
 def _withdraw(context: Context, active: ActiveAttempt) -> None:
-    context.slots.unplan_start(active.node.spec.agent)
+    context.slots.unplan_start(active.shares)
     if active.claim is None and active.node.claim is None:
         active.drive.new_claims -= 1
     context.forget_attempt(active)

@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Literal
 
 import msgspec
 
+from ...eventlog.errors import GraphError
 from ...eventlog.events import WorkAdded
+from ...eventlog.lookups import add_counts
 from ...projections.content.failures import ReadPayload
 from ...projections.content.reports import Report
 from ...projections.content.values import Heads
@@ -15,9 +18,11 @@ from ...projections.state.graph import GraphState
 from ...projections.state.inputs import ResolvedInput
 from ...projections.state.nodes import Claim, Node, Ref
 from ..protocol.commands import Command
+from ..protocol.limits import Limit, shares_of, value_of
 from ..protocol.messages import Effect, Respond, WakeUp
+from ..protocol.run_messages import AskPermit
 from .frontier import Frontier
-from .slots import AgentLimits, Slots
+from .slots import SLOT, Shares, Slots
 from .timers import Timers
 
 # This many plans in a row lost to conflicts make a drive stale.
@@ -25,6 +30,8 @@ MAX_LOST_PLANS = 8
 
 Stage = Literal["planned", "inspecting", "running", "ended"]
 StopCause = Literal["stop", "timeout", "pause", "close"]
+# Whose turn a graph takes: the digests of one of its labels, or of all.
+Tenant = bytes
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,7 +43,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     new_id: Callable[[], str]
     clock: Callable[[], float]
     agents: Collection[str] | None = None
-    limits: Mapping[str, AgentLimits] = {}
+    # Then delays and rates run on that clock too. Timeouts never do.
+    is_clock_fake: bool = False
+    limits: Mapping[str, tuple[Limit, ...]] = {}
+    # See `Slots`.
+    starts: Mapping[bytes, tuple[float, float]] = {}
+    keep_start: Callable[[bytes, float], object] = lambda key, interval: None
     # By name, work with the options that `@agent` gave.
     options: Mapping[str, WorkAdded] = {}
     has_shared_budgets: Callable[[], bool] = bool
@@ -101,6 +113,7 @@ class ActiveAttempt(msgspec.Struct, eq=False):
     drive: Drive
     node: Node
     stage: Stage
+    shares: Shares
     claim: Claim | None = None
     attempt: int = 0
     inputs: list[ResolvedInput] = []
@@ -116,6 +129,18 @@ class ActiveAttempt(msgspec.Struct, eq=False):
     # What it emitted after it was told to stop. That counts only if a step then ends, since no
     # later attempt would emit it again.
     late_reports: list[Report] = []
+    # By number, the permits that its steps hold, and those that they wait for.
+    permits: dict[int, "Permit"] = {}
+    asks: dict[int, "Permit"] = {}
+
+
+class Permit(msgspec.Struct, eq=False):
+    """For one call of a step that has limits."""
+
+    active: ActiveAttempt
+    request: AskPermit
+    shares: Shares
+    receipt: object
 
 
 class Proposal(msgspec.Struct):
@@ -141,7 +166,16 @@ class Context:
         self.now = 0.0
         self.closing = False
         self.timers = Timers()
-        self.slots = Slots(settings.max_concurrency, settings.limits)
+        # On the clock of `steady`.
+        self.delays = Timers()
+        self.slots = Slots(settings.max_concurrency, settings.starts, settings.keep_start)
+        # Attempts that wait for a permit, and how many of those each tenant has.
+        self.waiting: dict[ActiveAttempt, Tenant] = {}
+        self.waiting_tenants: dict[Tenant, int] = {}
+        # Attempts of an earlier host that may have yet to say which permits they hold.
+        self.adoptions = 0
+        by = [limit.by for limits in settings.limits.values() for limit in limits if limit.by]
+        self._tenant_labels = dict.fromkeys(["tenant", *by])
         self.attempts: dict[int, ActiveAttempt] = {}
         self.outbox: list[Proposal] = []
         self.effects: list[Effect] = []
@@ -163,6 +197,51 @@ class Context:
         self.outbox.append(proposal)
         return proposal
 
+    @property
+    def steady(self) -> float:
+        return self.settings.clock() if self.settings.is_clock_fake else self.now
+
+    def tenant(self, drive: Drive) -> Tenant:
+        if labels := drive.state.labels:
+            for name in self._tenant_labels:
+                if value := value_of(name, labels):
+                    return value
+        return b"".join(labels)
+
+    def shares(self, drive: Drive | None, agent: str) -> Shares:
+        """Empty for work that lacks a label, which `begin_starts` refuses."""
+        if (limits := self.settings.limits.get(agent)) is None:
+            return ()
+        try:
+            return shares_of(limits, drive.state.labels if drive else ())
+        except GraphError:
+            return ()
+
+    def await_permit(self, permit: Permit) -> Tenant:
+        active = permit.active
+        active.asks[permit.request.number] = permit
+        if active not in self.waiting:
+            tenant = self.waiting[active] = self.tenant(active.drive)
+            add_counts(self.waiting_tenants, [(tenant, 1)])
+            self.slots.release(())
+        return self.waiting[active]
+
+    def stop_awaiting(self, permit: Permit) -> None:
+        active = permit.active
+        del active.asks[permit.request.number]
+        if not active.asks:
+            add_counts(self.waiting_tenants, [(self.waiting.pop(active), -1)])
+            self.slots.take(())
+            self.slots.freed[SLOT] = None
+
+    def drop_permit(self, permit: Permit) -> None:
+        if permit.active.permits.pop(permit.request.number, None):
+            self.slots.release(permit.shares, slots=0)
+        else:
+            self.stop_awaiting(permit)
+        if permit.receipt is not None:
+            self.answer(permit.receipt, run_ended(permit.active.node.work_id))
+
     def lacks_agent(self, node: Node) -> bool:
         agents = self.settings.agents
         return agents is not None and node.spec.agent not in agents
@@ -172,16 +251,22 @@ class Context:
             self.effects.append(Respond(waiter, value))
 
     def after(self, seconds: float, drive: Drive, action: Callable[[], None]) -> int:
-        def act() -> None:
-            self.touched[drive] = None
-            action()
+        return self.timers.add(self.now + seconds, partial(self._act, drive, action))
 
-        return self.timers.add(self.now + seconds, act)
+    def delay(self, seconds: float, drive: Drive, action: Callable[[], None]) -> int:
+        """As `after`, for what a fake clock brings about."""
+        return self.delays.add(self.steady + seconds, partial(self._act, drive, action))
+
+    def _act(self, drive: Drive, action: Callable[[], None]) -> None:
+        self.touched[drive] = None
+        action()
 
     def start_attempt(self, drive: Drive, node: Node, stage: Stage) -> ActiveAttempt:
-        active = ActiveAttempt(next(self._tickets), drive, node, stage)
+        active = ActiveAttempt(
+            next(self._tickets), drive, node, stage, self.shares(drive, node.spec.agent)
+        )
         self.attempts[active.ticket] = drive.attempts[node.work_id] = active
-        self.slots.take(node.spec.agent)
+        self.slots.take(active.shares)
         return active
 
     def set_timer(self, active: ActiveAttempt, seconds: float, action: Callable[[], None]) -> None:
@@ -196,7 +281,7 @@ class Context:
     def release_slot(self, active: ActiveAttempt) -> None:
         if active.holds_slot:
             active.holds_slot = False
-            self.slots.release(active.node.spec.agent)
+            self.slots.release(active.shares)
 
     def end(self, active: ActiveAttempt) -> None:
         """Free what it held. Whatever starts in its place commits after its end does."""
@@ -206,6 +291,8 @@ class Context:
         active.drive.watching.pop(active, None)
         while active.watches:
             self.answer(active.watches.popitem()[1], run_ended(active.node.work_id))
+        for permit in (*active.permits.values(), *active.asks.values()):
+            self.drop_permit(permit)
         self.release_slot(active)
         active.drive.frontier.free_operator(active.node)
 

@@ -131,7 +131,7 @@ def _retry(context: Context, drive: Drive, wake: Wake) -> None:
             drive.turn_backoff = "over"
 
         drive.turn_backoff = "waiting"
-        context.after(FIRST_BACKOFF_SECONDS * 2 ** (tried - 1), drive, backoff_over)
+        context.delay(FIRST_BACKOFF_SECONDS * 2 ** (tried - 1), drive, backoff_over)
 
 
 def _end_turn(drive: Drive, _result: object) -> None:

@@ -140,6 +140,7 @@ class WakeUp(_Message, frozen=True):
     lender: str | None = None
     # The same for all waits of one run, which has only one slot to lend.
     loan: object = None
+    lender_graph: str = ""
 
 
 class WakeAt(_Message, frozen=True):
@@ -157,6 +158,19 @@ class StopWaiting(_Message, frozen=True):
 class Close(_Message, frozen=True):
     grace: float
     waiter: object
+
+
+class AwaitRest(_Message, frozen=True):
+    """The answer is a `Rest`, once every attempt waits for something."""
+
+    waiter: object
+
+
+class Rest(_Message, frozen=True):
+    """When more is due, and by graph and work the attempts, with the steps that await a permit."""
+
+    dues: list[float]
+    waiting: dict[tuple[str, str], list[str]]
 
 
 # From executors and helpers.
@@ -195,6 +209,7 @@ Message = (
     | WakeAt
     | StopWaiting
     | Close
+    | AwaitRest
     | Prepared
     | Reported
     | Inspected

@@ -11,6 +11,7 @@ import msgspec
 from ...eventlog.events import AttemptSuspended, PathChanged
 from ...projections.content.reports import Report
 from .commands import BeginStep, OpenWait, Record
+from .limits import Limit
 
 
 class AgentCalled(msgspec.Struct, frozen=True, gc=False):
@@ -44,5 +45,37 @@ class ReadSteps(msgspec.Struct, frozen=True, gc=False):
     name: str
 
 
+class AskPermit(msgspec.Struct, frozen=True, gc=False):
+    """The reply comes once the step may be called under its limits, or is False for a cancel.
+
+    A run that may outlive its host then asks again with `is_held`, which gets no early reply.
+    """
+
+    number: int
+    name: str
+    within: tuple[str, ...]
+    limits: tuple[Limit, ...]
+    is_remote: bool
+    may_cancel: bool = False
+    is_held: bool = False
+
+
+class ReturnPermit(msgspec.Struct, frozen=True, gc=False):
+    """The call has ended, or is no longer wanted."""
+
+    number: int
+
+
 End = Interrupted | Unwound
-Request = Report | AgentCalled | End | Record | BeginStep | OpenWait | Watch | ReadSteps
+Request = (
+    Report
+    | AgentCalled
+    | End
+    | Record
+    | BeginStep
+    | OpenWait
+    | Watch
+    | ReadSteps
+    | AskPermit
+    | ReturnPermit
+)

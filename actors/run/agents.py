@@ -1,7 +1,9 @@
 """Agents: plain functions with their limits, and the typed ones that `@agent` makes."""
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, Never, NoReturn, Protocol, TypeVar, cast, get_type_hints, overload
 
@@ -10,8 +12,11 @@ import msgspec
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy, WorkAdded
 from ...eventlog.limits import Duration, check_count, check_id, check_number, invalid
-from ...eventlog.payloads import Typed, check_type, convert_value
+from ...eventlog.lookups import label_digests
+from ...eventlog.payloads import Typed, check_type, convert_value, digest, encode_value
+from ..protocol.limits import Limit, Limits, check_limits, shares_of
 from ..protocol.work import Retry, Work, encode_work_list
+from ..runtime.cron import CRON_LABEL, Cron, check_cron
 from ..runtime.loop import is_async
 from .errors import Fatal
 from .run import Run
@@ -35,10 +40,12 @@ class Agent(msgspec.Struct, frozen=True):
 class TypedAgent(Generic[A, R]):
     """What `@agent` gives: it takes an `A` and gives an `R`. Calling it calls the function."""
 
-    def __init__(self, function: Callable[..., Any], work: Work) -> None:
+    def __init__(
+        self, function: Callable[..., Any], work: Work, limits: tuple[Limit, ...], cron: Cron | None
+    ) -> None:
         update_wrapper(self, function)
         self.name = check_id(work.work_id, "the agent's name")
-        self.function = function
+        self.function, self.limits, self.cron = function, limits, cron
         # What a start adds, but for its argument.
         self.work: WorkAdded = encode_work_list([work])[0][0]
         parameters = list(inspect.signature(function).parameters.values())
@@ -50,6 +57,9 @@ class TypedAgent(Generic[A, R]):
         self.parameter = parameters[1] if parameters[1:] else None
         try:
             _ = self.types
+            if cron is not None:
+                self.check_labels({CRON_LABEL: self.name})
+                self.encode_tick(datetime.now(UTC))
         except GraphError as error:  # A class that is defined further down is looked up later.
             if not isinstance(error.__cause__, NameError):
                 raise
@@ -68,6 +78,13 @@ class TypedAgent(Generic[A, R]):
         check_type(argument, f"the argument of agent {self.name!r}")
         check_type(hints.get("return"), f"the result of agent {self.name!r}")
         return argument, hints.get("return")
+
+    def check_labels(self, labels: dict[str, str]) -> None:
+        shares_of(self.limits, label_digests(labels))
+
+    def encode_tick(self, tick: datetime) -> bytes | None:
+        what = f"the tick's time, which is the argument of agent {self.name!r},"
+        return encode_value(tick if self.parameter else None, what, self.types[0])
 
     def as_function(self) -> AgentFunction:
         """For an executor, which passes only the run."""
@@ -130,6 +147,9 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     replay: ReplayPolicy = "safe",
+    limit: Limits = None,
+    cron: str | None = None,
+    timezone: str = "UTC",
 ) -> _Decorator: ...
 def agent(
     function: Callable[..., Any] | None = None,
@@ -139,17 +159,26 @@ def agent(
     retry: Retry | None = None,
     timeout: Duration | None = None,
     replay: ReplayPolicy = "safe",
+    limit: Limits = None,
+    cron: str | None = None,
+    timezone: str = "UTC",
 ) -> Any:
     """Make `function(run)` or `function(run, arg)` an agent for `System` and `system.start`.
 
-    Its annotations convert the argument and the result. The options are those of `Work`.
+    Its annotations convert the argument and the result. The first options are those of `Work`.
+    With `cron`, a recovered system starts it at each tick, with that time as its argument.
     """
+    limits = check_limits(limit)
+    if cron is None and timezone != "UTC":
+        raise invalid("cron", cron, "an expression, since timezone= is given")
+    ticks = None if cron is None else check_cron(cron, timezone, time.time())
 
     def decorate(function: Callable[..., Any]) -> TypedAgent[Any, Any]:
         if not callable(function):
             raise invalid("the agent", function, "a function, and its name as name=")
         own: Any = getattr(function, "__name__", None) if name is None else name
-        return TypedAgent(function, Work(own, own, retry=retry, timeout=timeout, replay=replay))
+        work = Work(own, own, retry=retry, timeout=timeout, replay=replay)
+        return TypedAgent(function, work, limits, ticks)
 
     return decorate if function is None else decorate(function)
 
@@ -165,6 +194,19 @@ def type_hints(function: Callable[..., Any], what: str) -> dict[str, Any]:
 
 def definition_of(agent: Agent) -> TypedAgent[Any, Any] | None:
     return getattr(agent.function, "definition", None)
+
+
+def limits_of(agents: Mapping[str, Agent]) -> dict[str, tuple[Limit, ...]]:
+    """An `Agent`'s own numbers are one more limit."""
+    found: dict[str, tuple[Limit, ...]] = {}
+    for name, each in agents.items():
+        limits = typed.limits if (typed := definition_of(each)) else ()
+        if each.max_concurrency or each.per_minute:
+            own = f"agent {digest(name.encode()).hex()}"
+            limits += (Limit(own, concurrency=each.max_concurrency, per_minute=each.per_minute),)
+        if limits:
+            found[name] = limits
+    return found
 
 
 def check_agents(agents: object) -> dict[str, Agent]:

@@ -11,6 +11,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
 from ...eventlog.limits import Duration, check_choice, check_id, check_seconds, invalid
 from ...eventlog.payloads import check_type, convert_value
+from ..protocol.limits import Limits, check_limits
 from ..protocol.work import Retry, Work, check_retry
 from ..runtime.loop import this_loop
 from . import waits
@@ -30,6 +31,7 @@ class _Options(TypedDict, total=False):
     retry: Retry | None
     timeout: Duration | None
     may_wait: bool
+    limit: Limits
 
 
 class DurableCalls(Content):
@@ -70,6 +72,7 @@ class DurableCalls(Content):
         retry: Retry | None = None,
         timeout: Duration | None = None,
         may_wait: bool = False,
+        limit: Limits = None,
     ) -> Any:
         """Call `function(*args)`, unless the work has an outcome under that name.
 
@@ -77,9 +80,10 @@ class DurableCalls(Content):
         emitted, noted or spent before. Raises `StepFailed` if the last try raised, or took longer
         than `timeout`. With `replay="confirm"`, a step whose outcome is unknown runs again only if
         a person says so. With `may_wait` it may hold waits, and runs from its top after each.
+        Each call waits for its `limit`.
         """
         name, steps = _check_step(name, function), self._attempt.steps
-        options = check_options(name, type, replay, retry, timeout, may_wait)
+        options = check_options(name, type, replay, retry, timeout, may_wait, limit)
         lane = threading.get_ident()
         if this_loop() is None and (result := steps.result_at_once(name, type, lane)) is not UNSET:
             return result
@@ -219,10 +223,11 @@ class AsyncCalls:
         retry: Retry | None = None,
         timeout: Duration | None = None,
         may_wait: bool = False,
+        limit: Limits = None,
     ) -> Any:
         """As `run.step`. A plain function runs on a thread, and an awaitable result is awaited."""
         name = _check_step(name, function)
-        options = check_options(name, type, replay, retry, timeout, may_wait)
+        options = check_options(name, type, replay, retry, timeout, may_wait, limit)
         lane = current_lane()
         if (result := self._steps.result_at_once(name, type, lane)) is not UNSET:
             return result
@@ -264,7 +269,13 @@ class AsyncCalls:
 
 
 def check_options(
-    name: str, type: Any, replay: str, retry: object, timeout: object, may_wait: bool = False
+    name: str,
+    type: Any,
+    replay: str,
+    retry: object,
+    timeout: object,
+    may_wait: bool = False,
+    limit: object = None,
 ) -> StepOptions:
     if type is not None:
         check_type(type, f"the result of step {name!r}")
@@ -280,6 +291,7 @@ def check_options(
         None if retry is None else check_retry(retry),
         None if timeout is None else check_seconds(timeout, "the step's timeout", positive=True),
         bool(may_wait),
+        () if limit is None else check_limits(limit),
     )
 
 

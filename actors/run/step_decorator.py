@@ -10,6 +10,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
 from ...eventlog.limits import Duration, check_id, invalid
 from ...eventlog.payloads import check_type, decode_value, encode_value, in_key_order
+from ..protocol.limits import Limits, check_limits
 from ..protocol.work import Retry
 from ..runtime.loop import is_async, is_on_a_loop
 from .counting import next_name
@@ -34,6 +35,7 @@ def step(
     replay: ReplayPolicy = "safe",
     log_args: bool = False,
     may_wait: bool = False,
+    limit: Limits = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def step(
     function: Any = None,
@@ -45,6 +47,7 @@ def step(
     replay: ReplayPolicy = "safe",
     log_args: bool = False,
     may_wait: bool = False,
+    limit: Limits = None,
 ) -> Callable[..., Any]:
     """Make each call in a run a step, with the options of `run.step`. Elsewhere it just calls.
 
@@ -53,6 +56,7 @@ def step(
     With `log_args`, a call that really runs notes its arguments.
     """
     options: Any = {"replay": replay, "retry": retry, "timeout": timeout, "may_wait": may_wait}
+    limit = options["limit"] = check_limits(limit) or None
     if function is None:
         return partial(step, name=name, log_args=log_args, **options)
     unfit = inspect.isgeneratorfunction, inspect.isasyncgenfunction
@@ -63,7 +67,7 @@ def step(
     name = check_id(
         getattr(function, "__name__", None) if name is None else name, "the step's name"
     )
-    check_options(name, None, replay, retry, timeout, may_wait)
+    check_options(name, None, replay, retry, timeout, may_wait, limit)
     signature = inspect.signature(function)
     types: list[Any] = []  # No `functools.cache`, which could not be sent to Ray.
 

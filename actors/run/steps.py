@@ -20,6 +20,8 @@ from ...eventlog.payloads import decode_value, digest_of, encode_value
 from ...projections.content.journal import Kind, Recorded, read_journal
 from ..protocol import run_messages as requests
 from ..protocol.commands import BeginStep, Record
+from ..protocol.limits import Limit
+from .permits import StepPermit
 from ..protocol.messages import Task
 from ..runtime.replies import Reply, new_reply
 from .activity import current_lane
@@ -52,6 +54,7 @@ class StepOptions(NamedTuple):
     retry: ev.RetryPolicy | None = None
     timeout: float | None = None
     may_wait: bool = False
+    limits: tuple[Limit, ...] = ()
 
 
 class Steps:
@@ -231,17 +234,16 @@ class Steps:
         delay = math.inf if name in past.journal.open_waits else None
         may_wait, unknown = options.may_wait and scope.may_wait, past.around_unknown
         for tries in itertools.count(begun.tries + 1 if begun else 1):
-            origin = yield from self._admit(scope, turn, past, options, delay)
-            if isinstance(origin, Recorded):
-                return origin, None, True
-            step = Try(pacer.turns, name, turn.lane, turn.seen, outer, past, may_wait)
-            turn.origin, started = (
-                origin,
-                now(),
-            )  # Should a stop cut it short, the log learns of it.
-            abandon = partial(self._abandon, scope, turn, step)
-            call = Call(function, args, options.timeout, step, abandon)
-            value, error = yield from self._call(call)
+            with StepPermit(pacer.channel, turn, options.limits) as permit:
+                origin = yield from self._admit(scope, turn, past, options, delay, permit)
+                if isinstance(origin, Recorded):
+                    return origin, None, True
+                step = Try(pacer.turns, name, turn.lane, turn.seen, outer, past, may_wait)
+                # Should a stop cut it short, the log learns of it.
+                turn.origin, started = origin, now()
+                abandon = partial(self._abandon, scope, turn, step)
+                call = Call(function, args, options.timeout, step, abandon)
+                value, error = yield from self._call(call)
             took, inner = round(now() - started, 6), step.scope
             standing = inner and step.state != "cut_short" and pacer.close(inner, error)
             if step.state == "cut_short" or (inner and inner.may_wait and self.progress.ending):
@@ -296,7 +298,7 @@ class Steps:
         raise AssertionError
 
     def _admit(
-        self, scope: Scope, turn: RunTurn, past: Past, options: StepOptions, delay: float | None
+        self, scope: Scope, turn: RunTurn, past: Past, options: StepOptions, delay: float | None, permit: StepPermit
     ) -> Generator[Reply, Any, ev.Origin | Recorded]:
         """Wait until a try may start, and give its origin. Or else the step is cancelled."""
         name, pacer, task = turn.name, self.pacer, self.source.parts
@@ -316,13 +318,16 @@ class Steps:
                 yield from pacer.outcome(scope, turn, requests.Watch(name), may_suspend=may_suspend)
             if (stored := pacer.give_up_stored) is not None and not stored.done():
                 yield stored
+            is_free = not options.limits or (yield from permit.take(may_cancel))
             origin = pacer.patience.origin(scope, turn)
             # A run with a copy of its content cannot see a budget or a cancellation come.
-            if isinstance(task, Task) and not (options.is_confirm or task.must_ask_first()):
+            if is_free and isinstance(task, Task) and not (options.is_confirm or task.must_ask_first()):
                 return origin
             begun = ev.StepBegun3(*self.whose, name, origin, options.is_confirm)
             if (verdict := (yield reply_to(pacer.channel, BeginStep(begun, may_cancel)))) is True:
-                return origin
+                if is_free:
+                    return origin
+                may_cancel = False
             if not verdict:
                 yield from self._suspend(scope, turn)
 

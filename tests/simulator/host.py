@@ -58,7 +58,7 @@ class Host:
             new_id=world.new_id,
             clock=world.clock,
             agents=self.agents,
-            limits=scenario.limits,
+            limits={agent: (limit,) for agent, limit in scenario.limits.items()},
             prepares_inline=scenario.executor == "local" and not scenario.has_renderer,
             max_concurrency=scenario.max_concurrency,
             max_new_activations=scenario.max_new_activations,
@@ -115,7 +115,7 @@ class Host:
     def slots_in_use(self):
         slots = self._coordinator._context.slots
         total = self._world.scenario.max_concurrency - slots.free
-        return {name: count for name, count in {"all": total, **slots._running}.items() if count}
+        return {name: count for name, count in {"all": total, **slots.running}.items() if count}
 
     def has_heard_all(self, graph_id):
         return self._heard.get(graph_id) == self._world.oracle.graphs[graph_id].position

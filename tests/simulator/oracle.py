@@ -154,9 +154,10 @@ class Oracle:
         require(len(life.dispatched) <= slots, "max_concurrency", life.dispatched)
         if (limit := world.scenario.limits.get(agent)) is not None:
             running = list(life.dispatched.values()).count(agent) - life.lent_slots[agent]
-            require(running <= (limit.max_concurrency or running), "agent_concurrency", agent)
+            require(running <= (limit.concurrency or running), "agent_concurrency", agent)
             gap = decided_at - life.last_start.get(agent, float("-inf"))
-            require(gap >= limit.interval - _ROUNDING, "agent_rate", agent, "again after", gap)
+            interval = 60 / limit.per_minute if limit.per_minute else 0
+            require(gap >= interval - _ROUNDING, "agent_rate", agent, "again after", gap)
             life.last_start[agent] = decided_at
 
     def on_run(self, run, task):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphfold.actors.coordinator.slots import AgentLimits
+from graphfold.actors import Limit
 
 AGENTS = ("fast", "scarce", "paced")
 # Nobody adds work to a graph of this size, though `each` may.
@@ -70,7 +70,7 @@ class Scenario:
     # Work is added as release 1 did it, since its stored events must keep their meaning.
     adds_format_1: bool
     max_concurrency: int
-    limits: dict[str, AgentLimits]
+    limits: dict[str, Limit]
     max_new_activations: int | None
     has_supervisor: bool
     max_supervisor_turns: int
@@ -92,9 +92,11 @@ class Scenario:
 def choose_scenario(rng):
     limits = {}
     if rng.random() < 0.4:
-        limits["scarce"] = AgentLimits(max_concurrency=rng.choice((1, 1, 2)))
+        limits["scarce"] = Limit("scarce", concurrency=rng.choice((1, 1, 2)))
     if rng.random() < 0.25:
-        limits["paced"] = AgentLimits(rng.choice((None, 1)), interval=rng.choice((0.5, 4.0)))
+        limits["paced"] = Limit(
+            "paced", concurrency=rng.choice((None, 1)), per_minute=rng.choice((120, 15))
+        )
     adds_format_1 = rng.random() < 0.15
     chances = {name: rate * (rng.random() < 0.5) for name, rate in _CHANCES.items()}
     actions = ["add", *(name for name in _ACTIONS + _NEW_ACTIONS if rng.random() < 0.6)]

@@ -9,8 +9,7 @@ from simulator.agents import Agent
 from simulator.quiet import part, quiet_world
 from simulator.seeds import watchdog
 
-from graphfold.actors import Finish, Stop, Work
-from graphfold.actors.coordinator.slots import AgentLimits
+from graphfold.actors import Finish, Limit, Stop, Work
 from graphfold.actors.protocol import commands as c
 from graphfold.actors.protocol.work import encode_update
 from graphfold.actors.store.core import Write
@@ -167,7 +166,7 @@ def test_a_rate_holds_when_starts_are_slow_to_prepare_or_commit():
     for seed in range(30):
         world = quiet_world(
             seed,
-            limits={"paced": AgentLimits(interval=0.5)},
+            limits={"paced": Limit("paced", per_minute=120)},
             executor="dying",
             chances=defaultdict(float, time_passes=0.5),
             steps=100,
