@@ -81,7 +81,7 @@ class Client:
         """
         id, typed = run_id(id), self._typed(agent)
         name = next((n for n, each in self._agents.items() if each is agent), None)
-        name = check_id(name or getattr(typed, "name", agent), "the agent's name")
+        name = check_id(name or getattr(agent, "name", agent), "the agent's name")
         work = WorkAdded(name, name)
         if typed is not None:
             work = msgspec.structs.replace(typed.work, work_id=name, agent=name)
