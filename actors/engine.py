@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
 from operator import methodcaller
@@ -55,6 +56,7 @@ class Engine:
         call_supervisor: Callable[["Engine", m.CallSupervisor], None] | None,
         cache_events: int | None,
         typed: Mapping[str, TypedAgent[Any, Any]],
+        commit_times: list[deque[float]],
     ) -> None:
         self.store = store
         self.log = store.log
@@ -88,7 +90,12 @@ class Engine:
                 self.views.append(view.start(self.replies, self.log))
                 undo.callback(stop, self.views[-1])
             self.coordinator = CoordinatorActor.start(
-                self.replies, self._core, store.address, self.log.payload, self._dispatcher.perform
+                self.replies,
+                self._core,
+                store.address,
+                self.log.payload,
+                self._dispatcher.perform,
+                commit_times,
             )
             undo.pop_all()
         loop.on_lost = self._close_without_loop

@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import TypedDict, Unpack
@@ -15,7 +16,7 @@ import msgspec
 from ..eventlog.errors import GraphError
 from ..eventlog.limits import Duration, check_count, check_optional_id, check_seconds, invalid
 from ..eventlog.replica.attaching import replica_at
-from ..projections.search import has_budgets
+from ..projections.search import Stats, has_budgets
 from .client import AsyncClient, Client
 from .control.store import ControlStore
 from .coordinator.attempts import PAUSE_PATIENCE
@@ -39,6 +40,7 @@ from .store.client import StoreClient, check_callable, check_clock, random_ids
 from .store.opening import open_unshared
 from .supervisor import Supervisor, call_supervisor
 
+_COMMIT_TIMES_KEPT = 200_000
 _EXECUTOR_METHODS = ("provision_operator", "run_claimed_intent", "stop_session", "inspect")
 
 
@@ -102,6 +104,8 @@ class System(Client):
         )
         bucket = None if replica is None else replica_at(replica, replica_lease)
         self._wrappers: list[RunWrapper] = []
+        # Empty until someone wants them.
+        self._commit_times: list[deque[float]] = []
 
         def start_engine(store: StoreClient) -> Engine:
             try:
@@ -129,6 +133,7 @@ class System(Client):
                     None if supervisor is None else partial(call_supervisor, supervisor),
                     cache_events,
                     typed,
+                    self._commit_times,
                 )
                 if isinstance(clock, FakeClock):
                     parts = store, engine.tell, engine.ticker.run_due
@@ -172,6 +177,18 @@ class System(Client):
         It applies to attempts that begin later, and not under `executor=`.
         """
         self._wrappers.append(check_callable(wrapper, "the wrapper"))
+
+    def take_metrics(self) -> tuple[Stats | None, list[float]]:
+        """For an exporter: `stats()`, and the seconds that runs' commits took since the last call.
+
+        Only a leader gives stats, so that the hosts of one log do not count it twice.
+        """
+        if not self._commit_times:
+            self._commit_times.append(deque(maxlen=_COMMIT_TIMES_KEPT))
+        times = self._commit_times[0]
+        return self.stats() if self.is_leader else None, [
+            times.popleft() for _ in range(len(times))
+        ]
 
 
 class _Options(TypedDict, total=False):
@@ -234,6 +251,9 @@ class AsyncSystem(AsyncClient[System]):
 
     def wrap_runs(self, wrapper: RunWrapper) -> None:
         self._twin.wrap_runs(wrapper)
+
+    def take_metrics(self) -> tuple[Stats | None, list[float]]:
+        return self._twin.take_metrics()
 
 
 @contextlib.contextmanager

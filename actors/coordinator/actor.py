@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 
 from ...projections.content.failures import ReadPayload
@@ -47,12 +48,14 @@ class CoordinatorActor(BaseActor):
         store: Address,
         read: ReadPayload,
         perform: Callable[[m.Effect], None],
+        commit_times: list[deque[float]],
     ) -> None:
         super().__init__(replies)
         self._shared = shared
         self._store = store
         self._read = read
         self._perform = perform
+        self._commit_times, self._sent_at = commit_times, 0.0
         self._alarm = Alarm(lambda: send(self.actor_ref, _Tick()))
 
     def receive(self, message: m.Message | _Tick) -> None:
@@ -62,12 +65,15 @@ class CoordinatorActor(BaseActor):
             self._shared.core.handle(message, time.monotonic())
         if isinstance(message, m.Committed):
             log_events(message.frames, self._read)
+            if self._commit_times and message.results and message.frames:
+                self._commit_times[0].append(time.monotonic() - self._sent_at)
 
     def flush(self) -> None:
         with self._shared.lock:
             effects, due = self._shared.core.plan(time.monotonic()), self._shared.core.next_due()
         for effect in effects:
             if isinstance(effect, (m.Commit, m.Pin)):
+                self._sent_at = time.monotonic() if type(effect) is m.Commit else self._sent_at
                 send(self._store, effect)
             else:
                 self._perform(effect)
