@@ -93,10 +93,9 @@ def instrument(
             raise
         finally:
             if step is not None:
-                took, known = time.monotonic() - began, wanted and trace_of(run.graph_id).labels()
-                attributes |= {
-                    f"graphfold.label.{n}": known[n] for n in wanted if known and n in known
-                }
+                took = time.monotonic() - began
+                known = trace_of(run.graph_id).labels() if wanted else {}
+                attributes |= {f"graphfold.label.{n}": known[n] for n in wanted if n in known}
                 step_duration.record(took, {"graphfold.outcome": "completed"} | attributes)
 
     system.wrap_runs(span_around)

@@ -98,8 +98,8 @@ class Coordinator:
             for graph_id in self._deadlines.take_due(context.settings.clock()):
                 self._wake(m.WakeUp(graph_id))
         self._review()
-        if context.waiting:
-            permits.refuse_stopped(context)
+        for drive in context.touched if context.waiting else ():
+            permits.end_unwanted_waits(context, drive)
         may_commit = not self._at_store
         if may_commit:
             while self._start_work():
@@ -414,6 +414,7 @@ class Coordinator:
             for active in context.attempts.values():
                 if active.stage == "running" and not active.finished:
                     attempts.signal(context, active, "close")
+                    context.touched[active.drive] = None
             context.timers.add(context.now + CLOSE_PATIENCE_SECONDS, lose_patience)
 
         context.closing = True

@@ -1,6 +1,7 @@
 """The limits of steps. Each call needs a permit, and an attempt that waits for one has no slot."""
 
 from ...eventlog.errors import GraphError
+from ...projections.state.cancelling import is_pending
 from ...projections.state.checks.claims import run_ended
 from ..protocol.commands import Barrier
 from ..protocol.limits import shares_of
@@ -41,15 +42,15 @@ def hold(context: Context, permit: Permit) -> None:
 def grant(context: Context, permit: Permit) -> None:
     context.stop_awaiting(permit)
     hold(context, permit)
-    answer(context, permit)
+    reply(context, permit)
 
 
-def answer(context: Context, permit: Permit) -> None:
+def reply(context: Context, permit: Permit, is_granted: bool = True) -> None:
     active, receipt, permit.receipt = permit.active, permit.receipt, None
     if permit.request.is_remote and active.drive.open_proposals:  # It takes a reply as a receipt.
-        context.propose(active.drive, Barrier(), lambda _: context.answer(receipt))
+        context.propose(active.drive, Barrier(), lambda _: context.answer(receipt, is_granted))
     else:
-        context.answer(receipt)
+        context.answer(receipt, is_granted)
 
 
 def hold_again(context: Context, permit: Permit) -> None:
@@ -69,7 +70,12 @@ def await_adoption(context: Context, drive: Drive) -> None:
     context.after(ADOPTION_SECONDS, drive, end)
 
 
-def refuse_stopped(context: Context) -> None:
-    for active in [each for each in context.waiting if each.stop_cause]:
-        for permit in list(active.asks.values()):
-            context.drop_permit(permit)
+def end_unwanted_waits(context: Context, drive: Drive) -> None:
+    for active in drive.attempts.values():
+        is_cancelled = active.asks and is_pending(drive.state.journals.get(active.node.work_id))
+        for permit in list(active.asks.values()) if active.stop_cause or is_cancelled else ():
+            if active.stop_cause:
+                context.drop_permit(permit)
+            elif permit.request.may_cancel:
+                context.stop_awaiting(permit)
+                reply(context, permit, False)

@@ -75,8 +75,9 @@ class Selection:
         elif request.is_held:
             permits.hold_again(context, permit)
         elif self.takes_at_once(permit):
-            permits.answer(context, permit)
+            permits.reply(context, permit)
         else:
+            context.touched[active.drive] = None
             line = _Line(permit.shares, context.await_permit(permit), "steps")
             self._join(line, permit, _BEFORE_ALL_WORK + active.node.spec.priority)
 

@@ -1,7 +1,7 @@
 """A run's side of a step's limits."""
 
 import itertools
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from typing import Any, Self
 
 import msgspec

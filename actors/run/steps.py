@@ -21,7 +21,6 @@ from ...projections.content.journal import Kind, Recorded, read_journal
 from ..protocol import run_messages as requests
 from ..protocol.commands import BeginStep, Record
 from ..protocol.limits import Limit
-from .permits import StepPermit
 from ..protocol.messages import Task
 from ..runtime.replies import Reply, new_reply
 from .activity import current_lane
@@ -31,6 +30,7 @@ from .drivers import Call, Misuse, Operation
 from .errors import Cancelled, Suspended
 from .history import Lane, Past, RunTurn
 from .pacer import Pacer
+from .permits import StepPermit
 from .step_failures import failure_from, failure_of_try, refused_value
 from .turns import Scope, Try
 
@@ -298,7 +298,13 @@ class Steps:
         raise AssertionError
 
     def _admit(
-        self, scope: Scope, turn: RunTurn, past: Past, options: StepOptions, delay: float | None, permit: StepPermit
+        self,
+        scope: Scope,
+        turn: RunTurn,
+        past: Past,
+        options: StepOptions,
+        delay: float | None,
+        permit: StepPermit,
     ) -> Generator[Reply, Any, ev.Origin | Recorded]:
         """Wait until a try may start, and give its origin. Or else the step is cancelled."""
         name, pacer, task = turn.name, self.pacer, self.source.parts
@@ -321,7 +327,11 @@ class Steps:
             is_free = not options.limits or (yield from permit.take(may_cancel))
             origin = pacer.patience.origin(scope, turn)
             # A run with a copy of its content cannot see a budget or a cancellation come.
-            if is_free and isinstance(task, Task) and not (options.is_confirm or task.must_ask_first()):
+            if (
+                is_free
+                and isinstance(task, Task)
+                and not (options.is_confirm or task.must_ask_first())
+            ):
                 return origin
             begun = ev.StepBegun3(*self.whose, name, origin, options.is_confirm)
             if (verdict := (yield reply_to(pacer.channel, BeginStep(begun, may_cancel)))) is True:

@@ -152,6 +152,21 @@ def test_a_stop_ends_the_wait_and_a_task_that_gives_up_uses_no_turn(open_system,
     assert (stopped.state(), calls) == ("cancelled", [("first", 0), ("last", 3600)])
 
 
+@both
+def test_a_cancel_does_not_wait_for_the_limit(open_system, clock, on):
+    calls = []
+    job = caller(on, HOURLY, calls.append)
+    system = open_system([job], clock=clock)
+    system.start(job, "a", labels=ACME).result(PATIENCE)
+    cancelled, _ = [system.start(job, name, labels=ACME) for name in "bc"]
+    clock.advance(1)
+    cancelled.cancel()
+    clock.advance(1)
+    assert cancelled.state() == "cancelled"
+    clock.advance(3600)
+    assert calls == ["a", "c"]
+
+
 def test_parallel_steps_keep_to_a_limit_with_one_slot(open_system):
     inside, most = set(), []
 
