@@ -13,7 +13,7 @@ from agents.tool import invoke_function_tool
 from agents.tool_context import ToolContext
 from pydantic_core import to_jsonable_python
 
-from ...actors import Fatal, RetryAfter, Skip, StepFailed
+from ...actors import Cancelled, Fatal, RetryAfter, Skip, StepFailed
 from ...eventlog import GraphError
 from ..calls import fingerprint, next_name
 from ..objects import Unstorable, dump, load
@@ -140,7 +140,7 @@ def is_meant_for_the_run(error: BaseException | None) -> bool:
     if isinstance(error, StepFailed):
         return error.fatal or error.outcome_unknown or error.retry_after is not None
     reason = error.reason if isinstance(error, GraphError) else None
-    return isinstance(error, Fatal | RetryAfter | Skip) or reason in _FOR_THE_RUN
+    return isinstance(error, Cancelled | Fatal | RetryAfter | Skip) or reason in _FOR_THE_RUN
 
 
 def _raise_if_meant_for_the_run(report: Any, tool: Any, error: Exception, *call: Any) -> None:

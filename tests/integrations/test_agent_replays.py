@@ -11,7 +11,7 @@ from support.agent_libraries import OpenAiAgents, PydanticAi, answer_all, note
 from support.chat_server import tool_results, turn_of
 from support.hosting import drive, reasons
 
-from graphfold.actors import Retry, Work, current_run
+from graphfold.actors import Cancelled, Retry, Work, current_run
 
 
 @pytest.fixture(params=[PydanticAi(), OpenAiAgents()], ids=lambda each: type(each).__name__)
@@ -353,3 +353,34 @@ def test_a_model_with_no_price_is_told_of_once(library, start, caplog):
     with caplog.at_level(logging.WARNING, "graphfold"):
         start(function)
     assert caplog.text.count(f"No price is known for the model {name!r}, so a budget in usd") == 1
+
+
+@pytest.mark.parametrize("at", ["a model call", "two approvals"])
+def test_a_cancellation_reaches_the_agents_clean_up(library, chat, open_system, at):
+    done = []
+
+    def hold() -> None:
+        done.append("hold")
+        if at != "two approvals":
+            system.handle("trip").cancel()
+
+    chat.play([("hold", {})], [("note", {})] * 2, "done")
+    helper = library.agent(hold, gated=[note])
+
+    async def trip(run):
+        try:
+            await library.ask(helper, "go")
+        except Cancelled:
+            await run.aio.wait("sure")
+            await run.aio.step("free", done.append, "free")
+            raise
+
+    system = open_system({"trip": trip})
+    handle = system.start("trip", id="trip")
+    drive(handle.graph)
+    if at == "two approvals":
+        handle.cancel()
+    handle.send("sure")
+    drive(handle.graph)
+    assert (handle.state(), done) == ("cancelled", ["hold", "free"])
+    assert (len(chat.requests), handle.questions()) == (2 if at == "two approvals" else 1, [])
