@@ -15,11 +15,11 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
-from graphfold.actors import System, Work, connect
+from graphfold.actors import Run, System, agent, connect, step
 
 TURNS = 8
 REFUND_TURN = 4
-GRAPH, TICKET = "tickets", "ticket-7"
+TICKET = "ticket-7"
 COMMAND = [sys.executable, "-m", "graphfold.cli"]
 
 
@@ -31,28 +31,32 @@ def host(folder, dies_at, is_edited):
             print(what, file=calls)
         print(f"    {line}", flush=True)
 
-    def ask_model(turn):
+    @step
+    def ask_model(turn: int) -> dict[str, int]:
         call("model", f"model call {turn}")
         return {"refund": 40} if turn == REFUND_TURN else {}
 
-    def refund(amount):
+    @step(replay="confirm")
+    def refund(amount: int) -> None:
         call("refund", f"refund of {amount}")
 
-    def support(run):
+    @step
+    def email(turn: int) -> None:
+        call("email", f"email about turn {turn}")
+
+    @agent
+    def support(run: Run, complaint: str) -> str:
         for turn in range(1, TURNS + 1):
             if turn == dies_at:
                 os.kill(os.getpid(), signal.SIGKILL)
             if is_edited:  # This would fire for each turn that is long past.
-                run.step(f"email-{turn}", call, "email", f"email about turn {turn}")
-            if reply := run.step(f"model-{turn}", ask_model, turn):
-                amount = run.wait(f"approve-{turn}", ask=reply)
-                run.step(f"refund-{turn}", refund, amount, replay="confirm")
+                email(turn)
+            if reply := ask_model(turn):
+                refund(run.wait(f"approve-{turn}", ask=reply, type=int))
         return "ticket closed"
 
-    with System(folder / "log", {"support": support}) as system:
-        graph = system.graph(GRAPH)
-        graph.schedule_update([Work(TICKET, "support", "My teapot arrived broken.")])
-        graph.reconcile_and_wait()
+    with System(folder / "log", [support]) as system:
+        system.start(support, "My teapot arrived broken.", id=TICKET).graph.reconcile_and_wait()
 
 
 def run_host(folder, title, dies_at=None, is_edited=False):
@@ -73,10 +77,10 @@ def main():
     run_host(folder, f"A host starts a loop of {TURNS} model calls.", dies_at=3)
     run_host(folder, "A second host goes on, until the model wants a refund.")
     with connect(folder / "log") as client:
-        graph = client.graph(GRAPH)
-        (question,) = graph.questions()
+        ticket = client.handle(TICKET)
+        (question,) = ticket.questions()
         print(f"With no host running, a person is asked about {question.ask}, and allows 25.")
-        graph.send(question.work_id, question.name, 25, by="reviewer")
+        ticket.send(question.name, 25, by="reviewer")
     run_host(folder, "A deploy adds a step to the loop, which sends an email.", is_edited=True)
     print("    The guard stops the run before any email. `graphfold inbox` says:")
     inbox = subprocess.check_output([*COMMAND, "inbox", folder / "log"], text=True)
@@ -86,14 +90,14 @@ def main():
 
     calls = Counter((folder / "calls").read_text().split())
     with connect(folder / "log") as client:
-        output = client.graph(GRAPH).output(TICKET)
+        output = client.handle(TICKET).result()
     counts = f"{calls['model']} model calls, {calls['refund']} refund and {calls['email']} emails"
     print(f"\nResult: {output}, after {counts}.")
     print("See what the log says of it:")
     log = str(folder / "log")
-    print("   ", shlex.join([*COMMAND, "why", log, "--graph", GRAPH, TICKET]))
+    print("   ", shlex.join([*COMMAND, "why", log, "--graph", TICKET, "support"]))
     page = str(folder / "report.html")
-    print("   ", shlex.join([*COMMAND, "report", log, "--graph", GRAPH, "-o", page]))
+    print("   ", shlex.join([*COMMAND, "report", log, "--graph", TICKET, "-o", page]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The Django set-up in docs/production.md, with real Django on SQLite."""
+"""The Django set-up in docs/hosts.md, with real Django on SQLite."""
 
 import json
 import re
@@ -6,7 +6,7 @@ import re
 import pytest
 from support.hosting import REPOSITORY
 
-GUIDE = (REPOSITORY / "docs" / "production.md").read_text(encoding="utf-8")
+GUIDE = (REPOSITORY / "docs" / "hosts.md").read_text(encoding="utf-8")
 SETUP = re.search(r"## Django.*?```python\n(.*?)```", GUIDE, re.S)[1]
 HOST = """
 import json, django

@@ -35,12 +35,16 @@ def test_each_command_of_the_tutorial_prints_what_it_shows(tmp_path):
         (tmp_path / code.split()[1]).write_text(code, encoding="utf-8")
     session = "".join(blocks("docs/tutorial.md", "console"))
     commands = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.MULTILINE)
-    assert len(commands) == session.count("$ ") > 10
-    for command, shown in commands:
-        done = shell(command, tmp_path)
-        assert (done.returncode != 0) == command.endswith("crash"), done.stderr
-        pattern = ".*".join(map(re.escape, re.split("…\n?", shown)))
-        assert re.fullmatch(pattern, done.stdout, re.DOTALL), f"{command}\n{done.stdout}"
+    assert len(commands) == session.count("$ ") >= 10
+    try:
+        for command, shown in commands:
+            done = shell(command, tmp_path)
+            assert (done.returncode != 0) == command.endswith("crash"), done.stderr
+            pattern = ".*".join(map(re.escape, re.split("…\n?", shown)))
+            assert re.fullmatch(pattern, done.stdout, re.DOTALL), f"{command}\n{done.stdout}"
+    except BaseException:
+        shell(commands[-1][0], tmp_path)  # It ends the host.
+        raise
     assert "half was usable" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -23,7 +23,7 @@ def test_the_demo_is_killed_twice_meets_an_edit_and_repeats_nothing(tmp_path):
     assert (lines.count("killed with SIGKILL"), lines.count("refund of 25")) == (2, 1)
     assert "after 8 model calls, 1 refund and 0 emails" in printed
     caught = printed.index(
-        "path_changed: the code now wants email-1, where the run recorded model-1"
+        "path_changed: the code now wants email#1, where the run recorded ask_model#1"
     )
     assert caught < printed.index("rolled back") < printed.index("refund of 25")
     why, report = (run(shlex.split(line), tmp_path) for line in lines[-2:])
