@@ -11,8 +11,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from random_agents.grammar import GRAMMAR
 from random_agents.hosting import Program, run_programs
+from random_agents.lanes import GRAMMAR
 from random_agents.mortal_host import restored
 
 from graphfold.eventlog import EventLog

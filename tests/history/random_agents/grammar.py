@@ -8,243 +8,31 @@ after it. All choices are in steps and waits, and nothing here depends on how fa
 import asyncio
 import concurrent.futures
 import contextlib
-import contextvars
-import hashlib
 import threading
-import time
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
 
-from graphfold.actors import Retry, RetryAfter, StepFailed, Suspended, Work
+from graphfold.actors import Retry, RetryAfter, Work
+from graphfold.actors import step as decorate
 from graphfold.eventlog import GraphError
 
-from .oracle import CLOSED, PATCHED
+from .lanes import (
+    NEVER,
+    Blip,
+    Declined,
+    Node,
+    complete,
+    construct,
+    digest,
+    failures_in,
+    in_async,
+    in_plain,
+    joined,
+    may_wait,
+)
+from .oracle import PATCHED
 
-NEVER = 3600
-
-
-class Declined(ConnectionError):
-    """A failure that agents catch."""
-
-
-class Blip(Exception):
-    """A failure that no agent catches, and so forces a retry."""
-
-
-@dataclass
-class Node:
-    """`id` is its place in the program, such as "2.0.1"."""
-
-    kind: str
-    children: list["Node"] = field(default_factory=list)
-    options: dict[str, Any] = field(default_factory=dict)
-    id: str = ""
-
-    def number(self, id):
-        self.id = id
-        for index, child in enumerate(self.children):
-            child.number(f"{id}.{index}")
-        return self
-
-    def walk(self):
-        yield self
-        for child in self.children:
-            yield from child.walk()
-
-    def __str__(self):
-        indent = "  " * self.id.count(".")
-        own = f"{indent}{self.id} {self.kind} {self.options or ''}"
-        return "\n".join([own, *map(str, self.children)])
-
-
-class Site(NamedTuple):
-    """Where a node is drawn. `forces` has the chance of a wait, and of a retry, after each leaf."""
-
-    rng: Any
-    is_async: bool
-    forces: tuple[float, float]
-    depth: int = 4
-    is_in_step: bool = False
-    is_caught: bool = False
-    # Under a timeout that may run out, where an await outside steps would be a choice.
-    is_timed: bool = False
-    # Under a timeout that is too long for a wait, and beside branches whose order counts.
-    is_limited: bool = False
-    is_ordered: bool = False
-
-    def draw(self, **changes):
-        site = self._replace(depth=self.depth - 1, **changes)
-        rows = [row for row in GRAMMAR.values() if row.weight and row.fits(site)]
-        if site.depth <= 0 or site.is_timed or site.rng.random() < 0.35:
-            rows = [row for row in rows if row.is_leaf]
-        row = site.rng.choices(rows, [row.weight for row in rows])[0]
-        node = row.draw(site)
-        return site.with_new_attempt(node) if row.is_leaf else node
-
-    def draw_some(self, most=3, **changes):
-        return [self.draw(**changes) for _ in range(self.rng.randint(2, most))]
-
-    def draw_branches(self, most=3, **changes):
-        """Any of them may be slow to start, and one may be a step that the agent can do without."""
-        nodes = self.draw_some(most, is_ordered=True, **changes)
-        if self.rng.random() < 0.25:
-            nodes[0] = Node("catch", [Node("step", options={"fails": 1})], {"then": "carry on"})
-        return [
-            Node("dawdle", [node], {"seconds": 0.03}) if self.rng.random() < 0.25 else node
-            for node in nodes
-        ]
-
-    def with_new_attempt(self, leaf):
-        by_wait, by_retry = self.forces
-        if self.rng.random() < by_wait and may_wait(self):
-            return Node("sequence", [leaf, Node("wait", options={"by": "person"})])
-        if self.rng.random() < by_retry:
-            return Node("sequence", [leaf, Node("step", options={"fails": 1, "with": "blip"})])
-        return leaf
-
-    def pick(self, **choices):
-        """Leaves out the options that come out false."""
-        return {key: value for key, row in choices.items() if (value := self.rng.choice(row))}
-
-
-class Construct(NamedTuple):
-    weight: float
-    is_leaf: bool
-    fits: Any
-    draw: Any
-    play: Any
-
-
-GRAMMAR: dict[str, Construct] = {}
-
-
-def construct(weight, draw=None, fits=lambda site: True, is_leaf=False):
-    """`draw(site)` gives the node's children and options."""
-
-    def add(play):
-        def draw_node(site):
-            return Node(play.__name__, *draw(site))
-
-        GRAMMAR[play.__name__] = Construct(weight, is_leaf, fits, draw_node, play)
-        return play
-
-    return add
-
-
-def in_async(site):
-    return site.is_async
-
-
-def in_plain(site):
-    return not site.is_async
-
-
-def may_wait(site):
-    return not (site.is_in_step or site.is_limited)
-
-
-@dataclass(frozen=True)
-class Lane:
-    """A task or a thread that plays nodes. `attempt` has the run, and takes the trace."""
-
-    attempt: Any
-    is_async: bool
-    is_own: bool = True
-    # The id of the step that the engine knows to be around it.
-    within: str = ""
-
-    async def play(self, node, path):
-        await self.attempt.before(self, node)
-        return await GRAMMAR[node.kind].play(self, node, path)
-
-    def play_plainly(self, node, path):
-        return complete(replace(self, is_async=False).play(node, path))
-
-    def task(self, node, path, create=asyncio.create_task):
-        return create(replace(self, is_own=False).play(node, path))
-
-    def job(self, node, path, keeps_context):
-        """A function for another thread."""
-        if keeps_context:
-            context, lane = contextvars.copy_context(), replace(self, is_own=False)
-            return lambda: context.run(lane.play_plainly, node, path)
-        return lambda: replace(self, is_own=False, within="").play_plainly(node, path)
-
-    async def do(self, method, *args, **options):
-        run = self.attempt.run
-        if self.is_async:
-            return await getattr(run.aio, method)(*args, **options)
-        return getattr(run, method)(*args, **options)
-
-    async def pause(self, seconds):
-        if self.is_async:
-            await asyncio.sleep(seconds)
-        else:
-            time.sleep(seconds)
-
-    async def ask(self, node, path, method, *args, **options):
-        """Inner names are short, so those of different steps are often the same."""
-        record, name = self.attempt.record, node.id
-        if self.within:
-            name = name.removeprefix(f"{self.within}.")
-        record("asked", node.id, self.is_own, path)
-        try:
-            value = await self.do(method, name, *args, **options)
-        except StepFailed as error:
-            assert error.failure.type != "GraphError", error
-            record("got_failure", node.id, str(error), path)
-            error._node, error._lane, error._path = node.id, self, {**path, node.id: str(error)}
-            raise
-        except TimeoutError:
-            value = "unanswered"
-        except asyncio.CancelledError:
-            record("cancelled", node.id)
-            raise
-        except Suspended:
-            record("suspended", node.id, method != "step")
-            raise
-        record("got", node.id, value, path)
-        return {**path, node.id: value}
-
-    def see(self, path, key, value, closed=()):
-        self.attempt.record("saw", key, value)
-        return {**path, key: value, **{f"{CLOSED}{node.id}": True for node in closed}}
-
-    def handle(self, place, error, path):
-        """The path on from failures that agents catch. Any other error is raised."""
-        leaves = leaves_of(error)
-        if not all(isinstance(each, StepFailed) and not isinstance(each, Blip) for each in leaves):
-            raise error
-        for each in leaves:
-            self.attempt.record("handled", each._node)
-            path = {**path, **each._path}
-        return self.see(path, f"caught {place}", sorted(each._node for each in leaves))
-
-
-def complete(coroutine):
-    try:
-        coroutine.send(None)
-    except StopIteration as done:
-        return done.value
-    raise AssertionError("a plain agent awaited something")
-
-
-def leaves_of(error):
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for each in error.exceptions for leaf in leaves_of(each)]
-    return [error]
-
-
-def failures_in(error):
-    return [each._node for each in leaves_of(error) if hasattr(each, "_node")]
-
-
-def digest(path):
-    return hashlib.sha256(repr(sorted(path.items())).encode()).hexdigest()[:8]
-
-
-def joined(paths):
-    return {key: value for path in paths for key, value in path.items()}
+BY_MESSAGE = ("message", "quick message")
 
 
 def _draw_step(site):
@@ -253,6 +41,7 @@ def _draw_step(site):
         on_a_thread=[False, False, site.is_async],
         confirm=[False] * (2 if site.is_in_step else 5) + [True],
         tries=[0] * 5 + [2, 3],
+        decorated=[False, False, True],
     )
     fails_often = site.is_caught or (site.is_in_step and "confirm" in options)
     options |= site.pick(fails=[0, 1, 1, 2] if fails_often else [0] * 7 + [1])
@@ -287,9 +76,12 @@ async def step(lane, node, path):
 
 
 def _draw_nested(site):
-    options = site.pick(on_a_thread=[False, False, site.is_async], tries=[0, 3])
+    options = site.pick(
+        on_a_thread=[False, False, site.is_async], tries=[0, 3], may_wait=[False, may_wait(site)]
+    )
     is_async = site.is_async and "on_a_thread" not in options
-    return [site.draw(is_in_step=True, is_async=is_async) for _ in range(2)], options
+    inside = {"is_in_step": True, "is_async": is_async, "steps_may_wait": "may_wait" in options}
+    return [site.draw(**inside) for _ in range(2)], options
 
 
 @construct(3, _draw_nested)
@@ -305,25 +97,34 @@ async def nested(lane, node, path):
 async def _ask_for_step(lane, node, path, function, limit):
     options = node.options
 
-    def plain():
+    def plain(_):
         return complete(function(replace(lane, is_async=False)))
 
-    async def awaited():
+    async def awaited(_):
         return await function(lane)
 
-    return await lane.ask(
-        node,
-        path,
-        "step",
-        awaited if lane.is_async and "on_a_thread" not in options else plain,
-        replay="confirm" if "confirm" in options else "safe",
-        retry=Retry(options["tries"], options.get("delay", 0)) if "tries" in options else None,
-        timeout=limit,
-    )
+    chosen = awaited if lane.is_async and "on_a_thread" not in options else plain
+    settings = {
+        "replay": "confirm" if "confirm" in options else "safe",
+        "retry": Retry(options["tries"], options.get("delay", 0)) if "tries" in options else None,
+        "timeout": limit,
+        "may_wait": "may_wait" in options,
+    }
+    if "decorated" not in options or "on_a_thread" in options:
+        return await lane.ask(node, path, "step", chosen, node.id, **settings)
+
+    async def call():
+        """All have one name, so only their count or their argument tells them apart."""
+        value = decorate(name="any", **settings)(chosen)(node.id)
+        return await value if lane.is_async else value
+
+    return await lane.take(node, path, call, is_wait=False)
 
 
 def _draw_wait(site):
-    return [], site.pick(by=["person", "person", "quick person", "sleep", "timeout", "child"])
+    return [], site.pick(
+        by=[*["person"] * 2, "quick person", "sleep", "timeout", "child", *BY_MESSAGE]
+    )
 
 
 @construct(3, _draw_wait, may_wait, is_leaf=True)
@@ -336,8 +137,16 @@ async def wait(lane, node, path):
             return await lane.ask(node, path, "call", Work("child", "echo", digest(path)))
         case "timeout":
             return await lane.ask(node, path, "wait", digest(path), timeout=0.01)
+        case "message" | "quick message" as by:
+            # The agent's own receives share the mailbox, and so have an order.
+            topic = None if lane.is_own and not lane.within else lane.attempt.topic_of(node)
+            lane.attempt.record("receiving", node.id, topic)
+            if by == "quick message":
+                lane.attempt.post_soon(node.id, topic)
+            return await lane.take(node, path, partial(lane.do, "receive", topic), is_wait=True)
         case "quick person":
-            lane.attempt.answer_soon(node.id)
+            outer = f"{lane.attempt.run.current_step}/" if lane.within else ""
+            lane.attempt.answer_soon(outer + lane.name_of(node))
     return await lane.ask(node, path, "wait", lane.attempt.question(node, digest(path)))
 
 

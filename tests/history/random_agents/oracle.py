@@ -61,6 +61,9 @@ class Oracle:
         self._unconfirmed = set()
         # Failures that the agent may have gone on from.
         self._in_doubt = set()
+        self._may_wait, self._has_got_cancelled = set(), False
+        # Messages by topic, and all that the agent has got.
+        self._posted, self._handed = {}, set()
 
     def called(self, record):
         last, self._now = self._now, Attempt(record.attempt)
@@ -103,6 +106,44 @@ class Oracle:
             self._make_firm(record.path, is_recorded=False)
         return None
 
+    def named(self, record):
+        """Its value has the step's name in the log, and whether it may wait."""
+        if record.value[1]:
+            self._may_wait.add(record.name)
+
+    def inherited(self, record):
+        """A fork begins with that outcome. A failure then stands."""
+        self._firm[record.name] = record.value
+        self._in_doubt.add(record.name)
+
+    def receiving(self, record):
+        pass
+
+    def posted(self, record):
+        self._posted.setdefault(record.name, []).append(record.value)
+
+    def drained(self, record):
+        """Its value has what was left on each topic after `again`, and its path is the last."""
+        for topic, posted in self._posted.items():
+            left = record.value[topic]
+            taken = [each for each in posted if each not in left]
+            if posted != taken + left or not self._handed.issuperset(taken):
+                return f"of {posted}, a message was lost or came out of turn"
+            if set(left).intersection(map(str, record.path.values())):
+                return "a message was taken twice"
+        return None
+
+    def got_cancelled(self, record):
+        self._now.pending.discard(record.name)
+        self._has_got_cancelled = True
+        return self.saw(record)
+
+    def stopped(self, record):
+        """Its value says whether the run had been called when it was cancelled."""
+        if record.value and not self._has_got_cancelled:
+            return "it ended as cancelled, and nothing raised that"
+        return None
+
     def ended(self, record):
         """Its function returned a value, or else says how it ended."""
         self._running.discard(record.name)
@@ -117,6 +158,7 @@ class Oracle:
         if "#" in str(record.value) and not record.value.startswith(f"{record.name}#"):
             return "a step returned the value of another"
         self._now.pending.discard(record.name)
+        self._handed.add(record.value)
         fault = self.saw(record)
         self._make_firm({**record.path, record.name: record.value}, is_recorded=True)
         return fault
@@ -150,7 +192,11 @@ class Oracle:
         now.has_waited = True
         if now.cancelled:  # What a failure had cancelled is given up for good once the run waits.
             self._in_doubt |= now.failures
-        return record.value and now.pending & self._running and "it waits with a step in flight"
+        return (
+            record.value
+            and now.pending & (self._running - self._may_wait)
+            and "it waits with a step in flight"
+        )
 
     def swallowed(self, record):
         if record.name in self._now.began:
