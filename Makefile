@@ -46,7 +46,7 @@ soak: $(VENV)/has-test
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
 	GRAPHFOLD_COMPACTION_KILLS=all $(BIN)/python -m pytest -s tests/faults/test_killed_compaction.py
 	GRAPHFOLD_LEADER_KILLS=1000 $(BIN)/python -m pytest -s --timeout 0 \
-		tests/examples/test_approvals_app_kills.py
+		tests/examples/test_chat_kills.py
 	GRAPHFOLD_TAKEOVERS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/actors/remote/test_many_takeovers.py
 	GRAPHFOLD_MESSAGES=10000 GRAPHFOLD_LOOKUPS=300 $(BIN)/python -m pytest -s tests/functions

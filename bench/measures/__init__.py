@@ -11,6 +11,7 @@ from ..runner import Runner
 from ..settings import Settings
 from . import (
     against,
+    conversations,
     cores,
     disk,
     fold,
@@ -47,6 +48,7 @@ STANDARD: dict[str, Measure] = {
 }
 SLOW: dict[str, Measure] = {
     "stalls": service.stalls,
+    "conversations": conversations.measure,
     "cores": cores.measure,
     "fold-stages": fold.stages,
     "scaling": scaling.measure,

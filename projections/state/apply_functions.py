@@ -73,4 +73,4 @@ def budget_released(state: GraphState, event: ev.BudgetReleased, position: int) 
 
 
 def tick_skipped(state: GraphState, event: ev.TickSkipped, position: int) -> None:
-    state.last_skipped_tick = event.tick
+    state.wakes.pass_over_as_first(position, state.position)

@@ -146,7 +146,6 @@ class GraphState(msgspec.Struct, eq=False):
     run: ev.RunStarted | None = None
     run_position: int = 0
     next_graph: str | None = None
-    last_skipped_tick: float = 0.0
 
     # Their digests, until they are erased.
     labels: tuple[bytes, ...] = ()

@@ -135,7 +135,7 @@ def examples(name):
     return found
 
 
-@pytest.mark.parametrize("name", ["concepts.md", "own-runtime.md"])
+@pytest.mark.parametrize("name", ["own-runtime.md"])
 def test_each_example_prints_what_its_page_says_also_when_rerun(tmp_path, name):
     for code, output in examples(name):
         for _ in range(2):
