@@ -38,6 +38,7 @@ from graphfold.actors import (
     AsyncSystem,
     Cancelled,
     Fatal,
+    Limit,
     Retry,
     Run,
     StepFailed,
@@ -54,6 +55,7 @@ MODEL = os.environ.get("CHAT_MODEL")
 
 Tenant = Literal["acme", "globex"]
 TOKENS_A_MONTH: dict[Tenant, int] = {"acme": 50_000_000, "globex": 500}
+MODEL_RATE = Limit("model", per_minute=600, by="tenant")
 PRICES = {"single": 90, "double": 140, "suite": 400}
 APPROVAL_ABOVE = 200
 PROMPT = f"You book hotel rooms, and are brief. A night costs: {PRICES}."
@@ -142,7 +144,7 @@ async def set_booking(booking: Booking, state: str) -> None:
     (BOOKINGS / booking.order).write_text(f"{booking.room} {state}", encoding="utf-8")
 
 
-@step(retry=Retry(4), timeout=120)
+@step(retry=Retry(4), timeout=120, limit=MODEL_RATE)
 async def ask_model(messages: list[Message]) -> Message:
     """Text goes out as it comes. If this try fails, readers are told to take it back."""
     run = current_run()
@@ -198,7 +200,7 @@ async def scripted_model(run: Run, messages: list[Message]) -> tuple[Message, in
     return {"role": "assistant", "content": text}, tokens
 
 
-@agent
+@agent(cron="0 3 * * *", timezone="Europe/Berlin")
 def nightly(run: Run, tick: datetime) -> int:
     return prune_turns(tick - timedelta(days=30))
 

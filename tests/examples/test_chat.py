@@ -1,12 +1,15 @@
 """examples/chat.py as a real process."""
 
+import sys
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from support.chat_server import tool_results
 from support.chat_service import eventually, http_client, read_on, serving, text_of
+from support.hosting import REPOSITORY
 
-from graphfold.actors import connect
+from graphfold.actors import FakeClock, connect
 from graphfold.projections import verify
 
 ANN, BEN = "/acme/chats/ann", "/acme/chats/ben"
@@ -95,3 +98,30 @@ def test_it_talks_to_an_endpoint_that_fails_and_calls_tools_badly(serve, chat, b
     ]
     assert set(chat.requests[2]["messages"][2]["tool_calls"][0]) == {"id", "type", "function"}
     assert (len(chat.requests[-1]["messages"]), bookings()) == (6, {order: "suite freed"})
+
+
+def test_a_budget_holds_one_tenant_and_nights_prune_old_turns(open_system, log_path, monkeypatch):
+    monkeypatch.chdir(log_path.parent)
+    monkeypatch.setenv("CHAT_STATE", str(log_path))
+    monkeypatch.syspath_prepend(REPOSITORY / "examples")
+    monkeypatch.delitem(sys.modules, "chat", raising=False)
+    import chat as example
+
+    clock = FakeClock(datetime(2030, 1, 15, tzinfo=UTC))
+    system = open_system(example.AGENTS, clock=clock, shared=True)
+    system.set_budget({"tenant": "globex"}, per="month", tokens=1)
+    system.recover()
+    chats = {t: system.start(example.chat, labels={"tenant": t}) for t in ("acme", "globex")}
+    for handle in chats.values():
+        handle.post("A single.")
+    clock.advance(timedelta(hours=2))
+    held = system.find(waiting="budget_exhausted").items
+    assert [each.id for each in held] == [chats["globex"].id]
+    assert {path.read_text() for path in (log_path.parent / "bookings").iterdir()} == {
+        "single freed"
+    }
+    clock.advance(timedelta(days=32))
+    nights = [system.handle(each.id).result() for each in system.find(agent="nightly").items]
+    assert (nights[0] > 0, nights[-1]) == (True, 0)
+    assert system.usage({"tenant": "globex"}, per="month")["tokens"] > 0
+    assert chats["acme"].post("Hello")
