@@ -21,6 +21,7 @@ from .state import MAX_LOST_PLANS, ActiveAttempt, Context, Drive, Permit, Tenant
 
 # Each attempt that waits for a permit may hold a thread.
 MAX_WAITING_ATTEMPTS = 1000
+_FEWER_WAITING = b"waiting"
 _BEFORE_ALL_WORK = 2 * MAX_SAFE_INTEGER + 1
 
 
@@ -98,6 +99,8 @@ class Selection:
             while slots.freed:
                 if (key := slots.freed.popitem()[0]) in self._blocked:
                     self._call_up(key)
+            if _FEWER_WAITING in self._blocked:
+                self._call_up(_FEWER_WAITING)
             if not rotation.entries:
                 break
             line = rotation.first()[2]
@@ -177,9 +180,11 @@ class Selection:
         if line.kind == "steps":
             return SLOT if context.adoptions else None
         # The slots that waiting attempts have left are for other tenants.
-        waiting = len(context.waiting)
-        is_crowding = line.tenant in context.waiting_tenants or waiting >= MAX_WAITING_ATTEMPTS
-        return SLOT if is_crowding and slots.free <= waiting else None
+        if slots.free > len(context.waiting):
+            return None
+        if len(context.waiting) >= MAX_WAITING_ATTEMPTS:
+            return _FEWER_WAITING
+        return SLOT if line.tenant in context.waiting_tenants else None
 
     def _on_rate(self, timer: tuple[bytes, float]) -> None:
         self._rate_timers.remove(timer)

@@ -129,6 +129,17 @@ def test_steps_that_wait_for_one_tenant_leave_the_slots_to_others(open_system, c
     assert system.stats().counts == {"completed": 7}
 
 
+def test_only_so_many_runs_wait_in_place(open_system, clock, monkeypatch):
+    monkeypatch.setattr("graphfold.actors.coordinator.selection.MAX_WAITING_ATTEMPTS", 3)
+    job = caller("step", Limit("model", per_minute=1), repr)
+    system = open_system([job], max_concurrency=1, clock=clock)
+    handles = [system.start(job, name, labels={"tenant": name}) for name in "abcdefgh"]
+    clock.advance(0)
+    assert sum(each.graph.work("job").attempts for each in handles) == 4
+    clock.advance(7 * 60)
+    assert system.stats().counts == {"completed": 8}
+
+
 def test_a_stop_ends_the_wait_and_a_task_that_gives_up_uses_no_turn(open_system, clock):
     calls = []
 
