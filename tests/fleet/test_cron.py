@@ -108,6 +108,14 @@ def test_a_tick_is_skipped_while_the_last_run_is_unfinished(open_system, clock):
     assert verify(system.log).position == system.log.position
 
 
+def test_a_skipped_tick_is_no_news_for_a_supervisor(open_system, clock):
+    turns = []
+    system = open_system([recording([])], clock=clock, supervisor=turns.append)
+    assert system.recover() == system.recover() == []
+    clock.advance(0)
+    assert (len(system.graph_ids()), turns) == (2, [])
+
+
 def test_ticks_come_on_the_real_clock(open_system):
     ticks = queue.Queue()
     open_system([agent(name="often", cron="* * * * * *")(lambda run, at: ticks.put(at))]).recover()
