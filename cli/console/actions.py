@@ -9,12 +9,14 @@ import msgspec
 from msgspec import UNSET
 from starlette.datastructures import QueryParams
 
-from ...actors.backend import Backend
+from ...actors.backend import Backend, write
 from ...actors.client import Client
+from ...actors.handle import run_id
+from ...actors.protocol.commands import Fork
 from ...actors.protocol.work import check_author
 from ...eventlog import EventLog, GraphError
 from ...eventlog import events as ev
-from ...eventlog.limits import MAX_SAFE_INTEGER, invalid
+from ...eventlog.limits import MAX_SAFE_INTEGER, check_work_ref, invalid
 from ...projections.explain.entries import describe_decision
 from ...projections.explain.graphs import require_graph
 from .. import bulk
@@ -35,6 +37,8 @@ class PageAction(msgspec.Struct, forbid_unknown_fields=True):
     seen: Annotated[int, msgspec.Meta(ge=0, le=MAX_SAFE_INTEGER)]
     reason: str = ""
     graph: str = ""
+    # Where there is one, a pause, a post and a cancel reach whichever graph is its latest.
+    run: str | None = None
     work: str = ""
     name: str | None = None
     value: str = "null"
@@ -49,7 +53,7 @@ class PageAction(msgspec.Struct, forbid_unknown_fields=True):
 def act(backend: Backend, body: bytes) -> object:
     action, client = _decode(body), Client(backend)
     require_graph(backend.log, action.graph)
-    graph, work, name = client.graph(action.graph), action.work, action.name
+    graph, run, work, name = client.graph(action.graph), action.run, action.work, action.name
     value = parse_json(action.value, "the value", "Mend it, and try again.")
     author: dict[str, Any] = {"by": action.by, "reason": action.reason}
     output = value if action.error is None else UNSET
@@ -62,11 +66,11 @@ def act(backend: Backend, body: bytes) -> object:
         "retry": lambda: graph.retry(work, **author),
         "redo": lambda: graph.redo(work, from_step=name, **author),
         "budget": lambda: graph.set_budget(**{name or "": value}, **author),
-        "pause": lambda: graph.stop(**author),
+        "pause": lambda: (client.handle(run).graph if run else graph).stop(**author),
         "wake": lambda: graph.wake(**author),
-        "cancel": lambda: client.handle(graph.id).cancel(**author),
-        "post": lambda: client.handle(graph.id).post(value, key=action.key, **author),
-        "fork": lambda: client.handle(graph.id).fork(name or "", id=action.key, **author),
+        "cancel": lambda: client.handle(run or graph.id).cancel(**author),
+        "post": lambda: client.handle(run or graph.id).post(value, key=action.key, **author),
+        "fork": lambda: write(backend, graph.id, _fork(action), wakes=False),
     }
     if action.verb not in verbs:
         raise invalid("the verb", action.verb, f"one of {', '.join(verbs)}")
@@ -108,6 +112,12 @@ def _decode(body: bytes) -> PageAction:
     if not action.by.strip():
         raise invalid("by", action.by, "the name of who does this")
     return action
+
+
+def _fork(action: PageAction) -> Fork:
+    """Of the turn that the page showed, where a handle would fork the latest."""
+    step = check_work_ref(action.name, "the step")
+    return Fork(step, run_id(action.key), *check_author(action.by, action.reason))
 
 
 def _bulk_verb(action: PageAction) -> bulk.Verb:

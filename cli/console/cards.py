@@ -32,7 +32,7 @@ def text_of(value: object) -> str:
     return clip(value_content(value).text, MAX_TEXT)
 
 
-def _fields(value: object) -> list[tuple[str, str]]:
+def fields_of(value: object) -> list[tuple[str, str]]:
     if isinstance(value, dict) and 0 < len(pairs := cast("dict[str, object]", value)) <= 20:
         return [
             (name, text_of(part) if part is not None else "null") for name, part in pairs.items()
@@ -52,14 +52,14 @@ def _cards(log: EventLog, state: GraphState) -> Iterator[dict[str, Any]]:
                 **{name: getattr(each, name) for name in ("name", "since", "deadline", "rejected")},
                 "key": each.position,
                 "reason": "answer_required",
-                "shows": _fields(each.ask),
+                "shows": fields_of(each.ask),
                 "schema": each.schema,
             }
         reason = row.deferred and row.deferred.reason
         card |= {"reason": reason, "key": f"{reason} {row.run_id} {row.attempts}", "shows": []}
         if reason == "approval_required":
             asked = unless_erased(lambda node=node: instruction_and_args(node, log.payload))[0]
-            yield card | {"shows": [pair for part in asked or () for pair in _fields(part)]}
+            yield card | {"shows": [pair for part in asked or () for pair in fields_of(part)]}
         elif reason == "replay_confirm_required":
             steps, is_copy = (
                 list(open_steps(state, node.work_id)),

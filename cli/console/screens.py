@@ -1,7 +1,7 @@
 """What each screen shows. What is read from a graph is kept until that graph has moved."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from heapq import merge
 from itertools import groupby, islice
@@ -11,15 +11,12 @@ import msgspec
 from starlette.datastructures import QueryParams
 
 from ...eventlog import EventLog, GraphError, lookups
-from ...eventlog import events as ev
-from ...eventlog.payloads import decode_value
 from ...projections import search
 from ...projections.content.erased import unless_erased
 from ...projections.content.work import look_up_error, usage_of
 from ...projections.explain.graphs import require_graph
 from ...projections.explain.work_status import NEEDS_A_PERSON
 from ...projections.listing import state_of
-from ...projections.state import streams
 from ...projections.state.checks.decisions import can_redo
 from ...projections.state.deferrals import describe, summarize
 from ...projections.state.load import load_graph
@@ -27,10 +24,11 @@ from ...projections.state.nodes import Journal
 from ..report.page import report_data
 from ..runs import filters_of
 from ..terminal import clip
-from .cards import cards_of, text_of
+from .cards import cards_of
+from .transcript import MAX_SAID, said_in
 
 T = TypeVar("T")
-PAGE, INBOX_PAGE, DAYS, TURNS, MAX_SAID, MAX_CHOICES = 50, 20, 14, 5, 100, 500
+PAGE, INBOX_PAGE, DAYS, TURNS, MAX_CHOICES = 50, 20, 14, 10, 500
 # A row of a list says why its graph waits only if that takes no more frames than this to read.
 SMALL_GRAPH = 500
 
@@ -58,12 +56,9 @@ def runs(log: EventLog, query: QueryParams) -> object:
     """`pin` keeps later runs out, so that the rows stay where they are."""
     filters, cursor = filters_in(query), query.get("cursor")
     page = search.find(log, filters, cursor or query.get("pin"), PAGE)
-    newest = search.find(log, filters, limit=1).items if "pin" in query and not cursor else []
-    return {
-        "rows": [_row(log, found) for found in page.items],
-        "next": page.next_cursor,
-        "hasNewer": any(found not in page.items for found in newest),
-    }
+    newest = search.find(log, filters, None, PAGE).items if "pin" in query and not cursor else []
+    newer = [_row(log, found) for found in newest if found not in page.items]
+    return {"rows": [_row(log, f) for f in page.items], "newer": newer, "next": page.next_cursor}
 
 
 def inbox(log: EventLog, query: QueryParams) -> object:
@@ -86,7 +81,10 @@ def inbox(log: EventLog, query: QueryParams) -> object:
 
 
 def run(log: EventLog, query: QueryParams) -> object:
-    """By `id` it follows a run from graph to graph, and by `graph` it stays."""
+    """By `id` it follows a run from graph to graph, and by `graph` it stays.
+
+    `report` names an earlier graph, whose report is still being read.
+    """
     graph_id = query.get("graph") or query.get("id", "")
     if "graph" not in query and next(log.counts(lookups.prefix(lookups.RUN, graph_id)), None):
         graph_id = search.latest_of(log, graph_id).graph_id
@@ -96,7 +94,9 @@ def run(log: EventLog, query: QueryParams) -> object:
     keys = log.counts(start, backwards=True, start=lookups.key_of(start, view["startedAt"]))
     earlier = [log.frame_at(lookups.numbers_of(key)[0]).graph_id for key, _ in islice(keys, TURNS)]
     said = [each for one in (*earlier[::-1], graph_id) for each in _current(_said, log, one)]
-    return view | {"said": said[-MAX_SAID:], "cards": _current(_cards, log, graph_id)}
+    report = _current(_graph, log, query.get("report", graph_id))["report"]
+    cards = _current(_cards, log, graph_id)
+    return view | {"said": said[-MAX_SAID:], "cards": cards, "report": report}
 
 
 SCREENS = {screen.__name__: screen for screen in (overview, runs, inbox, run)}
@@ -181,25 +181,4 @@ def _steps(journal: Journal) -> list[str]:
 
 @lru_cache(64)
 def _said(log: EventLog, graph_id: str, _: int) -> list[tuple[int, str, str]]:
-    """Messages and emits, and the streamed text that still counts, joined step by step."""
-    state, found = load_graph(log, graph_id), list[tuple[int, str, bytes | None, str | None]]()
-    for work_id in state.streams:
-        partials = streams.counted(state, work_id)
-        found += [
-            (each.position, "stream", each.digest, f"{work_id} {each.step}") for each in partials
-        ]
-    for frame in log.frames(graph_id):
-        for position, event in enumerate(frame.events, frame.position):
-            if isinstance(event, ev.Posted) and not event.returned_from:
-                found.append((position, "message", event.payload, None))
-            elif isinstance(event, ev.RuntimeEvent) and event.facet == "emitted":
-                found.append((position, "emit", event.payload, None))
-    found = sorted(each for each in found if each[0] not in state.erased)
-    groups = [list(group) for _, group in groupby(found, lambda each: each[3] or each[0])]
-
-    def texts(group: list[tuple[int, str, bytes | None, str | None]]) -> Iterator[str]:
-        for position, _, payload, _ in group:
-            value = decode_value(log.payload(position, payload))
-            yield value if isinstance(value, str) else f"{text_of(value)}\n"
-
-    return [(*group[0][:2], text_of("".join(texts(group)))) for group in groups[-MAX_SAID:]]
+    return said_in(log, load_graph(log, graph_id))

@@ -64,10 +64,9 @@ async function refresh() {
     const { error, view, ...rest } = answer;
     if (error?.status === 401) return drawFrame("refused");
     if (error && !error.status) return drawFrame("lost");
-    if (error) {
-      here.version = null;
-      return drawProblem(here, error.message);
-    }
+    // A read that met a prune succeeds the next time, and must not cost the reader their place.
+    here.errors = error ? here.errors + 1 : 0;
+    if (error) return (!here.view || here.errors > 1) && drawProblem(here, error.message);
     [service, here.view, here.version] = [rest, view ?? here.view, rest.version];
     drawFrame(service.host);
     if (!here.screen.problemAt) drawProblem(here, null);
@@ -88,7 +87,7 @@ function enter() {
   part("screen").replaceChildren(problem, root);
   part("screen").role = route === "run" ? null : "main"; // The report has its own.
   if (visit) part("screen").focus({ preventScroll: true });
-  visit = { place, route, root, problem, turn: 0, screen: create(root) };
+  visit = { place, route, root, problem, turn: 0, errors: 0, screen: create(root) };
   const current = { overview: "/", inbox: "/inbox" }[route] ?? "/runs";
   for (const tab of document.querySelectorAll("nav a")) {
     tab.setAttribute("aria-current", tab.getAttribute("href") === current && "page");

@@ -151,17 +151,13 @@ function createCards(withRun) {
     cards.splice(index, 1);
     draw();
     (element.children[index]?.querySelector("a, input, textarea, button") ?? part("screen")).focus({ preventScroll: true });
-    // An answer that is already on its way may still have the card.
-    settled.set(cardKey(card), service.position);
   }
 
-  const settled = new Map();
   element.addEventListener("input", ({ target }) => target.setAttribute("data-typed", ""));
   return {
     element,
     update(items) {
-      const open = items.filter((card) => !(settled.get(cardKey(card)) >= service.position && !card.rejected));
-      cards = steady(cards, open, cardKey, isInUse(element));
+      cards = steady(cards, items, cardKey, isInUse(element));
       draw();
       return cards.length;
     },

@@ -23,11 +23,11 @@ function runButtons(view) {
   const isOpen = ["running", "waiting"].includes(view.state);
   const failed = view.work.filter((work) => work.state === "failed" && work.canRedo);
   const ended = view.work.filter((work) => work.canRedo);
-  const main = view.isLatest && view.work.find((work) => work.id === view.agent);
+  const main = view.work.find((work) => work.id === view.agent);
   const action = (verb, label, className, options) =>
     button(label, className, () => {
       const { read = () => ({}), done, ...rest } = options();
-      const request = () => ({ verb, graph: view.graph, ...read() });
+      const request = () => ({ verb, graph: view.graph, run: view.run, ...read() });
       propose({ title: label, label, ...rest, request, done: done.call ? done : () => done });
     });
   const post = () => {
@@ -36,7 +36,7 @@ function runButtons(view) {
       title: "Post a message",
       says: ["It waits in the mailbox of ", name, " until the run takes it."],
       body: [message.element],
-      read: () => ({ graph: view.graph, value: message.read(), key }),
+      read: () => ({ value: message.read(), key }),
       done: "The message is posted.",
     };
   };
@@ -67,6 +67,7 @@ function runButtons(view) {
       })),
     main?.steps?.length > 0 && action("fork", "Fork", "", fork),
     view.paused &&
+      view.isLatest &&
       action("wake", "Resume", "primary", () => ({ says: [name, " goes on from where it was paused."], done: "Resumed." })),
     isOpen &&
       !view.paused &&
@@ -94,13 +95,22 @@ function runScreen(root) {
   const slot = html("div", "run-report");
   const page = root.appendChild(html("div", "run", head, side, slot));
   const links = { graph: (graph) => address("/run", { graph }), label: labelAddress };
-  let report, reported;
+  let report, reported, hasSide;
+  // A reader who is busy with the report stays on its turn when the run goes on to the next.
+  const isBeingRead = () =>
+    Boolean(location.hash) || slot.contains(document.activeElement) || slot.querySelector("#panel")?.scrollTop > 0;
+
+  function showLatest() {
+    history.replaceState(null, "", location.pathname + location.search);
+    reported = null;
+    refresh();
+  }
 
   function drawReport(data) {
     if (data === reported) return;
     if (data.graph === reported?.graph) report.update(data);
+    else if (reported && isBeingRead()) return;
     else {
-      if (report) history.replaceState(null, "", location.pathname + location.search);
       report?.unmount();
       slot.replaceChildren(part("report-markup").content.cloneNode(true));
       report = mountReport(slot.firstElementChild, data, links);
@@ -110,24 +120,27 @@ function runScreen(root) {
 
   return {
     title: inAddress().get("graph") ?? inAddress().get("id") ?? "Run",
+    query: () => (reported && isBeingRead() ? { report: reported.graph } : {}),
     leave: () => report?.unmount(),
     draw(view) {
       const about = [view.agent && `Agent ${view.agent}`, gistOf(view), amounts(view.usage)].filter(Boolean);
       const latest = !view.isLatest && link(address("/run", { id: view.run }), "button", "Go to the latest turn");
+      drawReport(view.report);
+      const newer = reported.graph !== view.graph && button("Show the latest turn", "primary", showLatest);
       fill(
         head,
         html("h1", "", own(view.isLatest ? (view.run ?? view.graph) : view.graph)),
         stateBadge(view),
         html("span", "soft about", about.join(" · ")),
-        html("div", "buttons", latest, ...(service.readOnly ? [] : runButtons(view))),
+        html("div", "buttons", latest, newer, ...(service.readOnly ? [] : runButtons(view))),
       );
       const isAtEnd = said.scrollHeight - said.scrollTop - said.clientHeight < 8;
       const bubbles = view.said.map(([position, kind, text]) => keyed(position, html("pre", kind, text)));
+      if (view.state === "failed" && view.error) bubbles.push(html("pre", "problem", view.error));
       fill(said, bubbles.length ? bubbles : html("p", "none", "None so far."));
-      const isBare = !cards.update(view.cards) && !bubbles.length && !view.run;
-      page.classList.toggle("bare", isBare && (!reported || page.classList.contains("bare")));
+      hasSide = cards.update(view.cards) > 0 || bubbles.length > 0 || hasSide || view.run !== null;
+      page.classList.toggle("bare", !hasSide);
       if (isAtEnd) said.scrollTop = said.scrollHeight;
-      drawReport(view.report);
     },
   };
 }

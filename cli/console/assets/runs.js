@@ -70,7 +70,7 @@ async function proposeBulk(verb, query) {
 
 function runRow(row) {
   const cell = (className, ...children) => html("td", className, ...children);
-  const gist = row.isGone ? "No longer matches" : gistOf(row);
+  const gist = row.isGone ? "Has moved on" : gistOf(row);
   const cells = [
     cell("id", runLink(row.id)),
     cell("status", stateBadge(row)),
@@ -104,11 +104,13 @@ function runsScreen(root) {
     query: () => ((isPinned = pin !== null && isInUse(list)) ? { pin } : {}),
     draw(view) {
       if (!isPinned) pin = service.position;
-      rows = steady(rows, view.rows, (row) => row.id, isPinned);
+      // A run that goes on with `again` counts as newer, and keeps its row all the same.
+      const isListed = ({ id }) => rows.some((row) => row.id === id);
+      rows = steady(rows, [...view.rows, ...view.newer.filter(isListed)], (row) => row.id, isPinned);
       const query = String(new URLSearchParams(filters));
       const bulk = Object.entries(BULK).map(([verb, [label]]) => button(label, "", () => proposeBulk(verb, query)));
       const hint = service.readOnly ? [] : query ? [soft("All that match:"), ...bulk] : [soft("Set a filter to act on many at once")];
-      const newer = view.hasNewer && button("Show newer runs", "primary newer", showNewer);
+      const newer = !view.newer.every(isListed) && button("Show newer runs", "primary newer", showNewer);
       const shownText = html("span", "shown", `${plural(rows.length, "run")}${view.next ? " on this page" : ""}, newest first`);
       fill(head, html("div", "toolbar", shownText, query && link("/runs", "", "Clear filters"), html("div", "buttons", ...hint)), newer);
       const titles = { id: "Run", status: "State", gist: "Detail", agent: "Agent", labels: "Labels", spent: "Spent", updated: "Updated" };

@@ -106,20 +106,24 @@ def test_retry_redo_and_fork(system, console, visit, world):
 
 
 def test_a_conversation_streams_and_is_paused_and_cancelled(system, console, visit, world):
-    run = started(system, "talking", 1, id="chat")
+    run = started(system, "talking", id="chat")
     page = visit(console, "/run?id=chat")
     press(page, "Post")
     page.locator("#dialog").get_by_label("Message").fill("<b>hello</b>")
     confirm(page, by="ann")
     assert wait_for(system.graph("chat"), "posted").value["by"] == "ann"
     expect(page.locator(".said pre")).to_have_text(["<b>hello</b>", "You said"])
+    page.focus("#slider")
     world.may_go_on.set()
-    expect(page.locator("#origin")).to_contain_text("Turn 2 of run chat")
     expect(page.locator(".said pre")).to_have_text(["<b>hello</b>", "You said <b>hello</b>"])
-    page.click("#origin a")
     expect(page.locator("#origin")).to_contain_text("Goes on in chat~2")
+    expect(page.locator("#slider")).to_be_focused()
+    press(page, "Show the latest turn")
+    expect(page.locator("#origin")).to_contain_text("Turn 2 of run chat")
+    page.click("#origin a")
     expect(page.locator("#panel .steps")).to_contain_text("<b>hello</b>")
     page.get_by_role("link", name="Go to the latest turn").click()
+    expect(page.locator("#origin")).to_contain_text("Turn 2 of run chat")
 
     press(page, "Pause")
     confirm(page)
