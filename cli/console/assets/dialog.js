@@ -54,5 +54,7 @@ function propose({ title, says, body = [], label, isDanger, route = "act", reque
   (form.querySelector("textarea, select, [type=number]") ?? (go ? reason : dialog)).focus();
 }
 
-// The report would take Escape for its own.
-part("dialog").addEventListener("keydown", (event) => event.key === "Escape" && event.stopPropagation());
+part("dialog").addEventListener("keydown", (event) => {
+  if (event.key === "Escape") event.stopPropagation(); // The report would take it for its own.
+  if (event.key === "Enter" && event.repeat) event.preventDefault(); // Still held from opening this.
+});

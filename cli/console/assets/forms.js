@@ -124,5 +124,7 @@ function objectControl(schema, whole, depth) {
 
 // Enter makes a new line in a text box, so Ctrl with it submits.
 addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey) || !event.target.form) return;
+  event.preventDefault(); // Firefox would go on to submit the dialog that this opens.
+  if (!event.repeat) event.target.form.requestSubmit();
 });
