@@ -9,10 +9,26 @@ const SCREENS = new Map([
 const HOSTS = {
   shared: ["completed", "Live"],
   unknown: ["pending", "Live"],
-  none: ["decision", "No host", "No host is running. What you decide is kept, and the work goes on when one starts."],
-  unshared: ["decision", "Host not shared", "The host was started without shared=True, so it takes no changes from here."],
-  lost: ["failed", "Reconnecting", "The console does not answer, so this page may be out of date. It keeps trying."],
-  refused: ["failed", "Signed out", "The console was restarted. Open the link that it printed, and this page goes on."],
+  none: [
+    "decision",
+    "No host",
+    "No host is running. What you decide is kept, and the work goes on when one starts.",
+  ],
+  unshared: [
+    "decision",
+    "Host not shared",
+    "The host was started without shared=True, so it takes no changes from here.",
+  ],
+  lost: [
+    "failed",
+    "Reconnecting",
+    "The console does not answer, so this page may be out of date. It keeps trying.",
+  ],
+  refused: [
+    "failed",
+    "Signed out",
+    "The console was restarted. Open the link that it printed, and this page goes on.",
+  ],
 };
 let visit = null;
 
@@ -28,9 +44,16 @@ function keepToken() {
 /** Throws an error with a `status` if the server refuses, and with none if it is not reached. */
 async function ask(route, body) {
   const headers = { Authorization: `Bearer ${localStorage.token}` };
-  const sending = body ? { method: "POST", body: JSON.stringify(body) } : { signal: AbortSignal.timeout(60_000) };
+  const sending = body
+    ? { method: "POST", body: JSON.stringify(body) }
+    : { signal: AbortSignal.timeout(60_000) };
   // With no referrer at all, a browser would send its origin as null.
-  const response = await fetch(`/api/${route}`, { headers, referrer: "", referrerPolicy: "same-origin", ...sending });
+  const response = await fetch(`/api/${route}`, {
+    headers,
+    referrer: "",
+    referrerPolicy: "same-origin",
+    ...sending,
+  });
   if (response.ok) return response.json();
   throw Object.assign(new Error(await response.text()), { status: response.status });
 }
@@ -40,10 +63,16 @@ function drawFrame(host) {
   const mode = service.readOnly && html("span", "pill pending", "Read-only");
   fill(part("connection"), mode, html("span", `pill ${look}`, label));
   const isRelevant = notice && !(service.readOnly && host === "unshared");
-  fill(part("notice"), isRelevant && html("p", look, service.readOnly && host === "none" ? "No host is running." : notice));
+  fill(
+    part("notice"),
+    isRelevant &&
+      html("p", look, service.readOnly && host === "none" ? "No host is running." : notice),
+  );
   fill(part("needs"), service.needs > 0 && html("b", "", count(service.needs)));
   fill(part("log-name"), own(service.log));
-  document.title = visible(`${service.needs ? `(${service.needs}) ` : ""}${visit.screen.title} · graphfold`);
+  document.title = visible(
+    `${service.needs ? `(${service.needs}) ` : ""}${visit.screen.title} · graphfold`,
+  );
 }
 
 function drawProblem(here, message) {
@@ -55,7 +84,10 @@ function drawProblem(here, message) {
 async function refresh() {
   const [here, turn, began] = [visit, ++visit.turn, performance.now()];
   clearTimeout(here.timer);
-  const query = [...inAddress(), ...Object.entries({ ...here.screen.query?.(), have: here.version })];
+  const query = [
+    ...inAddress(),
+    ...Object.entries({ ...here.screen.query?.(), have: here.version }),
+  ];
   const answer = await ask(address(here.route, query)).catch((error) => ({ error }));
   if (here !== visit || turn !== here.turn) return;
   // What is slow to read or to draw is asked for less often, so that the host keeps its processor.

@@ -27,7 +27,12 @@ function propose({ title, says, body = [], label, isDanger, route = "act", reque
     ...body,
     go && html("div", "author", labelled("Who", by), labelled("Why", reason)),
     refusal,
-    html("div", "buttons", button("Close", "", () => dialog.close()), go),
+    html(
+      "div",
+      "buttons",
+      button("Close", "", () => dialog.close()),
+      go,
+    ),
   );
   let isSending = false;
   form.onsubmit = async (event) => {

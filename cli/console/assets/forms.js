@@ -28,12 +28,22 @@ function controlFor(schema, whole = schema, isRequired = true, depth = 0) {
 }
 
 const nameOf = (value) =>
-  typeof value === "boolean" ? (value ? "Yes" : "No") : typeof value === "string" ? value : JSON.stringify(value);
+  typeof value === "boolean"
+    ? value
+      ? "Yes"
+      : "No"
+    : typeof value === "string"
+      ? value
+      : JSON.stringify(value);
 
 function choiceControl(values, preset, required) {
   const options = values.map((value) => [JSON.stringify(value), nameOf(value)]);
   if (values.length > 4 || !("required" in required)) {
-    const element = choice(required, [["", ""], ...options], JSON.stringify(preset ?? undefined) ?? "");
+    const element = choice(
+      required,
+      [["", ""], ...options],
+      JSON.stringify(preset ?? undefined) ?? "",
+    );
     return { element, read: () => element.value || undefined };
   }
   const name = `choice-${++controlsMade}`;
@@ -96,7 +106,12 @@ function jsonControl(schema, required) {
 function freeControl(label = "Answer") {
   const text = input({ rows: 2, required: "", dir: "auto", "aria-label": label }, "textarea");
   const isJson = input({ type: "checkbox" });
-  const element = html("div", "free", text, html("label", "check", isJson, "This is JSON, not text"));
+  const element = html(
+    "div",
+    "free",
+    text,
+    html("label", "check", isJson, "This is JSON, not text"),
+  );
   element.addEventListener("input", () => checkJson(text, isJson.checked));
   const read = () => (isJson.checked ? text.value : JSON.stringify(text.value));
   return { element, isGroup: true, read };
@@ -104,7 +119,13 @@ function freeControl(label = "Answer") {
 
 function fieldOf(title, { element, isGroup }, hint) {
   if (!isGroup) return labelled(title, element, hint);
-  return html("fieldset", "field", html("legend", "", title), element, hint && html("small", "", hint));
+  return html(
+    "fieldset",
+    "field",
+    html("legend", "", title),
+    element,
+    hint && html("small", "", hint),
+  );
 }
 
 function objectControl(schema, whole, depth) {
@@ -116,7 +137,10 @@ function objectControl(schema, whole, depth) {
   });
   function read() {
     const given = fields.map(({ name, control }) => [JSON.stringify(name), control.read()]);
-    return `{${given.filter(([, text]) => text).map((pair) => pair.join(": ")).join(", ")}}`;
+    return `{${given
+      .filter(([, text]) => text)
+      .map((pair) => pair.join(": "))
+      .join(", ")}}`;
   }
   const element = html("div", "fields", ...fields.map((field) => field.element));
   return { element, isGroup: true, read };

@@ -3,7 +3,10 @@
 const cardKey = (card) => JSON.stringify([card.graph, card.work, card.key]);
 
 function shown(pairs) {
-  const row = ([name, text]) => [name && html("dt", "", own(words(name))), html("dd", name ? "" : "whole", html("pre", "", text))];
+  const row = ([name, text]) => [
+    name && html("dt", "", own(words(name))),
+    html("dd", name ? "" : "whole", html("pre", "", text)),
+  ];
   return pairs.length > 0 && html("dl", "shows", ...pairs.flatMap(row));
 }
 
@@ -30,21 +33,37 @@ function cardParts(card, decide) {
       return {
         title: ["Approve ", html("code", "", own(card.work))],
         buttons: [
-          action("approve", "Approve", "primary", () => ({ says: [subject, " will run."], done: "Approved." })),
-          action("reject", "Reject", "risky", () => ({ says: [subject, " is stopped, and never runs."], done: "Rejected." })),
+          action("approve", "Approve", "primary", () => ({
+            says: [subject, " will run."],
+            done: "Approved.",
+          })),
+          action("reject", "Reject", "risky", () => ({
+            says: [subject, " is stopped, and never runs."],
+            done: "Rejected.",
+          })),
         ],
       };
     case "replay_confirm_required": {
       const what = card.steps.length ? `step ${card.steps.join(", ")}` : "its last attempt";
-      const copy = card.isCopy ? " This log is a copy, and the original may have gone further." : "";
+      const copy = card.isCopy
+        ? " This log is a copy, and the original may have gone further."
+        : "";
       return {
         title: ["Unknown outcome of ", html("code", "", own(card.steps.join(", ") || card.work))],
-        note: html("p", "", `It may or may not have had its effect. Find out, and then say which.${copy}`),
+        note: html(
+          "p",
+          "",
+          `It may or may not have had its effect. Find out, and then say which.${copy}`,
+        ),
         problem: card.error,
         buttons: [
           action("resolve", "Record its outcome", "primary", () => resolution(card)),
           action("confirm", "Run it again", "risky", () => ({
-            says: ["In ", subject, `, ${what} runs again. If it had its effect, that happens twice.`],
+            says: [
+              "In ",
+              subject,
+              `, ${what} runs again. If it had its effect, that happens twice.`,
+            ],
             done: "It runs again.",
           })),
         ],
@@ -53,7 +72,11 @@ function cardParts(card, decide) {
     case "path_changed":
       return {
         title: ["The code takes another path"],
-        note: html("p", "", `${capital(card.detail)}. If the code is rolled back, it goes on by itself.`),
+        note: html(
+          "p",
+          "",
+          `${capital(card.detail)}. If the code is rolled back, it goes on by itself.`,
+        ),
         buttons: [
           action("confirm", "Accept the new path", "primary", () => ({
             says: ["In ", subject, `, ${card.accepted}.`],
@@ -64,14 +87,20 @@ function cardParts(card, decide) {
       };
     default: {
       const spent = Object.entries(card.limits);
-      const used = spent.map(([name, limit]) => `${amount(card.usage[name] ?? 0)} of ${amount(limit)} ${name}`);
-      const shared = "A budget that it shares by its labels is spent. It goes on in the next period, or once system.set_budget raises that.";
+      const used = spent.map(
+        ([name, limit]) => `${amount(card.usage[name] ?? 0)} of ${amount(limit)} ${name}`,
+      );
+      const shared =
+        "A budget that it shares by its labels is spent. It goes on in the next period, or once system.set_budget raises that.";
       return {
         title: ["The budget is spent"],
         note: html("p", "", used.length ? `It has used ${used.join(" and ")}.` : shared),
         buttons: spent.map(([name, limit]) =>
           action("budget", `Raise ${name}`, "primary", () => {
-            const control = numberControl({ minimum: 0, default: limit * 2 || 1 }, { required: "" });
+            const control = numberControl(
+              { minimum: 0, default: limit * 2 || 1 },
+              { required: "" },
+            );
             return {
               says: [own(card.run), " goes on until it has spent this much in all."],
               body: [fieldOf(`New limit on ${name}`, control)],
@@ -86,14 +115,23 @@ function cardParts(card, decide) {
 }
 
 function resolution({ steps }) {
-  const step = choice({}, steps.map((name) => [name, name]));
-  const outcome = choice({}, [["", "It succeeded, with this result"], ["failed", "It failed, with this error"]]);
+  const step = choice(
+    {},
+    steps.map((name) => [name, name]),
+  );
+  const outcome = choice({}, [
+    ["", "It succeeded, with this result"],
+    ["failed", "It failed, with this error"],
+  ]);
   const value = freeControl("Result or error");
   const error = () => value.element.querySelector("textarea").value;
   return {
     says: "The run goes on from what you record here, and does not run it again.",
     body: [steps.length > 1 && labelled("Step", step), labelled("Outcome", outcome), value.element],
-    request: () => ({ name: step.value || null, ...(outcome.value ? { error: error() } : { value: value.read() }) }),
+    request: () => ({
+      name: step.value || null,
+      ...(outcome.value ? { error: error() } : { value: value.read() }),
+    }),
     done: "The outcome is recorded.",
   };
 }
@@ -110,9 +148,13 @@ function drawCard(card, withRun, remove) {
   const { title, note, problem, buttons } = cardParts(card, decide);
   const asks = card.reason === "answer_required" && !service.readOnly;
   const control = asks && controlFor(card.schema);
-  const answer = asks && html("div", "answer", fieldOf("Your answer", control, card.schema?.description));
+  const answer =
+    asks && html("div", "answer", fieldOf("Your answer", control, card.schema?.description));
   if (answer) Object.assign(withAttributes(answer, { "data-kept": "" }), { control });
-  const gone = [button("Dismiss", "", () => remove(card)), html("span", "gone", "This no longer waits for you.")];
+  const gone = [
+    button("Dismiss", "", () => remove(card)),
+    html("span", "gone", "This no longer waits for you."),
+  ];
   const form = html(
     "form",
     `card ${card.isGone ? "settled" : ""}`,
@@ -122,7 +164,10 @@ function drawCard(card, withRun, remove) {
     note && keyed("note", note),
     problem && html("pre", "problem", problem),
     answer,
-    keyed("buttons", html("div", "buttons", ...(card.isGone ? gone : service.readOnly ? [] : buttons))),
+    keyed(
+      "buttons",
+      html("div", "buttons", ...(card.isGone ? gone : service.readOnly ? [] : buttons)),
+    ),
   );
   form.onsubmit = (event) => {
     event.preventDefault();
@@ -143,14 +188,20 @@ function drawCard(card, withRun, remove) {
 function createCards(withRun) {
   const element = withAttributes(html("div", "cards"), { tabindex: -1 });
   let cards = [];
-  const draw = () => fill(element, cards.map((card) => drawCard(card, withRun, remove)));
+  const draw = () =>
+    fill(
+      element,
+      cards.map((card) => drawCard(card, withRun, remove)),
+    );
 
   function remove(card) {
     const index = cards.findIndex((each) => cardKey(each) === cardKey(card));
     if (index < 0) return;
     cards.splice(index, 1);
     draw();
-    (element.children[index]?.querySelector("a, input, textarea, button") ?? part("screen")).focus({ preventScroll: true });
+    (element.children[index]?.querySelector("a, input, textarea, button") ?? part("screen")).focus({
+      preventScroll: true,
+    });
   }
 
   element.addEventListener("input", ({ target }) => target.setAttribute("data-typed", ""));
@@ -175,14 +226,30 @@ function inboxScreen(root) {
     draw(view) {
       last = view.last;
       const tab = (name, text, number) => {
-        const element = link(address("/inbox", { reason: name }), "", text, " ", html("b", "", count(number)));
+        const element = link(
+          address("/inbox", { reason: name }),
+          "",
+          text,
+          " ",
+          html("b", "", count(number)),
+        );
         return name === reason ? withAttributes(element, { "aria-current": "true" }) : element;
       };
-      const tabs = FOR_PEOPLE.map((name) => tab(name, REASONS.get(name)[1], view.waiting[name] ?? 0));
-      fill(head, pageTitle("Inbox", soft("Earliest runs first")), html("div", "tabs", tab(null, "All", service.needs), ...tabs));
-      const later = view.more && link(address("/inbox", { reason, after: view.last }), "button", "Later ones");
-      const first = inAddress().has("after") && link(address("/inbox", { reason }), "button", "Earliest");
-      const nothing = !cards.update(view.cards) && empty("Nothing waits for a person", "Questions and approvals appear here as they come.");
+      const tabs = FOR_PEOPLE.map((name) =>
+        tab(name, REASONS.get(name)[1], view.waiting[name] ?? 0),
+      );
+      fill(
+        head,
+        pageTitle("Inbox", soft("Earliest runs first")),
+        html("div", "tabs", tab(null, "All", service.needs), ...tabs),
+      );
+      const later =
+        view.more && link(address("/inbox", { reason, after: view.last }), "button", "Later ones");
+      const first =
+        inAddress().has("after") && link(address("/inbox", { reason }), "button", "Earliest");
+      const nothing =
+        !cards.update(view.cards) &&
+        empty("Nothing waits for a person", "Questions and approvals appear here as they come.");
       fill(foot, nothing, html("div", "pager", first, later));
     },
   };

@@ -4,11 +4,17 @@
 function workChoice(works, withStep, firstOption) {
   const chosen = new URLSearchParams(location.hash.slice(1)).get("work");
   const preset = works.find((each) => each.id === chosen) ?? works[0];
-  const work = choice({}, works.map(({ id }) => [id, id]), preset.id);
+  const work = choice(
+    {},
+    works.map(({ id }) => [id, id]),
+    preset.id,
+  );
   const step = choice({}, []);
   work.onchange = () => {
     const names = works.find((each) => each.id === work.value).steps.map((name) => [name, name]);
-    step.replaceChildren(...choice({}, [...(firstOption ? [["", firstOption]] : []), ...names]).options);
+    step.replaceChildren(
+      ...choice({}, [...(firstOption ? [["", firstOption]] : []), ...names]).options,
+    );
     step.selectedIndex = 0;
   };
   work.onchange();
@@ -42,9 +48,16 @@ function runButtons(view) {
   };
   const fork = () => {
     const from = workChoice([main], true);
-    const id = input({ required: "", value: `${view.run.slice(0, 200)}-fork-${crypto.randomUUID().slice(0, 4)}` });
+    const id = input({
+      required: "",
+      value: `${view.run.slice(0, 200)}-fork-${crypto.randomUUID().slice(0, 4)}`,
+    });
     return {
-      says: ["A new run begins with a copy of the history before that step, and runs the rest anew, effects included. ", name, " is untouched."],
+      says: [
+        "A new run begins with a copy of the history before that step, and runs the rest anew, effects included. ",
+        name,
+        " is untouched.",
+      ],
       body: [...from.body, labelled("Id of the new run", id)],
       read: () => ({ name: from.read().name, key: id.value }),
       done: () => (go(address("/run", { id: id.value })), "This is the fork."),
@@ -68,7 +81,10 @@ function runButtons(view) {
     main?.steps?.length > 0 && action("fork", "Fork", "", fork),
     view.paused &&
       view.isLatest &&
-      action("wake", "Resume", "primary", () => ({ says: [name, " goes on from where it was paused."], done: "Resumed." })),
+      action("wake", "Resume", "primary", () => ({
+        says: [name, " goes on from where it was paused."],
+        done: "Resumed.",
+      })),
     isOpen &&
       !view.paused &&
       action("pause", "Pause", "", () => ({
@@ -90,7 +106,12 @@ function runButtons(view) {
 function runScreen(root) {
   const head = html("div", "run-head");
   const cards = createCards(false);
-  const said = withAttributes(html("div", "said"), { tabindex: 0, role: "log", "aria-live": "off", "aria-label": "Messages and output" });
+  const said = withAttributes(html("div", "said"), {
+    tabindex: 0,
+    role: "log",
+    "aria-live": "off",
+    "aria-label": "Messages and output",
+  });
   const side = html("div", "run-side", html("h2", "", "Messages and output"), said, cards.element);
   const slot = html("div", "run-report");
   const page = root.appendChild(html("div", "run", head, side, slot));
@@ -98,7 +119,9 @@ function runScreen(root) {
   let report, reported, hasSide;
   // A reader who is busy with the report stays on its turn when the run goes on to the next.
   const isBeingRead = () =>
-    Boolean(location.hash) || slot.contains(document.activeElement) || slot.querySelector("#panel")?.scrollTop > 0;
+    Boolean(location.hash) ||
+    slot.contains(document.activeElement) ||
+    slot.querySelector("#panel")?.scrollTop > 0;
 
   function showLatest() {
     history.replaceState(null, "", location.pathname + location.search);
@@ -123,10 +146,15 @@ function runScreen(root) {
     query: () => (reported && isBeingRead() ? { report: reported.graph } : {}),
     leave: () => report?.unmount(),
     draw(view) {
-      const about = [view.agent && `Agent ${view.agent}`, gistOf(view), amounts(view.usage)].filter(Boolean);
-      const latest = !view.isLatest && link(address("/run", { id: view.run }), "button", "Go to the latest turn");
+      const about = [view.agent && `Agent ${view.agent}`, gistOf(view), amounts(view.usage)].filter(
+        Boolean,
+      );
+      const latest =
+        !view.isLatest &&
+        link(address("/run", { id: view.run }), "button", "Go to the latest turn");
       drawReport(view.report);
-      const newer = reported.graph !== view.graph && button("Show the latest turn", "primary", showLatest);
+      const newer =
+        reported.graph !== view.graph && button("Show the latest turn", "primary", showLatest);
       fill(
         head,
         html("h1", "", own(view.isLatest ? (view.run ?? view.graph) : view.graph)),
@@ -135,7 +163,9 @@ function runScreen(root) {
         html("div", "buttons", latest, newer, ...(service.readOnly ? [] : runButtons(view))),
       );
       const isAtEnd = said.scrollHeight - said.scrollTop - said.clientHeight < 8;
-      const bubbles = view.said.map(([position, kind, text]) => keyed(position, html("pre", kind, text)));
+      const bubbles = view.said.map(([position, kind, text]) =>
+        keyed(position, html("pre", kind, text)),
+      );
       if (view.state === "failed" && view.error) bubbles.push(html("pre", "problem", view.error));
       fill(said, bubbles.length ? bubbles : html("p", "none", "None so far."));
       hasSide = cards.update(view.cards) > 0 || bubbles.length > 0 || hasSide || view.run !== null;
