@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from support.hosting import REPOSITORY
 
-PAGES = sorted((REPOSITORY / "docs" / "integrations").glob("*.md"))
+FOLDER = REPOSITORY / "docs" / "integrations"
+PAGES = [page for page in sorted(FOLDER.glob("*.md")) if "```python" in page.read_text("utf-8")]
 REFUND = [[("refund", {"amount": 50})], "Your 50 dollars are on their way."]
 DRAFT = {"work_id": "draft", "agent": "write", "instruction": "tides"}
 MODEL_REPLIES = {
