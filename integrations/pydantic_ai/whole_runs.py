@@ -14,9 +14,9 @@ from pydantic import TypeAdapter
 from pydantic_ai import Agent, AgentRunResult, ModelMessage, durable_exec
 from pydantic_ai._agent_graph import get_captured_run_messages
 
-from ...actors import Run, current_run
+from ...actors import Fatal, Run, current_run
 from ..calls import Conversation, fingerprint, whole_run
-from ..objects import dump, is_frozen, load
+from ..objects import Unstorable, dump, is_frozen, load
 from .steps import keeping_groups
 
 # pyright: reportPrivateUsage=false
@@ -89,7 +89,13 @@ async def _store(run: Run, result: AgentRunResult[Any], history: list[ModelMessa
     names = [f"result-{place}-{fingerprint(piece)}" for place, piece in enumerate(rest)]
     for name, piece in zip(names, rest, strict=True):
         await run.aio.step(name, str, piece)
-    own = dump((result.output, result.metadata))
+    try:
+        own = dump((result.output, result.metadata))
+    except Unstorable as error:
+        raise Fatal(
+            f"The agent's output or metadata holds {error}, which a replay could not give back. "
+            "Keep data there, or pass usage=RunUsage(), so that this run is not stored whole."
+        ) from None
     return {"output": own, "replaced": len(history) - kept, "result": first, "rest": names}
 
 

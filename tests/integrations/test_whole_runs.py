@@ -1,5 +1,6 @@
 """A finished `agent.run` of pydantic-ai is one step, which a replay skips."""
 
+import threading
 from dataclasses import dataclass
 
 import pydantic_ai
@@ -122,3 +123,27 @@ def test_an_approval_may_lie_in_a_step_of_the_callers_that_may_wait(start, chat)
 
     found = replayed(start, lambda: current_run().aio.step("turn", turn, may_wait=True))
     assert found[:2] == ("done", ["note"])
+
+
+def test_files_and_deferred_requests_come_back_equal(start, chat):
+    image = pydantic_ai.BinaryContent(b"\x89PNG\xff", media_type="image/png")
+
+    async def draw() -> list:
+        return [image, {"count": 7}]
+
+    chat.play([("draw", {})], [("note", {})])
+    tools = [Tool(draw, durable=False), Tool(note, requires_approval=True)]
+    agent = make_agent(tools=tools, output_type=[str, pydantic_ai.DeferredToolRequests])
+
+    async def function():
+        result = await agent.run(["Look.", image])
+        prompt, drawn = (result.all_messages()[at].parts[0].content for at in (0, 2))
+        return result.output, prompt[1].data, drawn[0].data, drawn[1]
+
+    output, *rest = replayed(start, function)[0]
+    assert (output.approvals[0].tool_name, rest) == ("note", [image.data, image.data, {"count": 7}])
+
+
+def test_what_cannot_be_stored_is_refused_with_the_remedy(start, chat):
+    graph = start(lambda run: make_agent().run("go", metadata={"lock": threading.Lock()}))
+    assert "holds a lock, which a replay could not give back" in graph.work("w").error
