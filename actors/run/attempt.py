@@ -87,7 +87,7 @@ class Attempt:
 
     def end(self, outcome: Report | None, on_durable: OnDurable) -> None:
         """Report the end once no step is in flight. None is an unknown outcome."""
-        self.progress.has_ended = True
+        self.progress.has_ended = self.progress.is_over = True
         if self._made:
             self.steps.pacer.end(partial(self._send_end, outcome, on_durable))
         else:

@@ -12,6 +12,8 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, NamedTuple, cast
 
+import msgspec
+
 from ...eventlog.errors import GraphError
 from ...eventlog.limits import invalid
 from ..runtime.loop import is_async
@@ -27,7 +29,7 @@ _overdue: dict[str, Reply] = {}
 os.register_at_fork(after_in_child=_overdue.clear)
 
 
-class Call(NamedTuple):
+class Call(msgspec.Struct):
     function: Callable[..., object]
     args: tuple[object, ...]
     timeout: float | None
@@ -59,7 +61,7 @@ class _Unfinished(NamedTuple):
             return await self.awaitable
 
 
-class Driver(NamedTuple):
+class Driver(msgspec.Struct):
     # Entered around a step's function.
     step_scope: Callable[[str], contextlib.AbstractContextManager[object]]
     key_of: Callable[[str], str]

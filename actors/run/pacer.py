@@ -47,11 +47,6 @@ class Pacer:
         # What to call once no turn is left within that step, or with None at all.
         self._when_idle: list[tuple[str | None, Callable[[], object]]] = []
 
-    @property
-    def is_over(self) -> bool:
-        progress = self.progress
-        return progress.is_stopped or progress.has_ended or progress.ending is not None
-
     def ask(self, scope: Scope, name: str, lane: Lane) -> RunTurn:
         """A turn with no `move` yet must `wait`. Each one must `finish`."""
         with self.lock:
@@ -61,7 +56,8 @@ class Pacer:
             turn = RunTurn(
                 name, scope.within, lane, task, thread, job, is_own, history.seen, scope.asks
             )
-            if (refusal := self._refusal(scope, turn)) is not None:
+            is_late = self.progress.is_over or scope.has_ended
+            if is_late and (refusal := self._refusal(scope, turn)) is not None:
                 raise refusal
             scope.asks += 1
             if scope.choices.open:
@@ -74,7 +70,8 @@ class Pacer:
             # Among the loop's callbacks may be a cancellation, which must be logged first.
             if task is not None and not is_held and len(turns) > len(scope.within):
                 is_held = self.patience.has_callbacks(task.get_loop())
-            move = history.ask(turn, not is_held, self._is_alone(turn))
+            entries = scope.past.journal.entries
+            move = history.ask(turn, not is_held, name in entries and self._is_alone(turn))
             if move == "run":
                 self._start(scope, turn)
                 if name in scope.past.journal.open_waits:
@@ -91,7 +88,7 @@ class Pacer:
         Most of a long history is so, and this halves the time to retrace it.
         """
         top, task = self.top, None if isinstance(lane, int) else lane
-        if lane != top.lane or self.turns or top.choices.open or self.is_over:
+        if lane != top.lane or self.turns or top.choices.open or self.progress.is_over:
             return False
         thread, history = threading.get_ident(), top.history
         turn = RunTurn(name, (), lane, task, thread, lane, True, history.seen, top.asks)
@@ -131,7 +128,8 @@ class Pacer:
         with self.lock:
             self.turns.running[turn] = scope
             turn.move = turn.outcome = turn.origin = None
-            self.log_choices(scope)
+            if scope.choices.unlogged or self.deferred:
+                self.log_choices(scope)
             for request in asked:
                 parks = None if request is asked[-1] else may_suspend
                 self.channel.ask(request, partial(self._hear, scope, turn, parks))
@@ -170,7 +168,7 @@ class Pacer:
             turn.task, turn.has_resumed = None, True
             if not goes_on:
                 self.turns.remove(turn)
-            if self.is_over or scope.has_ended or task is None or not task.cancelling():
+            if self.progress.is_over or scope.has_ended or task is None or not task.cancelling():
                 late.move = "take"
                 return self.wait(late)
             self._late_cancels.discard(task)
@@ -204,7 +202,7 @@ class Pacer:
 
     def log_choices(self, scope: Scope) -> None:
         """Not on a path that may yet turn out to have changed."""
-        if (scope.choices.unlogged or self.deferred) and scope.history.head is None:
+        if scope.history.head is None:
             for choice in scope.choices.take_events(*self.progress.whose):
                 self.turns.unreceived.pop(choice.name, None)
                 self._give_up_receives(choice.name, scope.history.seen)
@@ -274,7 +272,7 @@ class Pacer:
         """End the attempt with that event. Gives what to raise to the agent."""
         with self.lock:
             if self.progress.ending is None:
-                self.progress.ending = requests.Unwound(event, ask)
+                self.progress.ending, self.progress.is_over = requests.Unwound(event, ask), True
                 self.patience.await_return()
                 for turn in (*self.turns.queued, *self.turns.parked):
                     self.turns.resolve(turn, self._refusal(self.top, turn))
@@ -288,7 +286,7 @@ class Pacer:
                 self.channel.send(Record(ev.GaveUp(*self.progress.whose, name, origin, seen)))
 
     def _refusal(self, scope: Scope, turn: RunTurn) -> BaseException | None:
-        if self.progress.is_stopped or (scope.may_wait and self.is_over):
+        if self.progress.is_stopped or (scope.may_wait and self.progress.is_over):
             if turn.task is not None:
                 activity.forgive(turn.task)
             return self.progress.refusal(repr(turn.name))
@@ -318,7 +316,7 @@ class Pacer:
         """An outcome that waits for its place can meet a timeout that it beat the first time."""
         with self.lock:
             is_by_failure = self.turns.last is not None and self.turns.last.failure is not None
-            if is_by_failure or self.is_over or not scope.history.was_taken(turn):
+            if is_by_failure or self.progress.is_over or not scope.history.was_taken(turn):
                 return False
             self._late_cancels.add(turn.lane)
             return True
@@ -340,7 +338,7 @@ class Pacer:
                 turn.outcome, turn.entry = outcome, None
                 turns.running.pop(turn, None)
                 turns.parked.pop(turn, None)
-                if progress.is_stopped or (scope.may_wait and self.is_over):
+                if progress.is_stopped or (scope.may_wait and self.progress.is_over):
                     turns.resolve(turn, self._refusal(scope, turn) if progress.ending else "take")
                 elif scope.history.add_outcome(turn, outcome.order, self._is_alone(turn)):
                     self._hand_back(scope, turn)
@@ -357,7 +355,8 @@ class Pacer:
         return turn.task is None or not self.patience.has_callbacks(turn.task.get_loop())
 
     def _start(self, scope: Scope, turn: RunTurn) -> None:
-        self.log_choices(scope)
+        if scope.choices.unlogged or self.deferred:
+            self.log_choices(scope)
         self.turns.resolve(turn, "run")
         self.turns.running[turn] = scope
 
@@ -418,7 +417,7 @@ class Pacer:
                 self.change_path(found)
             if found:
                 return True
-        if self.is_over or not (turns.only_wait() and patience.has_stalled(top, may_look)):
+        if self.progress.is_over or not (turns.only_wait() and patience.has_stalled(top, may_look)):
             return False
         for scope in dict.fromkeys([top, *turns.running.values(), *turns.parked.values()]):
             if scope is not None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Generator
-from typing import Any, Self
+from typing import Any, cast
 
 import msgspec
 
@@ -16,7 +16,7 @@ _numbers = itertools.count()
 
 
 class StepPermit(msgspec.Struct):
-    """For one try. It is given back, or no longer asked for, when its block ends."""
+    """For one try."""
 
     channel: Channel
     turn: RunTurn
@@ -36,9 +36,6 @@ class StepPermit(msgspec.Struct):
                 channel.ask(AskPermit(*asked, is_held=True), lambda _: None)
         return self.number is not None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.number is not None:
-            self.channel.send(ReturnPermit(self.number))
+    def give_back(self) -> None:
+        """Or ask for it no longer."""
+        self.channel.send(ReturnPermit(cast("int", self.number)))

@@ -27,7 +27,8 @@ class Progress:
     def __init__(self, work_id: str, attempt: int, event_prefix: str) -> None:
         self.whose = work_id, attempt
         self.event_ids = map(f"{event_prefix}{attempt}.{{}}".format, itertools.count(1))
-        self.is_stopped = self.has_ended = False
+        # It is over once it is stopped, has ended or has an `ending`.
+        self.is_over = self.is_stopped = self.has_ended = False
         # How the attempt ends, whatever its agent returns. Nothing more is logged once it is set.
         self.ending: Unwound | None = None
         # The agent's own task or thread, and the id of the `Run` that its context holds.
@@ -58,7 +59,7 @@ class Progress:
     def stop(self) -> None:
         """Start no more steps."""
         with self._lock:
-            self.is_stopped = True
+            self.is_stopped = self.is_over = True
             if self._cancelled is not None:
                 threading.Event.set(self._cancelled)
         if (on_stop := self.on_stop) is not None:

@@ -10,8 +10,9 @@ import sys
 from collections.abc import Callable, Generator, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 from msgspec import UNSET
 
 from ...eventlog import events as ev
@@ -48,7 +49,7 @@ _WHY_CHARS = 2000
 current_try: ContextVar[Try | None] = ContextVar("graphfold_step", default=None)
 
 
-class StepOptions(NamedTuple):
+class StepOptions(msgspec.Struct, frozen=True):
     type: Any = None
     is_confirm: bool = False
     retry: ev.RetryPolicy | None = None
@@ -127,7 +128,7 @@ class Steps:
         scope = pacer.top if outer is None else self.scope_in(outer, name)
         try:
             turn = self._ask(scope, name, kind, lane)
-            if turn.move != "take":
+            if turn.move not in ("take", "run"):
                 yield from pacer.wait(turn, scope)
             turn.has_resumed = True
             return (yield from play(scope, turn))
@@ -136,7 +137,7 @@ class Steps:
                 yield from pacer.give_up(scope, turn)
             raise
         except (Suspended, GraphError) as error:
-            is_refusal = self.progress.is_stopped or (scope.may_wait and pacer.is_over)
+            is_refusal = self.progress.is_stopped or (scope.may_wait and self.progress.is_over)
             is_refusal = is_refusal and not (turn and turn.error)
             if outer is not None and (is_refusal or isinstance(error, Suspended)):
                 outer.state = "cut_short"
@@ -182,7 +183,7 @@ class Steps:
                 f"now uses that name for {KINDS[kind]}. Give it another name.",
             )
         with self.pacer.lock:
-            if name in self._names and not self.pacer.is_over:
+            if name in self._names and not self.progress.is_over:
                 raise GraphError(
                     "duplicate_step",
                     f"{self.whose[0]!r} has already used the name {name!r} in this attempt. "
@@ -234,7 +235,8 @@ class Steps:
         delay = math.inf if name in past.journal.open_waits else None
         may_wait, unknown = options.may_wait and scope.may_wait, past.around_unknown
         for tries in itertools.count(begun.tries + 1 if begun else 1):
-            with StepPermit(pacer.channel, turn, options.limits) as permit:
+            permit = StepPermit(pacer.channel, turn, options.limits)
+            try:
                 origin = yield from self._admit(scope, turn, past, options, delay, permit)
                 if isinstance(origin, Recorded):
                     return origin, None, True
@@ -244,6 +246,9 @@ class Steps:
                 abandon = partial(self._abandon, scope, turn, step)
                 call = Call(function, args, options.timeout, step, abandon)
                 value, error = yield from self._call(call)
+            finally:
+                if permit.number is not None:
+                    permit.give_back()
             took, inner = round(now() - started, 6), step.scope
             standing = inner and step.state != "cut_short" and pacer.close(inner, error)
             if step.state == "cut_short" or (inner and inner.may_wait and self.progress.ending):
