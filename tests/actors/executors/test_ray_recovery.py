@@ -14,6 +14,7 @@ from cluster.board import PATIENCE, Board, eventually, is_alive
 from cluster.loopback import owner_pid, owners
 
 from graphfold.actors import RayExecutor, Stop, System
+from graphfold.actors.executors.ray.cluster import namespace_of
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.events import RuntimeEvent
 
@@ -217,3 +218,31 @@ def test_another_log_leaves_a_killed_hosts_run_alone_and_its_own_can_stop_it(
     graph.reconcile_and_wait(PATIENCE)
     assert graph.work("a").state == "stopped"
     eventually(lambda: board.count("a ended") or not is_alive(worker), "the run to stop")
+
+
+def test_an_owner_of_another_release_leaves_its_work_waiting_and_is_named(
+    start_host, executor, open_system, board, log_path, caplog
+):
+    import ray
+
+    await_death(start_host("one", "before the dispatch"))
+    with EventLog.open(log_path, readonly=True) as log:
+        options = {"name": "owner-of-old", "namespace": namespace_of(log), "num_cpus": 0}
+
+    @ray.remote
+    class Owner:
+        def is_up(self):
+            return True
+
+    old = Owner.options(**options).remote()
+    assert ray.get(old.is_up.remote(), timeout=PATIENCE)
+    (system := open_system(executor=executor)).recover()
+    assert [executor.answers.get(timeout=PATIENCE) for _ in "12"] == [("a", "cannot_tell")] * 2
+    eventually(lambda: "['owner-of-old']" in caplog.text, "the warning")
+    assert "another release" in caplog.text
+    graph = system.graph("g")
+    assert (graph.work("a").state, board.count("a began")) == ("running", 0)
+
+    ray.kill(old)
+    assert executor.next_answer() == ("a", "unknown")
+    assert graph.reconcile_and_wait(PATIENCE).deferred["a"].reason == "replay_confirm_required"
