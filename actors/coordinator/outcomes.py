@@ -17,6 +17,8 @@ def watch(context: Context, active: ActiveAttempt, name: str, receipt: object) -
     if active.stage == "ended":
         context.answer(receipt, run_ended(active.node.work_id))
         return
+    if name in active.watches:  # From an earlier try of the step around it.
+        context.answer(active.watches[name], run_ended(active.node.work_id))
     active.watches[name] = receipt
     active.drive.watching[active] = None
     context.hearing.setdefault(active, [])

@@ -90,7 +90,7 @@ def record_once(
         tx.append(event, payload)
         if isinstance(event, ev.GaveUp) and event.name in journal.calls:
             stop_children(tx, journal.calls[event.name])
-        if journal.open_waits and isinstance(event, ev.StepEnded | ev.RunChoice):
+        if isinstance(event, ev.StepEnded | ev.RunChoice) and event.name in journal.around_waits:
             _give_up_waits_within(tx, journal, event)
 
 

@@ -27,6 +27,7 @@ def suspended_phase(state: GraphState, work_id: str) -> int:
 def open_wait(state: GraphState, wait: Wait, reached: list[Node]) -> None:
     journal = state.journal(wait.work_id)
     journal.open_waits[wait.name] = wait
+    journal.around_waits.update(wait.origin.within)
     if wait.kind == "call":
         journal.calls[wait.name] = wait
         state.call_of.update(dict.fromkeys(wait.children, wait))

@@ -197,6 +197,8 @@ class Journal(msgspec.Struct, gc=False):
     entries: dict[str, Entry] = {}
     # A sleep that has the name of a begun step is the delay before its next try.
     open_waits: dict[str, Wait] = {}
+    # The steps that a wait was opened within.
+    around_waits: set[str] = set()
     # All calls, open or ended.
     calls: dict[str, Wait] = {}
     # Answers that no run has asked for yet.
