@@ -230,7 +230,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
-STATUSES = {"run_not_found": 404, "topic_full": 429}
+STATUSES = {"run_not_found": 404, "graph_pruned": 410, "topic_full": 429}
 STATUSES |= dict.fromkeys(["run_ended", "work_ended", "answer_conflict", "answer_too_late"], 409)
 
 
