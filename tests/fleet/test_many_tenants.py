@@ -83,7 +83,11 @@ def test_no_limit_is_exceeded_and_a_budget_only_by_calls_in_flight(start_host, l
 
     def is_at_rest():
         time.sleep(0.03)
-        return not client.stats().counts["running"]
+        # After several kills in a row, a run is taken to be their cause.
+        for found in client.find(waiting="replay_confirm_required").items:
+            client.graph(found.graph_id).confirm_replay("job")
+        stats = client.stats()
+        return not (stats.counts["running"] or stats.waiting["replay_confirm_required"])
 
     with connect(log_path) as client, ThreadPoolExecutor(16) as pool:
         host, hosts = start_host(HOST), set()
