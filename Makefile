@@ -41,12 +41,13 @@ soak: $(VENV)/has-test
 	GRAPHFOLD_MACHINE_EXAMPLES=200 $(BIN)/python -m pytest --timeout 0 \
 		tests/actors/store/test_store_machine.py tests/actors/store/test_redo_machine.py
 	GRAPHFOLD_AGENTS=20000 $(BIN)/python -m pytest --numprocesses $(WORKERS) \
-		tests/history/test_random_agents.py
+		tests/history/test_random_agents.py tests/history/test_cancelled_saga.py
 	GRAPHFOLD_KILLS=200 $(BIN)/python -m pytest -s tests/faults/test_sigkill_soak.py
 	GRAPHFOLD_POWER_CUTS=1000 $(BIN)/python -m pytest -s tests/faults/test_power_loss.py
 	GRAPHFOLD_COMPACTION_KILLS=all $(BIN)/python -m pytest -s tests/faults/test_killed_compaction.py
 	GRAPHFOLD_LEADER_KILLS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/examples/test_chat_kills.py
+	GRAPHFOLD_TENANT_KILLS=100 $(BIN)/python -m pytest -s --timeout 0 tests/fleet/test_many_tenants.py
 	GRAPHFOLD_TAKEOVERS=1000 $(BIN)/python -m pytest -s --timeout 0 \
 		tests/actors/remote/test_many_takeovers.py
 	GRAPHFOLD_MESSAGES=10000 GRAPHFOLD_LOOKUPS=300 $(BIN)/python -m pytest -s tests/functions

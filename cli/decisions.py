@@ -14,18 +14,18 @@ from ..eventlog.events import CancelRequested
 from ..eventlog.limits import invalid
 from ..projections.content.work import open_questions
 from ..projections.explain.answers import held_answers
+from ..projections.explain.graphs import own_work
 from ..projections.explain.path_changes import if_accepted, last_change
 from ..projections.explain.wording import some_names
 from ..projections.state.checks.erasure import is_unfinished
 from ..projections.state.graph import GraphState, find_work
 from ..projections.state.nodes import Journal
 from ..projections.state.phases import MEANINGS
-from .options import AsText, Value, WorkId
+from .options import AsText, OwnWork, Value, WorkId
 from .runs import or_in_bulk
 from .writing import GraphChange, changes_a_graph, parse_json, value_of
 
 WorkIds = Annotated[list[str], Argument(metavar="WORK...", help="The ids of the work.")]
-OwnWork = Annotated[str | None, Argument(metavar="[WORK]", help="Default: that of the run.")]
 Name = Annotated[str, Argument(metavar="NAME", help="The name that the run waits for.")]
 Early = Annotated[bool, Option("--early", help="Send it though the run has not asked for it yet.")]
 Error = Annotated[str | None, Option(metavar="TEXT", help="It failed, with this error.")]
@@ -79,7 +79,7 @@ def send(
 @changes_a_graph
 def retry(change: GraphChange, work: OwnWork = None) -> None:
     """Run failed work again. Its finished steps are kept."""
-    work = change.work(work)
+    work = work or change.read(own_work)
     change.graph.retry(work, **change.author)
     change.report(f"{work} will be tried again.", work_id=work)
 
@@ -119,7 +119,7 @@ def redo(
 @changes_a_graph
 def confirm(change: GraphChange, work: OwnWork = None) -> None:
     """Let a run or step with an unknown outcome go again, or accept a changed path."""
-    work = change.work(work)
+    work = work or change.read(own_work)
     changed = change.read(lambda state: last_change(state, find_work(state, work)))
     change.graph.confirm_replay(work, **change.author)
     change.report(
@@ -152,7 +152,7 @@ def resolve(
 @changes_a_graph
 def cancel(change: GraphChange, work: OwnWork = None) -> None:
     """Cancel a run, which may then clean up. To end it at once, use stop."""
-    work = change.work(work)
+    work = work or change.read(own_work)
     has_ended = not change.read(lambda state: is_unfinished(state, find_work(state, work)))
     change.write(Record(CancelRequested(work, *check_author(**change.author))))
     sentence = f"{work} has already ended." if has_ended else f"Asked {work} to cancel."

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from ..eventlog.events import RunStarted
 from ..eventlog.jsonlines import json_text
 from ..projections.content.erased import erased_note
+from ..projections.explain.graphs import latest_graph, own_work, require_graph
 from ..projections.explain.redos import RedoSummary
 from ..projections.explain.steps import Step
 from ..projections.explain.why import (
@@ -14,10 +16,12 @@ from ..projections.explain.why import (
     input_name,
 )
 from ..projections.explain.wording import amounts, joined, kind_of_value, utc
+from ..projections.state.graph import GraphState
+from ..projections.state.load import load_graph
 from . import terminal
 from .events import print_event
 from .exits import reading
-from .options import AsJson, Everything, GraphId, Log, WorkId
+from .options import AsJson, Everything, GraphId, Log, OwnWork
 from .status import print_notes, print_questions_and_commands
 
 ROWS_SHOWN = 30
@@ -27,20 +31,32 @@ _UNTAKEN = {"yet": "not taken yet", "ever": "never taken"}
 
 
 def why(
-    path: Log, graph: GraphId, work: WorkId, everything: Everything = False, as_json: AsJson = False
+    path: Log,
+    graph: GraphId,
+    work: OwnWork = None,
+    everything: Everything = False,
+    as_json: AsJson = False,
 ) -> None:
     """Who asked for an item, what it read and was told, and how it went."""
-    with reading(path, graph, as_json) as log:
-        found = explain_work(log, graph, work)
+    with reading(path, None, as_json) as log:
+        # With WORK, a run's id means its first graph, which has no other name.
+        graph = graph if work else latest_graph(log, graph)
+        require_graph(log, graph)
+        is_run = RunStarted in map(type, next(log.frames(graph)).events)
+        state = load_graph(log, graph) if is_run else GraphState(graph)
+        found = explain_work(log, graph, work or own_work(state))
         if as_json:
             terminal.json_line(found)
-        else:
-            _Printer(everything).print(found)
+            return
+        _Printer(everything, has_prompt=state.run is None).print(found)
+        if state.next_graph is not None:
+            terminal.heading("It ended with run.again", f", and went on as {state.next_graph}.")
 
 
 class _Printer:
-    def __init__(self, everything: bool) -> None:
+    def __init__(self, everything: bool, has_prompt: bool) -> None:
         self._everything = everything
+        self._has_prompt = has_prompt
         self._rows = None if everything else ROWS_SHOWN
         self._chars = None if everything else TEXT_CHARS
 
@@ -131,7 +147,9 @@ class _Printer:
             ],
         )
         source = "as the host rendered it" if run.prompt_is_hosts else "rendered again"
-        if run.erased is None:
+        if not (self._has_prompt or self._everything):
+            pass  # A function is given its argument, and no prompt.
+        elif run.erased is None:
             terminal.line(f"  prompt ({source}; it matches the claim's digest):")
             terminal.quote(run.prompt)
         else:

@@ -5,7 +5,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Generator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, Concatenate, TypeVar
@@ -19,8 +19,7 @@ from ..actors.protocol.commands import Command
 from ..actors.remote.backend import RemoteBackend
 from ..eventlog import EventLog, GraphError
 from ..eventlog.values.parts import brief
-from ..projections.explain.graphs import require_graph
-from ..projections.search import latest_of
+from ..projections.explain.graphs import latest_graph
 from ..projections.state.graph import GraphState
 from . import terminal
 from .exits import reporting_errors
@@ -64,12 +63,6 @@ class GraphChange:
         run = self.read(lambda state: state.run and state.run.run)
         write(self._backend, run or self.graph.id, command, by_run=True)
 
-    def work(self, given: str | None) -> str:
-        """A run that `start` began has only one item of its own."""
-        if work_id := given or self.read(lambda state: state.run and state.run.work_id):
-            return work_id
-        raise GraphError("invalid_argument", f"graph {self.graph.id!r} is no run. Name its WORK.")
-
     def report(self, sentence: str, *, starts_work: bool = True, **facts: object) -> None:
         has_host = self._backend.has_met_a_leader
         if self._as_json:
@@ -88,10 +81,7 @@ def changing(
 ) -> Generator[GraphChange]:
     """Neither the log nor the graph is created, since either may be mistyped."""
     with connected(path, as_json) as backend:
-        with suppress(GraphError):  # A run's id stands for its latest graph.
-            graph_id = latest_of(backend.log, graph_id).graph_id
-        require_graph(backend.log, graph_id)
-        yield GraphChange(backend, graph_id, by, reason, as_json)
+        yield GraphChange(backend, latest_graph(backend.log, graph_id), by, reason, as_json)
 
 
 def changes_a_graph(decide: Callable[Concatenate[GraphChange, ...], None]) -> Callable[..., None]:

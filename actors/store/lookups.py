@@ -6,7 +6,9 @@ from typing import Protocol
 
 import msgspec
 
+from ...eventlog.events import StepEnded3
 from ...eventlog.lookups import PREFIX_BYTES, Counts, add_counts
+from ...eventlog.storage.writer import Segment
 from ...projections.content.failures import ReadPayload
 from ...projections.listing import Listing, listed_counts, listing_of, receiver_counts
 from ...projections.state.deferrals import summarize
@@ -25,6 +27,8 @@ class _Written(msgspec.Struct, gc=False):
     listing: tuple[Listing | None, object]
     listed: Counts
     receivers: dict[str, Counts]
+    # The graph's summary, if its last frame only ended steps.
+    after_steps: int | None = None
 
 
 class Lookups:
@@ -69,8 +73,21 @@ class Lookups:
         add_counts(self.of_command, state.counted.items())
         state.counted.clear()
 
+    def summarize(self, state: GraphState, segment: Segment) -> None:
+        """One step's end after another changes no summary, which saves a step a twentieth."""
+        written: _Written = state.written
+        event, *others = segment.events
+        is_step = type(event) is StepEnded3 and not (others or event.spent or event.failed)
+        if is_step and written.after_steps is not None:
+            segment.summary = written.after_steps
+        else:
+            segment.summary = summarize(state)
+            self.list_graph(state, segment.summary)
+            written.after_steps = segment.summary if is_step else None
+
     def list_graph(self, state: GraphState, summary: int) -> None:
         written: _Written = state.written
+        written.after_steps = None
         listing = listing_of(state, summary)
         if written.listing != (listing, state.shared_budget):
             listed = listed_counts(state, listing, self._read)

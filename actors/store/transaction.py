@@ -181,8 +181,7 @@ class Transaction:
 
     def seal(self) -> list[Segment]:
         if self._unsealed is not None:
-            summary = self._segments[-1].summary = summarize(self._unsealed)
-            self.lookups.list_graph(self._unsealed, summary)
+            self.lookups.summarize(self._unsealed, self._segments[-1])
             self._unsealed = None
         return self._segments
 

@@ -14,6 +14,7 @@ from . import (
     conversations,
     cores,
     disk,
+    fleet,
     fold,
     memory,
     opening,
@@ -49,6 +50,7 @@ STANDARD: dict[str, Measure] = {
 SLOW: dict[str, Measure] = {
     "stalls": service.stalls,
     "conversations": conversations.measure,
+    "fleet": fleet.measure,
     "cores": cores.measure,
     "fold-stages": fold.stages,
     "scaling": scaling.measure,

@@ -115,6 +115,9 @@ class BudgetReleased(Stored, frozen=True, tag="budget_released"):
 
 
 class TickSkipped(Stored, frozen=True, tag="tick_skipped"):
-    """The agent's schedule came to that time while this run was unfinished."""
+    """That tick began no run, as the last was unfinished or the schedule is new.
+
+    It is in a graph with the tick's id, and in the unfinished run's or else the schedule's.
+    """
 
     tick: float

@@ -201,7 +201,10 @@ def describe_event(
             until = event.until is not None and f"until {utc(event.until)}"
             return entry("Held by a shared budget", joined(until), "decisions")
         case ev.TickSkipped():
-            return entry(f"Tick of {utc(event.tick)} skipped", "this run was unfinished")
+            return entry(
+                f"Tick of {utc(event.tick)} skipped",
+                "the last run was unfinished, or the schedule is new",
+            )
         case ev.AttemptBegun():
             version = joined(event.version and f"host version {event.version}")
             return entry(f"Attempt {event.attempt} began", version)

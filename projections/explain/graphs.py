@@ -1,9 +1,11 @@
 """Finding a graph that an auditor names, and work in it."""
 
+from contextlib import suppress
 from itertools import islice
 
 from ...eventlog.errors import GraphError
 from ...eventlog.storage.reader import EventLog
+from ..search import latest_of
 from ..state.graph import GraphState
 from ..state.nodes import Node
 
@@ -18,6 +20,21 @@ def require_graph(log: EventLog, graph_id: str) -> None:
         raise GraphError(
             "graph_not_found", f"the log at {log.path} has no graph {graph_id!r}. {hint}"
         )
+
+
+def latest_graph(log: EventLog, graph_id: str) -> str:
+    """A run's id stands for its latest graph."""
+    with suppress(GraphError):
+        graph_id = latest_of(log, graph_id).graph_id
+    require_graph(log, graph_id)
+    return graph_id
+
+
+def own_work(state: GraphState) -> str:
+    """A run that `start` began has only one item of its own."""
+    if state.run is None:
+        raise GraphError("invalid_argument", f"graph {state.graph_id!r} is no run. Name its WORK.")
+    return state.run.work_id
 
 
 def require_work(state: GraphState, work_id: str) -> Node:

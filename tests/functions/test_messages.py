@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from support import PATIENCE, refused, wait_for
-from support.audit import cli
+from support.audit import cli, cli_json
 
 from graphfold.actors import Run, Stop, Work, agent, connect
 from graphfold.actors.store import messages
@@ -201,6 +201,9 @@ def test_again_carries_the_handle_labels_budget_and_messages_over(open_system, l
     assert handle.result(PATIENCE) == ["one", "two", "three"]
     assert system.usage({"who": "ann"}) == {"usd": 3}
     assert system.start(chat, [], id="c").result(0) == ["one", "two", "three"]
+    assert cli_json("output", log_path, "--graph", "c") == ["one", "two", "three"]
+    assert "graph c~4" in cli("why", log_path, "--graph", "c").stdout
+    assert "went on as c~2" in cli("why", log_path, "--graph", "c", "chat").stdout
     with refused("run_continued"):
         system.graph("c").redo("chat")
     verify(system.log)
