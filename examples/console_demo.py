@@ -1,5 +1,7 @@
 """The chat example with a few hundred scripted guests, and the console on it. Ctrl-C ends both.
 
+    python examples/console_demo.py [GUESTS]
+
 The model is a script, so this needs no key or network. The log goes into a temporary folder.
 """
 
@@ -20,7 +22,6 @@ from typing import Literal
 from graphfold.actors import Retry, Run, System, agent, current_run, step
 from graphfold.eventlog import GraphError
 
-GUESTS = 240
 NAMES = ["ada", "bo", "chen", "dara", "emil", "farah", "gus", "hana", "ivo", "june", "kofi", "lena"]
 TENANTS = ["acme", "acme", "globex", "initech"]
 SMALL_TALK = ["Hello! What rooms do you have?", "Is there room for two on Friday?", "Good evening."]
@@ -90,7 +91,7 @@ def live(system: System, chats: list[str], bookings: Path) -> None:
             system.post(f"paid-{file.name}", {"order": file.name}, key=file.name)
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, guests: int) -> None:
     log, bookings, chats = folder / "hotel", folder / "bookings", list[str]()
     os.environ |= {"CHAT_STATE": str(log), "CHAT_BOOKINGS": str(bookings), "CHAT_MODEL": ""}
     import chat  # It reads those settings.
@@ -100,9 +101,9 @@ def main(folder: Path) -> None:
         console = subprocess.Popen([sys.executable, "-m", "graphfold.cli", "ui", log])
         try:
             for number in count(1):
-                if number <= GUESTS or number % 8 == 0:
+                if number <= guests or number % 8 == 0:
                     arrive(system, number, chats)
-                if number > GUESTS:
+                if number > guests:
                     live(system, chats, bookings)
                     time.sleep(0.4)
         finally:
@@ -114,4 +115,4 @@ if __name__ == "__main__":
     logging.getLogger("graphfold").setLevel(logging.ERROR)  # The failures are part of the script.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+        main(Path(temporary), int(sys.argv[1]) if sys.argv[1:] else 240)

@@ -25,7 +25,7 @@ def said_in(log: EventLog, state: GraphState) -> list[tuple[int, str, str]]:
         for position, event in enumerate(frame.events, frame.position):
             if isinstance(event, ev.Posted) and not event.returned_from:
                 found.append((position, "message", event.payload, position))
-            elif isinstance(event, ev.RuntimeEvent) and event.facet == "emitted":
+            elif isinstance(event, ev.RuntimeEvent) and event.facet == "emitted" and not event.key:
                 found.append((position, "emit", event.payload, position))
     said, node = list[tuple[int, str, str]](), state.run and state.nodes[state.run.work_id]
     if node and state.run and not state.run.turns and not is_erased(state, node):

@@ -93,8 +93,8 @@ class World:
 
 
 class ConsoleProcess:
-    def __init__(self, start_python, log_path, *options):
-        self.process = start_python("-m", "graphfold.cli", "ui", log_path, *options)
+    def __init__(self, process):
+        self.process = process
         self.link = self.process.line()
         parts = urlsplit(self.link)
         self.port, self.token = parts.port, parse_qs(parts.query)["token"][0]

@@ -63,11 +63,8 @@ function drawFrame(host) {
   const mode = service.readOnly && html("span", "pill pending", "Read-only");
   fill(part("connection"), mode, html("span", `pill ${look}`, label));
   const isRelevant = notice && !(service.readOnly && host === "unshared");
-  fill(
-    part("notice"),
-    isRelevant &&
-      html("p", look, service.readOnly && host === "none" ? "No host is running." : notice),
-  );
+  const text = service.readOnly && host === "none" ? "No host is running." : notice;
+  fill(part("notice"), isRelevant && keyed(host, html("p", look, text)));
   fill(part("needs"), service.needs > 0 && html("b", "", count(service.needs)));
   fill(part("log-name"), own(service.log));
   document.title = visible(

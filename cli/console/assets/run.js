@@ -103,6 +103,13 @@ function runButtons(view) {
   ];
 }
 
+/** Agents often emit as a whole what they have just streamed. */
+function isNews([, kind, text], index, all) {
+  const [, kindBefore, streamed] = all[index - 1] ?? [];
+  const isRepeat = [text, text.replace(/^\w+: /, "")].some((each) => each.trim() === streamed);
+  return !(kind === "emit" && kindBefore === "stream" && isRepeat);
+}
+
 function runScreen(root) {
   const head = html("div", "run-head");
   const cards = createCards(false);
@@ -163,9 +170,9 @@ function runScreen(root) {
         html("div", "buttons", latest, newer, ...(service.readOnly ? [] : runButtons(view))),
       );
       const isAtEnd = said.scrollHeight - said.scrollTop - said.clientHeight < 8;
-      const bubbles = view.said.map(([position, kind, text]) =>
-        keyed(position, html("pre", kind, text)),
-      );
+      const bubbles = view.said
+        .filter(isNews)
+        .map(([position, kind, text]) => keyed(position, html("pre", kind, text)));
       if (view.state === "failed" && view.error) bubbles.push(html("pre", "problem", view.error));
       fill(said, bubbles.length ? bubbles : html("p", "none", "None so far."));
       hasSide = cards.update(view.cards) > 0 || bubbles.length > 0 || hasSide || view.run !== null;

@@ -17,7 +17,8 @@ def system(open_system, world):
 
 @pytest.fixture
 def start_console(start_python, log_path):
-    return lambda *options: ConsoleProcess(start_python, log_path, *options)
+    command = "-m", "graphfold.cli", "ui", log_path
+    return lambda *options: ConsoleProcess(start_python(*command, *options))
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 import pytest
 from support import PATIENCE, wait_for
-from support.console import confirm, press, started
+from support.console import ConsoleProcess, confirm, press, started
+from support.hosting import REPOSITORY
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -135,3 +136,15 @@ def test_a_conversation_streams_and_is_paused_and_cancelled(system, console, vis
     expect(page.locator(".run-head .pill")).to_have_text("Cancelled")
     expect(page.locator("#panel")).to_contain_text("spam")
     assert run.state() == "cancelled"
+
+
+def test_the_demo_shows_a_conversation_and_ends_with_its_console(start_python, visit):
+    demo = start_python(REPOSITORY / "examples" / "console_demo.py", 6)
+    try:
+        page = visit(ConsoleProcess(demo), "/runs?agent=chat")
+        page.locator("td.id a").first.click()
+        expect(page.locator(".said .message").first).to_be_visible()
+    finally:
+        code = demo.interrupt()
+    assert (code, demo.stderr) == (0, "")
+    expect(page.locator("#connection")).to_have_text("Reconnecting")
