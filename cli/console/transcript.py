@@ -1,7 +1,5 @@
 """What a graph was told and what it has said, in order."""
 
-from itertools import groupby
-
 from ...eventlog import EventLog
 from ...eventlog import events as ev
 from ...eventlog.payloads import decode_value
@@ -16,29 +14,36 @@ MAX_SAID = 100
 
 def said_in(log: EventLog, state: GraphState) -> list[tuple[int, str, str]]:
     """Positions, kinds and texts. Streamed text that still counts is joined step by step."""
-    found: list[tuple[int, str, bytes | None, object]] = [
-        (each.position, "stream", each.digest, (work_id, each.step))
-        for work_id in state.streams
-        for each in streams.counted(state, work_id)
-    ]
+    counted = {each.position for work in state.streams for each in streams.counted(state, work)}
+    node, last_message = state.run and state.nodes[state.run.work_id], 0
+    ended_at = node and node.terminal and node.terminal.position
+    # The kind, a heading, and the places of the pieces.
+    parts: dict[object, tuple[str, str, list[tuple[int, bytes | None]]]] = {}
     for frame in log.frames(state.graph_id):
-        for position, event in enumerate(frame.events, frame.position):
+        for at, event in enumerate(frame.events, frame.position):
+            if at in state.erased:
+                continue
             if isinstance(event, ev.Posted) and not event.returned_from:
-                found.append((position, "message", event.payload, position))
-            elif isinstance(event, ev.RuntimeEvent) and event.facet == "emitted" and not event.key:
-                found.append((position, "emit", event.payload, position))
-    said, node = list[tuple[int, str, str]](), state.run and state.nodes[state.run.work_id]
+                parts[at], last_message = ("message", "", [(at, event.payload)]), at
+            elif isinstance(event, ev.RuntimeEvent):
+                heading = "" if node and node.work_id == event.work_id else f"{event.work_id}\n"
+                if at in counted:
+                    key = event.work_id, event.key or last_message
+                    parts.setdefault(key, ("stream", heading, []))[2].append((at, event.payload))
+                elif event.facet == "emitted" and not event.key:
+                    parts[at] = "emit", heading, [(at, event.payload)]
+                elif event.facet == "completed" and at == ended_at:
+                    parts[at] = "result", "", [(at, event.payload)]
+    said = list[tuple[int, str, str]]()
     if node and state.run and not state.run.turns and not is_erased(state, node):
-        said.append((node.spec_position, "message", _lines(args_of(node, log.payload))))
-    if node and node.terminal and node.terminal.event.facet == "completed":
-        found.append((node.terminal.position, "result", node.terminal.event.payload, None))
-    found = sorted(each for each in found if each[0] not in state.erased)
-    for group in [list(group) for _, group in groupby(found, lambda each: each[3])][-MAX_SAID:]:
-        values = (decode_value(log.payload(at, payload)) for at, _, payload, _ in group)
-        text = "".join(each if isinstance(each, str) else _lines(each) for each in values)
-        said.append((*group[0][:2], text_of(text)))
+        said.append((state.first_position, "message", _lines(args_of(node, log.payload))))
+    for kind, heading, places in list(parts.values())[-MAX_SAID:]:
+        text = "".join(_lines(decode_value(log.payload(*place))) for place in places)
+        said.append((places[0][0], kind, text_of(heading + text)))
     return [each for each in said if each[2]]
 
 
 def _lines(value: object) -> str:
+    if isinstance(value, str):
+        return text_of(value)
     return "".join(f"{name}: {text}\n" if name else f"{text}\n" for name, text in fields_of(value))

@@ -86,6 +86,7 @@ def test_retry_redo_and_fork(system, console, visit, world):
     press(page, "Retry")
     confirm(page)
     expect(page.locator(".run-head .pill")).to_have_text("Completed")
+    expect(page.locator(".said pre")).to_have_text(["shipped"])
     press(page, "Redo")
     page.get_by_label("From step").select_option("ship")
     confirm(page, reason="lost in the post")

@@ -2,11 +2,12 @@
 
 import json
 import socket
+import threading
 
 from support import PATIENCE
 from support.console import started
 
-from graphfold.actors import Work
+from graphfold.actors import Retry, Work
 from graphfold.cli.console.server import MAX_BODY_BYTES
 
 
@@ -115,6 +116,25 @@ def test_the_inbox_pages_and_shows_no_erased_content(system, console):
     assert "secret" not in shown and "carol" not in shown
     system.graph("g").schedule_update([Work("w", "asking", args=1)])
     assert console.view("run?id=g")["run"] is None
+
+
+def test_streams_stay_apart_and_lose_what_was_retracted(open_system, start_console):
+    in_turn, tries = threading.Barrier(2, timeout=PATIENCE), []
+
+    def speak(run):
+        if run.work_id == "a" and not tries:
+            tries.append(run.emit("a false start", partial=True))
+            raise ConnectionError
+        for word in ("one ", "two"):
+            run.emit(word, partial=True)
+            in_turn.wait()
+
+    agents = {"speaker": lambda run: run.step("speak", speak, run, retry=Retry(2, delay=0))}
+    graph = open_system(agents, shared=True).graph("g")
+    graph.schedule_update([Work("a", "speaker"), Work("b", "speaker")])
+    graph.reconcile_and_wait(PATIENCE)
+    said = start_console().view("run?id=g")["said"]
+    assert sorted(text for _, _, text in said) == ["a\none two", "b\none two"]
 
 
 def test_a_wrong_call_says_why(system, start_python, log_path, tmp_path):
