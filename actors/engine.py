@@ -23,7 +23,7 @@ from .executors.dispatch import Dispatcher
 from .executors.executor import Executor
 from .protocol import messages as m
 from .protocol import wire as p
-from .protocol.run_messages import AskPermit
+from .protocol.run_messages import AskPermit, ReturnPermit
 from .run.agents import TypedAgent
 from .runtime.actor import Address, send, stop
 from .runtime.callers import current_caller
@@ -120,14 +120,14 @@ class Engine:
         send(self.coordinator, message)
 
     def _report(self, message: m.Message) -> None:
-        if (
+        if not (
             type(message) is m.Reported
-            and type(message.request) is AskPermit
-            and self._core.takes_at_once(message.ticket, message.request)
+            and isinstance(message.request, (AskPermit, ReturnPermit))
+            and self._core.settles_at_once(message.ticket, message.request)
         ):
-            self.replies.settle(cast("Reply", message.receipt), None)
-        else:
             send(self.coordinator, message)
+        elif message.receipt is not None:
+            self.replies.settle(cast("Reply", message.receipt), None)
 
     def submit(self, request: p.Request) -> Any:
         return self.start(request).result()

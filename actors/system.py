@@ -110,6 +110,9 @@ class System(Client):
         def start_engine(store: StoreClient) -> Engine:
             try:
                 rates = Rates(store.log.path, settings.clock)
+                had_budgets = threading.Event()  # Spares each step a read of the log until then.
+                if has_budgets(store.log):
+                    had_budgets.set()
                 loop = Loop(self._host_loop)
                 runner = executor
                 if runner is None:
@@ -125,7 +128,8 @@ class System(Client):
                             settings.clock() if settings.is_clock_fake else time.monotonic()
                         ),
                         keep_start=rates.keep,
-                        has_shared_budgets=partial(has_budgets, store.log),
+                        has_shared_budgets=lambda: had_budgets.is_set() and has_budgets(store.log),
+                        on_shared_budget=had_budgets.set,
                     ),
                     runner,
                     renderer,

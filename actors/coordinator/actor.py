@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ...projections.content.failures import ReadPayload
 from ..protocol import messages as m
-from ..protocol.run_messages import AskPermit
+from ..protocol.run_messages import AskPermit, ReturnPermit
 from ..runtime.actor import Address, BaseActor, send
 from ..runtime.event_logging import log_events
 from ..runtime.replies import Replies
@@ -20,16 +20,16 @@ class _Tick:
 
 
 class SharedCore:
-    """A run's own thread takes a free permit here, which saves its step two changes of thread."""
+    """A run's own thread takes and returns permits here, which saves changes of thread."""
 
     def __init__(self, core: Coordinator) -> None:
         self.core, self.lock = core, threading.Lock()
 
-    def takes_at_once(self, ticket: int, request: AskPermit) -> bool:
-        if request.is_remote or not self.lock.acquire(blocking=False):
+    def settles_at_once(self, ticket: int, request: AskPermit | ReturnPermit) -> bool:
+        if not self.lock.acquire(blocking=False):
             return False
         try:
-            return self.core.takes_at_once(ticket, request, time.monotonic())
+            return self.core.settles_at_once(ticket, request, time.monotonic())
         finally:
             self.lock.release()
 

@@ -117,10 +117,12 @@ class Coordinator:
         effects, context.effects = context.effects, []
         return effects
 
-    def takes_at_once(self, ticket: int, request: AskPermit, now: float) -> bool:
-        """Give the permit if that needs no wait and no effect."""
+    def settles_at_once(self, ticket: int, request: AskPermit | ReturnPermit, now: float) -> bool:
+        """Give the permit or take it back, if that needs no wait and no effect."""
         self._context.now, active = now, self._context.attempts.get(ticket)
-        permit = active and permits.permit_for(active, request, None)
+        if active is None or isinstance(request, ReturnPermit):
+            return self._selection.returns_at_once(active and active.permits.get(request.number))
+        permit = None if request.is_remote else permits.permit_for(active, request, None)
         return isinstance(permit, Permit) and self._selection.takes_at_once(permit)
 
     def _state_of_rest(self) -> m.Rest | None:
@@ -182,6 +184,8 @@ class Coordinator:
             drive = self._touch(frame.graph_id)
             was_paused = drive.state.paused
             apply_frames(drive.state, (frame,))
+            if drive.state.shared_budget:
+                self._context.settings.on_shared_budget()
             if drive.state.paused != was_paused:
                 drive.to_review.update(dict.fromkeys(drive.attempts))
         for number, result in message.results:

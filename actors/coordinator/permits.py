@@ -20,6 +20,9 @@ def permit_for(active: ActiveAttempt, request: AskPermit, receipt: object) -> Pe
         shares = shares_of(request.limits, active.drive.state.labels)
     except GraphError as error:
         return error
+    permit = Permit(active, request, shares, receipt)
+    if not (active.shares or request.within):
+        return permit
     around = [each for each in active.permits.values() if each.request.name in request.within]
     held = {share.key for each in (active, *around) for share in each.shares}
     for limit, share in zip(request.limits, shares, strict=True):
@@ -29,7 +32,7 @@ def permit_for(active: ActiveAttempt, request: AskPermit, receipt: object) -> Pe
                 f"step {request.name!r} has the limit {limit.name!r}, as has the agent or a step "
                 "around it, and so could wait for itself. Put that limit on only one of them.",
             )
-    return Permit(active, request, shares, receipt)
+    return permit
 
 
 def hold(context: Context, permit: Permit) -> None:

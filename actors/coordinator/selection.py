@@ -64,6 +64,16 @@ class Selection:
             permits.hold(context, permit)
         return not context.adoptions
 
+    def returns_at_once(self, permit: Permit | None) -> bool:
+        """Drop it, unless that may let another go on."""
+        if permit is None or permit.request.is_remote:
+            return False
+        blocked = self._blocked
+        if blocked and (SLOT in blocked or any(share.key in blocked for share in permit.shares)):
+            return False
+        self._context.drop_permit(permit)
+        return True
+
     def on_permit(
         self, active: ActiveAttempt, request: AskPermit | ReturnPermit, receipt: object
     ) -> None:

@@ -52,6 +52,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     # By name, work with the options that `@agent` gave.
     options: Mapping[str, WorkAdded] = {}
     has_shared_budgets: Callable[[], bool] = bool
+    on_shared_budget: Callable[[], object] = bool
     prepares_inline: bool = True
     max_concurrency: int = 32
     max_new_activations: int | None = None

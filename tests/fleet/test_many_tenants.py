@@ -94,7 +94,7 @@ def test_no_limit_is_exceeded_and_a_budget_only_by_calls_in_flight(start_host, l
         add_host(), add_host()
         list(pool.map(lambda labels: client.set_budget(labels, calls=RUNS), TENANTS))
         starts = pool.map(lambda it: client.start("job", it["tenant"], labels=it), TENANTS * RUNS)
-        kill_leaders(KILLS // 2)
+        eventually(marks, "the first run"), kill_leaders(KILLS // 2)
         list(starts), eventually(is_at_rest, "the budgets to be spent")
         spent = [client.usage(labels)["calls"] for labels in TENANTS]
         assert RUNS <= min(spent) <= max(spent) < RUNS + MOST["job"]
