@@ -54,7 +54,8 @@ def test_the_readme_runs_twice_and_its_commands_read_that_log(tmp_path):
         done = shell("python loop.py", tmp_path)
         assert ([done.stdout], done.stderr) == (blocks("README.md", "text"), "")
     for command in blocks("README.md", "sh")[1].splitlines():
-        assert shell(command, tmp_path).returncode == 0, command
+        ending = command.replace(" ui state", " ui state --help")  # It serves until it is stopped.
+        assert shell(ending, tmp_path).returncode == 0, command
 
 
 def test_every_link_between_pages_leads_somewhere():
