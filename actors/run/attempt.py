@@ -16,6 +16,7 @@ from .activity import current_lane
 from .channel import Channel, OnDurable
 from .content import Identity, Source
 from .history import Past
+from .inheritance import let_threads_inherit
 from .pacer import Pacer
 from .patience import Clock
 from .progress import Progress
@@ -62,6 +63,7 @@ class Attempt:
         """The agent is called, or awaited, in this thread or task and with that run as current."""
         progress = self.progress
         progress.lane, progress.run_key = current_lane(), id(run)
+        let_threads_inherit()
         progress.error_outside = sys.exception()
         if self._made:
             self.steps.pacer.top.lane = progress.lane

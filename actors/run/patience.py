@@ -88,7 +88,7 @@ class Patience:
         asker: Asker = "agent" if turn.is_own else "task" if is_near else "thread"
         if scope.within and scope.within[0] in self._maybe_inner:
             asker = "maybe_inner"
-        elif not turn.is_own and running_run.get() is None:
+        elif not (turn.is_own or scope.within) and running_run.get() is None:
             with self._lock:
                 # With no context, only the steps of its own pool are sure not to have started it.
                 threads = [each.thread for each in self._turns.running if each.origin is not None]

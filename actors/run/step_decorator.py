@@ -15,7 +15,7 @@ from ..protocol.work import Retry
 from ..runtime.loop import is_async, is_on_a_loop
 from .counting import next_name
 from .durable import attempt_of, check_options
-from .inheritance import inherited_run, let_threads_inherit
+from .inheritance import inherited_run
 from .run import Run, current_run
 
 P = ParamSpec("P")
@@ -81,7 +81,6 @@ def step(
     except GraphError as error:  # A class that is defined further down is looked up later.
         if not isinstance(error.__cause__, NameError):
             raise
-    let_threads_inherit()
 
     def prepare(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:
         """The step's name, and what it calls."""

@@ -8,7 +8,6 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Generator, Mapping
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -30,6 +29,7 @@ from .content import Source
 from .drivers import Call, Misuse, Operation
 from .errors import Cancelled, Suspended
 from .history import Lane, Past, RunTurn
+from .inheritance import current_try
 from .pacer import Pacer
 from .permits import StepPermit
 from .step_failures import failure_from, failure_of_try, refused_value
@@ -45,8 +45,6 @@ KINDS = {
 # A longer delay between tries ends the attempt, as a sleep does.
 _DELAY_IN_PLACE = 2.0
 _WHY_CHARS = 2000
-
-current_try: ContextVar[Try | None] = ContextVar("graphfold_step", default=None)
 
 
 class StepOptions(msgspec.Struct, frozen=True):

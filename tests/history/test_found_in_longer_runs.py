@@ -369,3 +369,21 @@ def test_a_thread_that_waits_for_a_core_keeps_its_place(run_agent, monkeypatch):
     while busy.is_alive():
         states.add(activity.is_runnable(busy.ident))
     assert (True in states, activity.is_runnable(busy.ident)) == (True, False)
+
+
+def test_an_undo_on_a_pool_with_no_context_makes_an_inner_failure_stand(run_agent):
+    world = World("book")
+
+    def agent(run):
+        def trip():
+            try:
+                run.step("book", world, "book")
+            except ConnectionError:
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(run.step, "undo", world, "undo").result()
+                raise
+
+        run.step("trip", trip, retry=AT_ONCE)
+
+    graph, _ = run_agent(agent)
+    assert (list(graph.work("w").steps), world.calls) == (["trip/undo"], {"book": 1, "undo": 1})

@@ -15,7 +15,6 @@ from ...run.activation import Activation
 from ...run.agents import Agent
 from ...run.attempt import Attempt
 from ...run.channel import OnDurable
-from ...run.inheritance import let_threads_inherit
 from ...runtime.loop import Loop
 from ...runtime.workers import run_on_a_thread
 from ..local import LocalExecutor
@@ -67,7 +66,6 @@ def _owner_named(name: str, namespace: str) -> Any:
 @cache
 def _executor_for(agent: str, code: bytes) -> LocalExecutor:
     """One for the life of the process, so that an agent keeps its clients and its event loop."""
-    let_threads_inherit()  # A `@step` that comes by value is not decorated here.
     return LocalExecutor({agent: Agent(pickle.loads(code))}, Loop())
 
 

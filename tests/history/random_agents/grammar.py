@@ -20,7 +20,6 @@ from .lanes import (
     NEVER,
     Blip,
     Declined,
-    Node,
     complete,
     construct,
     digest,
@@ -330,21 +329,11 @@ def _draw_pool(site):
     options = site.pick(
         workers=[1, 2, 3, 3], keeps_context=[False, True], in_order_of_ending=[False, True]
     )
-    return _draw_jobs(site, options, 3)
+    return site.draw_branches(), options
 
 
 def _after_others(lane, job):
     return lambda: lane.attempt.record("crowded") or job()
-
-
-def _draw_jobs(site, options, most):
-    """A thread that a step starts is known to lie within it only by its context."""
-    if site.is_in_step and site.is_ordered:
-        options["keeps_context"] = True
-    if site.is_in_step and "keeps_context" not in options:
-        options.pop("in_order_of_ending", None)
-        return [Node("step") for _ in range(2)], options
-    return site.draw_branches(most), options
 
 
 @construct(6, _draw_pool, in_plain)
@@ -364,7 +353,9 @@ async def pool(lane, node, path):
         return path
 
 
-@construct(2, lambda site: _draw_jobs(site, site.pick(keeps_context=[False, True]), 2), in_plain)
+@construct(
+    2, lambda site: (site.draw_branches(2), site.pick(keeps_context=[False, True])), in_plain
+)
 async def bare_thread(lane, node, path):
     """A thread works beside the one that started it."""
     first, second = node.children

@@ -62,9 +62,8 @@ class Site(NamedTuple):
     is_caught: bool = False
     # Under a timeout that may run out, where an await outside steps would be a choice.
     is_timed: bool = False
-    # Under a timeout that is too long for a wait, and beside branches whose order counts.
+    # Under a timeout that is too long for a wait.
     is_limited: bool = False
-    is_ordered: bool = False
 
     def draw(self, **changes):
         site = self._replace(depth=self.depth - 1, **changes)
@@ -80,7 +79,7 @@ class Site(NamedTuple):
 
     def draw_branches(self, most=3, **changes):
         """Any of them may be slow to start, and one may be a step that the agent can do without."""
-        nodes = self.draw_some(most, is_ordered=True, **changes)
+        nodes = self.draw_some(most, **changes)
         if self.rng.random() < 0.25:
             nodes[0] = Node("catch", [Node("step", options={"fails": 1})], {"then": "carry on"})
         return [
@@ -162,7 +161,7 @@ class Lane:
         if keeps_context:
             context, lane = contextvars.copy_context(), replace(self, is_own=False)
             return lambda: context.run(lane.play_plainly, node, path)
-        return lambda: replace(self, is_own=False, within="").play_plainly(node, path)
+        return lambda: replace(self, is_own=False).play_plainly(node, path)
 
     async def do(self, method, *args, **options):
         run = self.attempt.run
