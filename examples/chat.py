@@ -164,7 +164,7 @@ async def real_model(run: Run, messages: list[Message]) -> tuple[Message, int]:
         ) as events:
             async for event in events:
                 if event.type == "content.delta" and event.delta:
-                    await run.emit(event.delta, partial=True)
+                    await run.stream_text(event.delta)
             completion = events.current_completion_snapshot
     except openai.APIStatusError as error:
         if error.status_code < 500 and error.status_code not in (408, 409, 429):
@@ -195,7 +195,7 @@ async def scripted_model(run: Run, messages: list[Message]) -> tuple[Message, in
     else:
         text = "We have a single, a double and a suite. Which shall I book for you?"
     for place, word in enumerate(text.split(" ")):
-        await run.emit(f" {word}" if place else word, partial=True)
+        await run.stream_text(f" {word}" if place else word)
         await asyncio.sleep(0.02)
     return {"role": "assistant", "content": text}, tokens
 

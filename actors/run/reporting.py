@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Mapping
+from functools import partial
 
 import msgspec
 
 from ...eventlog.events import Facet, Spent
-from ...eventlog.limits import check_amounts, check_optional_id
-from ...eventlog.payloads import digest
+from ...eventlog.limits import check_amounts, check_optional_id, invalid
+from ...eventlog.payloads import digest, encode_value
 from ...projections.content.reports import PASSED_PREFIX, encode_report
 from ..protocol.commands import Record
 from ..runtime.callers import running_run
 from .activity import outermost_lane
 from .channel import NO_WAIT, Throttle
 from .steps import Steps, amounts_of
+from .text import HeldText
 from .turns import Try
 
 
@@ -42,6 +44,23 @@ class Reporter:
         if checked and (event_id := self._event_id(step, "spent", content)) is not None:
             self.stream.put(Record(Spent(*progress.whose, event_id, amounts_of(checked))))
 
+    def stream_text(self, text: object) -> Awaitable[None]:
+        """Outside steps nothing is joined, since each attempt must emit the same pieces."""
+        if not isinstance(text, str):
+            raise invalid("the streamed text", text, "a str. Use run.emit for other values")
+        encode_value(text, "the streamed text")
+        with self._pacer.lock:  # So that nothing is held once the step has ended.
+            if (step := self._steps.enclosing()) in self._steps.running and not step.may_wait:
+                step.text = step.text or HeldText(partial(self._send_joined, step))
+                if step.text.takes(text.encode()):
+                    return NO_WAIT
+        return self.report("partial", text)
+
+    def _send_joined(self, step: Try, text: str) -> None:
+        if step.state not in ("out_of_time", "abandoned"):
+            report = encode_report(next(self._progress.event_ids), "partial", text)
+            self._pacer.channel.send(msgspec.structs.replace(report, key=step.name))
+
     def report(
         self, facet: Facet, value: object, key: str | None = None, event_id: str | None = None
     ) -> Awaitable[None]:
@@ -51,7 +70,11 @@ class Reporter:
         what = f"the value that {work_id!r} emitted"
         what = f"the note of {work_id!r}" if facet == "noted" else what
         report = encode_report(event_id or "", facet, value, key, what)
-        is_outside = step is None or step.may_wait
+        is_outside, around = step is None or step.may_wait, step
+        while around is not None:
+            if around.text is not None:
+                around.text.flush()
+            around = around.outer
         if (is_outside and self._progress.ending) or (step and step.state == "out_of_time"):
             return NO_WAIT
         if key is not None:

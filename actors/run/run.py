@@ -71,6 +71,10 @@ class Run(DurableCalls):
         """
         return self._attempt.reporter.report("partial" if partial else "emitted", value, key)
 
+    def stream_text(self, text: str) -> Awaitable[None]:
+        """A partial emit of text. Within a step, pieces that follow within 40 ms are joined."""
+        return self._attempt.reporter.stream_text(text)
+
     def note(self, value: object) -> Awaitable[None]:
         """Log a value that is never routed. It becomes durable as an emitted one does."""
         return self._attempt.reporter.report("noted", value)

@@ -366,6 +366,8 @@ class Steps:
             current_try.set(before)
             with self.pacer.lock:
                 self.running.remove(step)
+            if step.text is not None:
+                step.text.flush()
         if progress.is_stopped and (error is not None or progress.may_have_seen_stop):
             self._leave_unstored(step)
             raise progress.refusal(f"step {step.name!r}") from error

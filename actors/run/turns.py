@@ -14,6 +14,7 @@ from ..runtime.loop import this_loop
 from ..runtime.replies import Reply
 from .choices import Choices
 from .history import History, Lane, Past, RunTurn
+from .text import HeldText
 
 
 class Scope:
@@ -58,6 +59,7 @@ class Try(msgspec.Struct, eq=False):
     limit: asyncio.Timeout | None = None
     spent: dict[str, float] = {}
     keys: dict[str, None] = {}
+    text: HeldText | None = None
 
     @property
     def path(self) -> tuple[str, ...]:

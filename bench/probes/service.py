@@ -109,7 +109,7 @@ def chat(directory: Path, turns: int, is_streamed: bool) -> dict[str, float]:
         for token in tokens if is_streamed else ():
             time.sleep(TOKEN_SECONDS)
             emitted.append(time.perf_counter())
-            run.emit(token, partial=True)
+            run.stream_text(token)
         return "".join(tokens)
 
     @agent

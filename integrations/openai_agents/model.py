@@ -154,7 +154,7 @@ async def _read_stream(
         if isinstance(event, ResponseOutputItemDoneEvent):
             items.append(event.item)
         elif isinstance(event, ResponseTextDeltaEvent) and event.delta:
-            await run.emit(event.delta, partial=True)
+            await run.stream_text(event.delta)
         live.put_nowait(event)
     if completed is None:
         raise ModelBehaviorError("The model's stream ended before its reply was complete.")

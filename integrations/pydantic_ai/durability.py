@@ -251,7 +251,7 @@ async def _emit_text(
                     PartStartEvent(part=TextPart(content=text))
                     | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
                 ) if text and run is not None:
-                    await run.emit(text, partial=True)
+                    await run.stream_text(text)
                 case _:
                     pass
             yield event

@@ -136,7 +136,7 @@ def test_streamed_text_is_emitted_once_and_a_replay_reads_the_same(library, chat
     graph = start(function)
     answer_all(graph, True)
     assert read == ["one\ntwo\nthree"] * 2
-    assert [event.value for event in events_of(graph, "partial")] == ["one\n", "two\n", "three"]
+    assert "".join(event.value for event in events_of(graph, "partial")) == "one\ntwo\nthree"
     assert (len(chat.requests), graph.usage()["tokens"]) == (1, 12)
 
 
