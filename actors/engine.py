@@ -87,7 +87,7 @@ class Engine:
             self.ticker = Ticker(store, typed, settings.clock)
             undo.callback(self.ticker.close)
             for view in VIEW_ACTORS:
-                self.views.append(view.start(self.replies, self.log))
+                self.views.append(view.start(self.replies))
                 undo.callback(stop, self.views[-1])
             self.coordinator = CoordinatorActor.start(
                 self.replies,

@@ -1,53 +1,49 @@
 """The four projection actors. Each keeps one pure fold of the graphs whose view was read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import msgspec
 
 from ..eventlog.errors import GraphError
-from ..eventlog.storage.reader import EventLog
+from ..eventlog.frames import Frame
 from ..projections.readiness import ReadinessFold
 from ..projections.records import RecordFold
 from ..projections.routes import RouteFold
 from ..projections.schedule import ScheduleFold
-from ..projections.state.load import catch_up
 from .protocol.messages import Unloaded
 from .runtime.actor import BaseActor
 from .runtime.replies import Replies, Reply
 
 
 class Query(msgspec.Struct):
-    """The store gives all four the same `position`."""
+    """The store gives all four the same `frames`: those since the graph's view was last read."""
 
     graph_id: str
     ask: Callable[[Any], object]
     reply: Reply | None
-    position: int = 0
+    frames: Sequence[Frame] = ()
 
 
 class ViewActor(BaseActor):
-    """Nobody sees a view except through a read, so a fold catches up with the log only then."""
+    """Nobody sees a view except through a read, so a fold catches up only then."""
 
     new_fold: ClassVar[Callable[[str], Any]]
 
-    def __init__(self, replies: Replies, log: EventLog) -> None:
+    def __init__(self, replies: Replies) -> None:
         super().__init__(replies)
-        self._log = log
-        self._folds: dict[str, tuple[Any, int]] = {}
+        self._folds: dict[str, Any] = {}
 
     def receive(self, message: Query | Unloaded) -> None:
         graph_id = message.graph_id
-        known = self._folds.pop(graph_id, None)
+        fold = self._folds.pop(graph_id, None)
         if isinstance(message, Unloaded) or message.reply is None:
             return
+        fold = self._folds[graph_id] = fold or type(self).new_fold(graph_id)
+        fold.apply(message.frames)
         # pykka holds on to a message until the next one, and a snapshot can be large.
-        reply, message.reply = message.reply, None
-        fold, position = known or (type(self).new_fold(graph_id), 0)
+        reply, message.reply, message.frames = message.reply, None, ()
         try:
-            if position < message.position:
-                catch_up(self._log, graph_id, [fold.apply], position, message.position)
-            self._folds[graph_id] = fold, message.position
             answer = message.ask(fold)
         except GraphError as refusal:
             answer = refusal

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
+from typing import Any
 
 import msgspec
 
@@ -170,14 +171,14 @@ class StoreActor(BaseActor):
         return outcome
 
     def _read_views(self, message: ReadViews) -> None:
-        position = self._core.read(message.graph_id, lambda state: state.position)
+        frames: Any = self._core.read(message.graph_id, self._core.cache.take_unviewed)
         for view, query in zip(self._views, message.queries, strict=True):
-            if isinstance(position, int):
-                query.position = position
+            if not isinstance(frames, GraphError):
+                query.frames = frames
                 self._viewed.add(message.graph_id)
                 send(view, query)
             elif query.reply is not None:
-                self.replies.settle(query.reply, position)
+                self.replies.settle(query.reply, frames)
 
 
 def _graph_of(message: StoreMessage) -> str | None:

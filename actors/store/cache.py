@@ -27,6 +27,8 @@ class GraphCache:
         self._announce = announce
         self._states: dict[str, GraphState] = {}
         self._events: dict[str, int] = {}
+        # Kept for the views, which then share the events and their ids with the other actors.
+        self._unviewed: dict[str, list[Frame]] = {}
         # Used since the last sweep, which gives them their time.
         self._used: dict[str, None] = {}
         # Idle graphs, least recently used first, with when that was and their size then.
@@ -52,7 +54,7 @@ class GraphCache:
 
     def add(self, state: GraphState, loaded: Loaded) -> None:
         self._states[state.graph_id], self._events[state.graph_id] = state, 0
-        self._used[state.graph_id] = None
+        self._used[state.graph_id], self._unviewed[state.graph_id] = None, []
         self.count(loaded.frames)
         # All actors fold these same objects, so a graph's ids are in memory once.
         self._announce(loaded)
@@ -63,6 +65,11 @@ class GraphCache:
     def count(self, frames: list[Frame]) -> None:
         for frame in frames:
             self._events[frame.graph_id] += len(frame.events)
+            self._unviewed[frame.graph_id].append(frame)
+
+    def take_unviewed(self, state: GraphState) -> list[Frame]:
+        frames, self._unviewed[state.graph_id] = self._unviewed[state.graph_id], []
+        return frames
 
     def pin(self, graph_id: str) -> None:
         self.get(graph_id)
@@ -75,7 +82,7 @@ class GraphCache:
             self._used[graph_id] = None
 
     def drop(self, graph_id: str) -> None:
-        del self._states[graph_id], self._events[graph_id]
+        del self._states[graph_id], self._events[graph_id], self._unviewed[graph_id]
         self._forget_use(graph_id)
         self._announce(Unloaded(graph_id))
 

@@ -4,8 +4,7 @@ from ..results import Row, Section, Target, judged
 from ..runner import Runner, Trial
 from ..settings import Settings
 
-PER_ITEM = Target("under", 3000)
-PER_ITEM_OF_A_MILLION = Target("under", 2000)
+PER_ITEM = Target("at most", 2000)
 # Flat means less than it would take to keep each graph's id, since a short string takes this much.
 PER_FINISHED_GRAPH = Target("under", 50)
 
@@ -17,7 +16,7 @@ def measure(runner: Runner, settings: Settings) -> Section:
     return Section(
         "Python heap",
         [
-            judged(_per_item(runner, 1, items), PER_ITEM),
+            *_per_item(runner, 1, items),
             Row(f"after {graphs // 2:,} small graphs", in_turn.median("halfway") / 1000, "KB"),
             Row(f"after {graphs:,} small graphs", in_turn.median("end") / 1000, "KB"),
             judged(per_graph, PER_FINISHED_GRAPH),
@@ -26,10 +25,14 @@ def measure(runner: Runner, settings: Settings) -> Section:
 
 
 def million(runner: Runner, settings: Settings) -> Section:
-    row = _per_item(runner, settings.sizes.huge_graph_fan_outs, settings.sizes.loaded_items)
-    return Section("Python heap of one very large graph", [judged(row, PER_ITEM_OF_A_MILLION)])
+    rows = _per_item(runner, settings.sizes.huge_graph_fan_outs, settings.sizes.loaded_items)
+    return Section("Python heap of one very large graph", rows)
 
 
-def _per_item(runner: Runner, count: int, items: int) -> Row:
+def _per_item(runner: Runner, count: int, items: int) -> list[Row]:
     loaded = runner.once(Trial.of("bench.probes.memory:loaded_graph", count=count, items=items))
-    return Row(f"per loaded item, of {count * items:,}", loaded.median("bytes_per_item"), "bytes")
+    labels = {"unviewed": f"per loaded item, of {count * items:,}", "bytes_per_item": "after view()"}
+    return [
+        judged(Row(label, loaded.median(figure), "bytes"), PER_ITEM)
+        for figure, label in labels.items()
+    ]

@@ -32,13 +32,13 @@ def loaded_graph(directory: Path, count: int, items: int) -> dict[str, float]:
         add_work(graph, [Work("hold", "hold", after=[f"{n}-join" for n in range(count)])])
         try:
             expect("the last item started", holding.wait(WAIT_SECONDS), True)
-            # A read makes the view actors catch up.
+            unviewed = _heap_bytes()
             graph.view()
             heap = _heap_bytes()
         finally:
             measured.set()
         expect_reconciled(graph.reconcile_and_wait())
-    return {"bytes_per_item": heap / (count * items)}
+    return {"bytes_per_item": heap / (count * items), "unviewed": unviewed / (count * items)}
 
 
 def graphs_in_turn(directory: Path, graphs: int) -> dict[str, float]:
