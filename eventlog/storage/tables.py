@@ -1,6 +1,7 @@
 """The tables as they are stored, unchecked, for those who check them."""
 
-from collections.abc import Callable, Generator, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Literal, TypeVar
@@ -10,9 +11,9 @@ import msgspec
 from ..errors import CorruptLog, GraphError, Pruned
 from ..lookups import checksum
 from .connection import INDEX_KEY, LOOKUPS, Txn
-from .index import INDEX_VERSION
+from .index import INDEX_VERSION, graph_key, position_key
 from .locks import DATA_FILE, file_id, removal_lock
-from .pages import table_pages
+from .pages import pages, table_pages
 from .reader import EventLog
 
 Table = Literal["frames", "payloads", "index", "holds"]
@@ -87,6 +88,21 @@ def take_census(log: EventLog) -> Census:
 def stored_rows(log: EventLog, table: Table) -> Iterator[tuple[bytes, bytes]]:
     """Every row in key order, read in short transactions."""
     return chain.from_iterable(table_pages(log.environment, table.encode()))
+
+
+def indexed_frames(
+    log: EventLog, graph_id: str, starts: Sequence[int]
+) -> Iterator[tuple[bytes, bytes, bytes | None]]:
+    """The rows of the frames at those positions, each with the value of its row in the index."""
+    environment, prefix = log.environment, graph_key(graph_id)
+
+    def rows_from(txn: Txn, start: bytes) -> Iterator[tuple[bytes, bytes, bytes | None]]:
+        for at in range(bisect_right(starts, int.from_bytes(start[:8])), len(starts)):
+            key = position_key(starts[at])
+            row = txn.get(prefix + key, None, environment.index) if environment.has_index else None
+            yield key, txn.get(key, b"", environment.frames), row
+
+    return chain.from_iterable(pages(environment, rows_from))
 
 
 def stored_value(log: EventLog, table: Table, key: bytes) -> bytes | None:

@@ -23,7 +23,7 @@ from ...eventlog.storage.gaps import Gaps, Links
 from ...eventlog.storage.index import EXTENDED, GRAPH_KEY_BYTES, frame_rows, graph_key, position_key
 from ...eventlog.storage.pruning import possible_holds
 from ...eventlog.storage.reader import EventLog
-from ...eventlog.storage.tables import Census, Table, stored_rows, stored_value
+from ...eventlog.storage.tables import Census, Table, indexed_frames, stored_rows, stored_value
 from ...eventlog.transfer.copying import OnProgress, no_progress
 from ..listing import counts_of
 from ..state.deferrals import summarize
@@ -31,7 +31,6 @@ from .judge import Judge, as_damage
 from .payloads import payload_problem
 
 NOWHERE = sys.maxsize
-_NAME_ROW = position_key(0)
 _INDEX_REMEDY = "If no frames were removed, `graphfold backup` makes a copy with a new index."
 
 
@@ -256,13 +255,13 @@ class Scan:
 
         judge = Judge(graph_id, log.payload, marked if trail.erases else None)
         try:
-            for start in trail.starts:
-                if start >= self._limit:
+            for key, stored, row in indexed_frames(log, graph_id, trail.starts):
+                if (start := int.from_bytes(key)) >= self._limit:
                     break
-                frame = log.frame_at(start)
+                frame = unpack_frame(start, stored)
                 judge.add(frame, self._limit)
                 if self.with_index and frame.last_position < self._limit:
-                    self._check_index_rows(frame, summarize(judge.state))
+                    self._check_index_rows(frame, summarize(judge.state), row)
                 self._count_frame(self._share.count)
             if is_whole and trail.position < self._limit:
                 judge.finish()
@@ -274,14 +273,12 @@ class Scan:
             if stored_value(log, "holds", hold) != b"":
                 self._index_fault(position, "lacks the claim's turn or run id")
 
-    def _check_index_rows(self, frame: Frame, summary: int) -> None:
-        for key, value in frame_rows(frame.graph_id, frame.position, frame.prior, summary):
-            stored = stored_value(self._log, "index", key)
-            # Release 1's rows have only the bits below EXTENDED, and stay valid.
-            if stored != value and (
-                key.endswith(_NAME_ROW) or stored != (summary % EXTENDED).to_bytes(2)
-            ):
-                self._index_fault(frame.position, "lacks the frame, or is wrong about its graph")
+    def _check_index_rows(self, frame: Frame, summary: int, stored: bytes | None) -> None:
+        *names, (_, value) = frame_rows(frame.graph_id, frame.position, frame.prior, summary)
+        is_named = not names or stored_value(self._log, "index", names[0][0]) == names[0][1]
+        # Release 1's rows have only the bits below EXTENDED, and stay valid.
+        if not is_named or (stored != value and stored != (summary % EXTENDED).to_bytes(2)):
+            self._index_fault(frame.position, "lacks the frame, or is wrong about its graph")
 
     def _rows(self, table: Table) -> Iterator[tuple[bytes, bytes]]:
         return islice(stored_rows(self._log, table), self.census.rows[table])
