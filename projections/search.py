@@ -24,6 +24,8 @@ from .listing import RUN_STATES, RunState
 
 _PERIODS: tuple[ev.Period, ...] = get_args(ev.Period)
 _NEWEST = (1 << 63) - 1
+# Up to so many events are read, to spare a search by time a look at each older graph.
+_SHORT_END = 100_000
 
 
 class Found(msgspec.Struct, frozen=True):
@@ -112,7 +114,7 @@ def find(log: EventLog, filters: Filters, cursor: str | None = None, limit: int 
     limit, first = check_count(limit, "limit"), 0 if since is None else _position_at(log, since)
     rows = (
         (position, found)
-        for position in matches(log, terms or [()], int(cursor or _NEWEST))
+        for position in _candidates(log, terms or [()], int(cursor or _NEWEST), first)
         if (found := _found(log, position, first)) is not None
     )
     page = list(islice(rows, limit + 1))
@@ -194,6 +196,30 @@ def _require_lookups(log: EventLog) -> None:
             f"the log at {log.path} is of an earlier release, and cannot be searched yet. "
             "Open it once with System or connect, which adds what searches need.",
         )
+
+
+def _candidates(
+    log: EventLog, terms: list[tuple[object, ...]], latest: int, first: int
+) -> Iterator[int]:
+    """Of the graphs that began before `first`, the log's end names those that were updated."""
+    for position in matches(log, terms, latest):
+        if position < first and log.position - first < _SHORT_END:
+            updated = {f.graph_id for f in log.frames(None, first - 1) if 0 < f.prior < first}
+            for each in sorted((_first_position(log, one) for one in updated), reverse=True):
+                keys = (key_of(prefix(FOUND, *term), each) for term in terms)
+                if each <= position and all(map(log.count, keys)):
+                    yield each
+            return
+        yield position
+
+
+def _first_position(log: EventLog, graph_id: str) -> int:
+    with suppress(Pruned):
+        for frame in log.frames(graph_id):
+            for position, event in enumerate(frame.events, frame.position):
+                if isinstance(event, ev.ScheduleUpdated):
+                    return position
+    return 0
 
 
 def _found(log: EventLog, position: int, updated_from: int) -> Found | None:

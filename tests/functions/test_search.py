@@ -77,6 +77,12 @@ def test_since_keeps_what_was_updated_from_then_on(system):
     system.handle("b1").send("question")
     system.handle("b1").result(PATIENCE)
     assert ids(system, since=since) == ["b1"]
+    rested(system, "end", "new")
+    system.graph("a2").label(plan="max")
+    assert ids(system, since=since) == ["new", "b1", "a2"]
+    assert ids(system, ACME, since=since) == ["a2"]
+    cursor = system.find(since=since, limit=2).next_cursor
+    assert ids(system, since=since, cursor=cursor) == ["a2"]
 
 
 def test_labels_change_and_go(system):
