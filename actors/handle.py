@@ -55,7 +55,8 @@ class Handle(Generic[R]):
         """Wait for the run's end. Raises `work_failed` or `work_stopped`, or TimeoutError."""
         timeout, has_joined = check_timeout(timeout), False
         deadline = None if timeout is None else time.monotonic() + timeout
-        while waiting := self._next_wait(has_joined):
+        while (latest := self._latest()).state in _UNFINISHED:
+            waiting = self._next_wait(latest, has_joined)
             try:
                 refuse_on_agents_loop(self._backend, f"run {self.id!r}", "handle.result")
                 waiting[0].result(deadline and max(deadline - time.monotonic(), 0.0))
@@ -64,7 +65,7 @@ class Handle(Generic[R]):
             finally:
                 waiting[1]()
             has_joined = not has_joined
-        return self._outcome()
+        return self._outcome(latest)
 
     def questions(self) -> list[Question]:
         """The open waits, oldest first."""
@@ -116,18 +117,18 @@ class Handle(Generic[R]):
     def _cursor(self, after: int) -> RunCursor:
         return RunCursor(self._backend.log.path, self._backend.notifier, self.id, after)
 
-    def _next_wait(self, has_joined: bool) -> Joined | None:
+    def _next_wait(self, latest: Latest, has_joined: bool) -> Joined:
         """In turn for the drive to rest, which spares a look at each commit, and for a commit."""
-        notifier, latest = self._backend.notifier, self._latest()
-        if (has_joined or not self._backend.is_leader) and latest.state in _UNFINISHED:
+        notifier = self._backend.notifier
+        if has_joined or not self._backend.is_leader:
             watch = notifier.watch(latest.graph_id)
             if self._latest() != latest:  # Before the watch began.
                 notifier.unwatch(latest.graph_id, watch)
             return watch, partial(notifier.unwatch, latest.graph_id, watch)
-        return join_drive(self._backend, latest.graph_id) if latest.state in _UNFINISHED else None
+        return join_drive(self._backend, latest.graph_id)
 
-    def _outcome(self) -> R:
-        graph_id, work_id, state = self._latest()
+    def _outcome(self, latest: Latest) -> R:
+        graph_id, work_id, state = latest
         if state == "completed":
             output = _last_output(self._backend.log, graph_id, work_id)
             if output is UNSET:
@@ -176,14 +177,15 @@ class AsyncHandle(Twin[Handle[R]]):
         timeout, has_joined = check_timeout(timeout), False
         try:
             async with asyncio.timeout(timeout):
-                while waiting := self._twin._next_wait(has_joined):
+                while (latest := self._twin._latest()).state in _UNFINISHED:
+                    waiting = self._twin._next_wait(latest, has_joined)
                     with contextlib.ExitStack() as stack:
                         stack.callback(waiting[1])
                         await awaited(waiting[0])
                     has_joined = not has_joined
         except TimeoutError:
             raise _unfinished(self.id, timeout) from None
-        return await self._backend.calls.call(self._twin._outcome)
+        return await self._backend.calls.call(partial(self._twin._outcome, latest))
 
     def stream(self, after: int = 0) -> AsyncSubscription:
         return AsyncSubscription(self._twin._cursor(after), self._backend.calls)

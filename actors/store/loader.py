@@ -12,7 +12,7 @@ from ...eventlog.frames import Frame
 from ...eventlog.storage.reader import EventLog
 from ...projections.state.apply import apply_frames
 from ...projections.state.graph import GraphState
-from ...projections.state.load import load_graph
+from ...projections.state.load import folding, load_graph
 from ..protocol.messages import Loaded
 from ..runtime.workers import Workers
 from .cache import GraphCache
@@ -44,7 +44,7 @@ class Loader(Generic[M]):
     def holds(self, graph_id: str, message: M) -> bool:
         """Whether the message must wait. It then comes back from `finish`."""
         if graph_id not in self._held:
-            if graph_id in self._cache or not self._is_large(graph_id):
+            if graph_id in self._cache or self._loads_at_once(graph_id):
                 return False
             self._held[graph_id] = []
             self._threads.submit(partial(self._load, graph_id))
@@ -60,16 +60,20 @@ class Loader(Generic[M]):
     def close(self) -> None:
         self._threads.close()
 
-    def _is_large(self, graph_id: str) -> bool:
-        events = 0
+    def _loads_at_once(self, graph_id: str) -> bool:
+        state, frames, events = GraphState(graph_id), list[Frame](), 0
         try:
             for page in self._log.frame_pages(graph_id):
+                frames += page
                 events += sum(len(frame.events) for frame in page)
                 if events > _LARGE_GRAPH_EVENTS:
-                    return True
+                    return False
+                with folding(page[0].position):
+                    apply_frames(state, page)
         except GraphError:
-            pass  # The store's own load reports it.
-        return False
+            return True  # The store's own load reports it.
+        self._cache.add(state, Loaded(graph_id, frames))
+        return True
 
     def _is_current(self, state: GraphState) -> bool:
         """A write for several graphs, or a prune, does not wait for a load."""

@@ -58,6 +58,7 @@ class EventLog:
         self._environment: Environment | None = environment
         held.callback(setattr, self, "_environment", None)
         self._erasures: dict[int, tuple[ContentErased, Removal]] = {}
+        self._keeps_lookups = False
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], readonly: bool = False) -> Self:
@@ -298,8 +299,11 @@ class EventLog:
 
     def has_lookups(self) -> bool:
         """An earlier release may have written since the table was built, until this one does."""
-        built_at = self.value(META, LOOKUPS_KEY)
-        return built_at is not None and (self.format > 2 or int(built_at) == self.position)
+        if not self._keeps_lookups:
+            built_at = self.value(META, LOOKUPS_KEY)
+            self._keeps_lookups = built_at is not None and self.format > 2
+            return self._keeps_lookups or (built_at is not None and int(built_at) == self.position)
+        return True
 
     def is_held(self, hold: bytes) -> bool:
         return self.value(HOLDS, hold) is not None

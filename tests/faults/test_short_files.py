@@ -172,13 +172,17 @@ def test_each_cut_is_refused_or_whole_when_the_table_of_free_pages_is_large(shor
     assert outcomes["whole"] > 300 and outcomes["refused"] > 0
 
 
-def test_a_host_fills_a_file_that_lacks_most_of_its_pages(short_log, open_system):
-    with open_raw(short_log) as environment:
+def leave_many_pages_unwritten(path):
+    with open_raw(path) as environment:
         payloads = environment.open_db(b"payloads")
         with environment.begin(payloads, write=True) as txn:
             txn.put(SCRATCH_KEY, bytes(20 << 20))
             txn.delete(SCRATCH_KEY)
-    assert (short_log / "data.mdb").stat().st_size < 1 << 20
+    assert (path / "data.mdb").stat().st_size < 1 << 20
+
+
+def test_a_host_fills_a_file_that_lacks_most_of_its_pages(short_log, open_system):
+    leave_many_pages_unwritten(short_log)
     check_whole(short_log)
     graph = open_system(AGENTS).graph("large")
     drive(graph, Work("w", "echo", "x" * (4 << 20)))
@@ -202,6 +206,7 @@ def test_pages_that_a_host_reuses_during_the_check_are_no_cut(short_log, monkeyp
         assert host.hear() == ["committed"]
         return True
 
+    leave_many_pages_unwritten(short_log)
     monkeypatch.setattr(connection, "lacks_used_pages", misled_by_a_host)
     with Child(commit_when_told, short_log) as host:
         assert host.hear() == ["open"]
