@@ -1,5 +1,6 @@
 """Posting messages, and handing each to one receiver. Mailboxes and topics are the same queues."""
 
+import math
 from collections.abc import Iterator
 
 from ...eventlog import events as ev
@@ -7,6 +8,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.limits import MAX_BACKLOG
 from ...eventlog.lookups import BACKLOG, MESSAGE, POST_KEY, RECEIVER, numbers_of, prefix
 from ...eventlog.payloads import digest_of
+from ...projections.state.cancelling import ends_wait
 from ...projections.state.graph import GraphState
 from ...projections.state.messages import mail_of, queue_of, receives_of
 from ...projections.state.nodes import Wait
@@ -74,10 +76,11 @@ def _deliver(tx: Transaction, queue: _Queue) -> None:
 
 
 def _receivers(tx: Transaction, queue: _Queue) -> Iterator[tuple[GraphState, Wait]]:
-    """Longest waiting first. Work that was stopped stays listed until its run has ended."""
+    """Longest waiting first. Work that was stopped or cancelled stays listed, and gets none."""
     for key in tx.lookups.keys(prefix(RECEIVER, queue)):
         state = tx.graph_at(position := numbers_of(key)[0])
         work_id = mail_of(state).work_of_wait[position]
         for wait in receives_of(state, work_id):
-            if wait.position == position and state.nodes[work_id].status == "requested":
+            is_live = wait.position == position and state.nodes[work_id].status == "requested"
+            if is_live and not ends_wait(state.journals[work_id], wait, math.inf):
                 yield state, wait

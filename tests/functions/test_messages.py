@@ -81,6 +81,20 @@ def test_the_receiver_that_has_waited_longest_is_served(open_system, log_path):
     verify(system.log)
 
 
+def test_a_receiver_that_was_cancelled_leaves_the_message_to_the_next(open_system, log_path):
+    system = open_system([take])
+    cancelled, live = [rest(system.start(take, ("jobs", 1))) for _ in range(2)]
+    system.close()
+    with connect(log_path) as client:
+        client.handle(cancelled.id).cancel()
+        client.post("jobs", "A7")
+    system = open_system([take])
+    system.recover()
+    assert rest(system.handle(cancelled.id)).state() == "cancelled"
+    assert system.handle(live.id).result(PATIENCE) == ["A7"]
+    verify(system.log)
+
+
 def test_a_graph_that_only_holds_a_message_or_a_budget_is_no_work(open_system, log_path):
     system = open_system([take], supervisor=print)
     system.post("orders", "a word")
