@@ -40,7 +40,9 @@ def _print(found: Inbox, chars: int | None) -> int:
         print_notes(work, "    ")
         print_questions_and_commands(work, chars, "    ")
     held = list(filter(_is_over_budget, found.work))
-    if held:
+    if held and not held[0].commands:  # A budget on its labels, which no command sets.
+        terminal.line(f"  {held[0].detail}; it holds {terminal.plural(len(held), 'item')}")
+    elif held:
         usage = amounts(found.usage, found.budget)
         terminal.line(f"  budget_exhausted: {usage}; it holds {terminal.plural(len(held), 'item')}")
         terminal.line("    ", held[0].commands[-1])

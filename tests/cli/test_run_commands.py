@@ -148,3 +148,12 @@ def test_post_takes_a_run_or_a_topic(system, log_path):
         assert [each["created"] for each in posts] == [True, False]
     assert "has ended" in cli("post", log_path, "--graph", "a1", "1", code=2).stderr
     assert "either --graph or --topic" in cli("post", log_path, "1", code=2).stderr
+
+
+def test_the_inbox_lists_a_run_that_a_budget_on_its_labels_holds(system, log_path):
+    system.set_budget({"tenant": "acme"}, usd=0)
+    held = system.start("job", "fine", id="held", labels={"tenant": "acme"})
+    held.graph.reconcile_and_wait(PATIENCE)
+    shown = cli("inbox", log_path).stdout
+    assert "a budget on its labels is spent; waits for system.set_budget; it holds 1 item" in shown
+    assert "3 things wait for a person." in shown
