@@ -72,14 +72,16 @@ class Ticker:
 
     def _tick(self, name: str, agent: TypedAgent[Any, Any], cron: Cron, tick: datetime) -> None:
         store, stem, labels = self._store, name[: MAX_ID_CHARS - 30], {CRON_LABEL: name}
-        tick_id = f"{stem}@{tick.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        times = tick.astimezone(UTC), datetime.fromtimestamp(self._clock(), UTC)
+        tick_id, now_id = (f"{stem}@{each:%Y-%m-%dT%H:%M:%SZ}" for each in times)
         schedule_id = f"{stem}@{digest(msgspec.json.encode(cron)).hex()[:12]}"
         # A new schedule has missed nothing. Its own graph says that it has begun.
         skips = [] if self._has(schedule_id) else [schedule_id]
         if not self._has(tick_id):
             last = find(store.log, Filters(labels, agent=name), limit=1).items
             skips += [each.graph_id for each in last if each.state in ("running", "waiting")]
-            if skips:
+            # After a rollback: another schedule has run since, so this tick was not missed.
+            if skips or any(tick_id < each.id <= now_id for each in last):
                 skips.insert(0, tick_id)
             else:
                 work = msgspec.structs.replace(agent.work, work_id=name, agent=name)

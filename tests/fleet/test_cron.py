@@ -74,6 +74,15 @@ def test_only_a_recovered_system_ticks_and_a_new_schedule_has_missed_nothing(ope
     ]
 
 
+def test_a_schedule_that_is_rolled_back_runs_no_tick_from_before_the_last(open_system, clock):
+    ticks = []
+    for cron in ("0 3 * * *", "0 5 * * *", "0 3 * * *"):
+        with open_system([recording(ticks, cron)], clock=clock) as system:
+            system.recover()
+            clock.advance(DAY)
+    assert [(each.day, each.hour) for each in ticks] == [(2, 3), (3, 5), (4, 3)]
+
+
 def test_after_downtime_the_latest_tick_runs_and_a_prune_changes_nothing(open_system, clock):
     ticks = []
     for down in (0, 5, 0, 0, 1):
