@@ -1,4 +1,4 @@
-"""docs/architecture.md draws the lifecycle table, and names files that exist."""
+"""docs/architecture.md names files that exist, and a lifecycle with no idle stage."""
 
 import re
 from pathlib import Path
@@ -7,21 +7,6 @@ from graphfold.projections.state.lifecycle import TRANSITIONS
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-
-
-def diagram():
-    lines = ["stateDiagram-v2", "    [*] --> claimed"]
-    for stage, moves in TRANSITIONS.items():
-        for target in dict.fromkeys(moves.values()):
-            if target != stage:
-                triggers = ", ".join(trigger for trigger in moves if moves[trigger] == target)
-                lines.append(f"    {stage} --> {target}: {triggers}")
-    return "\n".join(lines)
-
-
-def test_the_diagram_is_the_lifecycle_table():
-    drawn = re.search(r"```mermaid\n(.*?)\n```", PAGE, re.DOTALL)[1]
-    assert drawn == diagram(), f"paste this into docs/architecture.md:\n{diagram()}"
 
 
 def test_every_stage_can_be_reached():

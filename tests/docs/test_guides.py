@@ -5,7 +5,7 @@ from support.hosting import REPOSITORY
 
 GUIDES = {
     name: (REPOSITORY / "docs" / f"{name}.md").read_text(encoding="utf-8")
-    for name in ("concepts", "embedding", "functions", "graphs")
+    for name in ("concepts", "embedding", "erasure", "functions", "graphs")
 }
 SCRIPTS = [(name, n) for name, text in GUIDES.items() for n in range(text.count("```python"))]
 

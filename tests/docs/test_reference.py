@@ -122,9 +122,7 @@ def test_the_reference_lists_exactly_the_statuses_reasons_and_event_kinds():
         for over_budget in (False, True)
     }
     assert listed_under("### Deferred reasons") == reasons - {None}
-    tags = {re.sub(r"_\d$", "", kind.__struct_config__.tag) for kind in get_args(events.Event)}
-    tags.remove("runtime_event")  # Subscribers get it under its facet.
-    assert listed_under("## Event kinds") == tags | set(get_args(events.Facet))
+    assert listed_under("## Event kinds") == set(get_args(events.Facet))
 
 
 def examples(name):

@@ -1,6 +1,7 @@
 """Where runs are placed, and what happens when workers, nodes and owners are lost."""
 
 import os
+import re
 import signal
 import sys
 import threading
@@ -10,6 +11,7 @@ import pytest
 from cluster.board import PATIENCE, eventually, is_alive
 from cluster.loopback import add_node, owner_pid
 from support import refused, wait_for
+from support.hosting import REPOSITORY
 
 from graphfold.actors import RayExecutor, Stop, Work
 
@@ -35,6 +37,14 @@ def hangs_once(board):
         return run.attempt
 
     return agent
+
+
+def test_the_guides_script_prints_what_it_says(cluster, tmp_path, monkeypatch, capsys):
+    guide = (REPOSITORY / "docs" / "ray.md").read_text(encoding="utf-8")
+    (script,) = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(script, {"__name__": "__main__"})
+    assert script.rpartition("# ")[2] in capsys.readouterr().out
 
 
 def test_workers_are_reused_and_agents_get_their_resources(start):
