@@ -310,5 +310,7 @@ def test_a_replay_repeats_none_of_pydantic_ais_spans(open_system, provider, expo
     drive(graph)
     spans = exporter.get_finished_spans()
     names = [span.name for span in spans]
-    assert (names.count("chat mock"), names.count("step agent")) == (2, 3)
+    # Two requests and the tool, and the step around them before and after the approval.
+    assert (names.count("chat mock"), names.count("step agent")) == (2, 3 + 2)
+    assert all(span.status.is_ok for span in spans if span.name == "step agent")
     assert len({span.context.trace_id for span in spans}) == 1
