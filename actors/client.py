@@ -91,7 +91,7 @@ class Client:
         labels = check_labels(labels)
         if (known := self._agents.get(name, typed)) is not None:
             known.check_labels(labels)
-        command = c.StartRun(work, payload, labels, *origin)
+        command = c.StartRun(id, work, payload, labels, *origin)
         write(self._backend, id, command, by_run=True)
         return Handle(self._backend, id, lambda _: typed and typed.types[1])
 

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from msgspec import UNSET
 
@@ -133,6 +133,8 @@ class Handle(Generic[R]):
             output = _last_output(self._backend.log, graph_id, work_id)
             if output is UNSET:
                 output = self._backend.read(graph_id, partial(self._look_up, work_id))()
+            if output is UNSET:  # It was skipped.
+                return cast("R", None)
             return convert_value(output, self._type_of(work_id), f"the result of run {self.id!r}")
         if state == "cancelled":
             raise GraphError("work_stopped", f"run {self.id!r} was cancelled or stopped.")
@@ -145,7 +147,7 @@ class Handle(Generic[R]):
     def _look_up(self, work_id: str, graph: GraphState) -> Callable[[], object]:
         node = graph.latest(work_id)
         if node.phase == SKIPPED:
-            return lambda: None
+            return lambda: UNSET
         return look_up_output(graph, node.work_id, self._backend.log.payload)
 
 
@@ -208,7 +210,8 @@ def encode_post(
     topic: str | None, value: object, key: str | None, by: str | None, reason: str
 ) -> c.Post:
     key_digest = None if key is None else digest(check_id(key, "the key").encode())[:16]
-    return c.Post(topic, encode_value(value, "the message"), key_digest, *check_author(by, reason))
+    payload = encode_value(value, "the message") or b"null"  # So that there is something to erase.
+    return c.Post(topic, payload, key_digest, *check_author(by, reason))
 
 
 def _last_output(log: EventLog, graph_id: str, work_id: str) -> object:

@@ -87,7 +87,9 @@ class Ticker:
                 work = msgspec.structs.replace(agent.work, work_id=name, agent=name)
                 store.submit(
                     WriteOnce(
-                        [tick_id], c.StartRun(work, agent.encode_tick(tick), labels), wakes=True
+                        [tick_id],
+                        c.StartRun(tick_id, work, agent.encode_tick(tick), labels),
+                        wakes=True,
                     )
                 )
         if skips:

@@ -111,7 +111,7 @@ def check_amounts(amounts: Mapping[str, object]) -> dict[str, float]:
     return {
         check_id(name, "the name of an amount"): check_number(
             float(value)
-            if type(value) is not bool and isinstance(value, Decimal | Real)
+            if not isinstance(value, int) and isinstance(value, Decimal | Real)
             else value,
             f"the amount {name!r}",
         )

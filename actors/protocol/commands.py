@@ -109,6 +109,7 @@ class ForgetTopic(Command[int], frozen=True):
 class StartRun(Command[bool], frozen=True):
     """False if the run exists. `arg` is JSON."""
 
+    run: str
     work: ev.WorkAdded
     arg: bytes | None
     labels: dict[str, str] = {}

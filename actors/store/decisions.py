@@ -1,5 +1,7 @@
 """The commands that carry people's decisions."""
 
+from itertools import islice
+
 from msgspec import UNSET
 
 from ...eventlog import events as ev
@@ -17,6 +19,7 @@ from ...projections.state.phases import FAILED, STARTABLE
 from ..protocol import commands as c
 from ..protocol.work import Stop, UpdateRequest
 from .budgets import release
+from .functions import go_to_latest_graph, graphs_of
 from .transaction import Transaction
 from .updates import commit_update
 from .wakes import supersede_open_wakes
@@ -120,10 +123,27 @@ def send(tx: Transaction, event: ev.Answered, payload: bytes | None) -> None:
             and wait.deadline <= tx.time
         ):
             raise answer_too_late(event)
+    if journal is None or not (event.name in journal.open_waits or event.name in journal.entries):
+        _refuse_repeat_of_last_turn(tx, event)
     tx.append(event, payload)
 
 
+def _refuse_repeat_of_last_turn(tx: Transaction, event: ev.Answered) -> None:
+    """After `run.again` the name is free, so a repeat would answer a question that nobody saw."""
+    if (run := tx.state.run) is None or not run.turns:
+        return
+    for earlier in islice(graphs_of(tx, run.run), 1, 2):
+        journal = earlier.journals.get(event.work_id)
+        if earlier is not tx.state and journal is not None and event.name in journal.entries:
+            raise GraphError(
+                "answer_too_early",
+                f"{event.name!r} of run {run.run!r} ended before its last run.again, and has not "
+                "been asked since. Send a new answer once questions() lists its question.",
+            )
+
+
 def set_budget(tx: Transaction, command: c.SetBudget) -> None:
+    go_to_latest_graph(tx)
     current = {name: float(limit) for name, limit in tx.state.budget.items()}
     limits = {name: n for name, n in (current | command.limits).items() if n is not None}
     if limits != current:
@@ -132,6 +152,7 @@ def set_budget(tx: Transaction, command: c.SetBudget) -> None:
 
 
 def pause(tx: Transaction, event: ev.GraphPaused, _: bytes | None) -> None:
+    go_to_latest_graph(tx)
     if not tx.state.paused:
         tx.append(event)
     supersede_open_wakes(tx, "the graph was paused")
@@ -139,6 +160,7 @@ def pause(tx: Transaction, event: ev.GraphPaused, _: bytes | None) -> None:
 
 def unpause(tx: Transaction, event: ev.GraphWoken, _: bytes | None) -> None:
     """Writes only if there is something durable to lift."""
+    go_to_latest_graph(tx)
     release(tx, ev.BudgetReleased())
     state, max_turns = tx.state, tx.writer.max_supervisor_turns or 1
     if state.paused or state.wakes.exhausted or state.wakes.turns >= max_turns:

@@ -33,7 +33,7 @@ def start(tx: Transaction, command: c.StartRun) -> bool:
     """The command comes to the run's latest graph, if there is a run."""
     agent, payload = command.work.agent, _content(command.arg)
     fingerprint = digest(msgspec.msgpack.encode((agent, in_key_order(command.arg))))
-    if _exists(tx.state, fingerprint):
+    if _exists(tx.state, command.run, fingerprint):
         return False
     started = ev.RunStarted(agent, tx.state.graph_id, fingerprint)
     _begin(tx, started, command.work, payload, command.caller, command.traceparent)
@@ -67,7 +67,8 @@ def fork(tx: Transaction, command: c.Fork) -> None:
             f"handle.graph.work({run.work_id!r}).steps lists them.",
         )
     fingerprint = digest(msgspec.msgpack.encode((old.graph_id, name)))
-    if _exists(next(graphs_of(tx, command.run), None) or tx.graph(command.run), fingerprint):
+    known = next(graphs_of(tx, command.run), None) or tx.graph(command.run)
+    if _exists(known, command.run, fingerprint):
         return
     content = b"[%b,%b]" % content_parts(old.nodes[run.work_id], tx.read)
     history = sorted(_history(tx, run.work_id, journal, name), key=lambda row: row[0].order)
@@ -79,6 +80,7 @@ def fork(tx: Transaction, command: c.Fork) -> None:
 
 
 def label(tx: Transaction, command: c.Label) -> None:
+    go_to_latest_graph(tx)
     known = _labels(tx)
     labels = {name: text for name, text in (known | command.labels).items() if text is not None}
     if labels != known:
@@ -87,14 +89,18 @@ def label(tx: Transaction, command: c.Label) -> None:
         release(tx, ev.BudgetReleased())
 
 
-def _exists(state: GraphState, fingerprint: bytes) -> bool:
-    if state.position and (state.run is None or state.run.fingerprint != fingerprint):
-        taken_by = "a run with another agent or argument" if state.run else "a graph"
-        raise GraphError(
-            "run_conflict",
-            f"the id {state.run.run if state.run else state.graph_id!r} is that of {taken_by}. "
-            "Use another id.",
-        )
+def go_to_latest_graph(tx: Transaction) -> None:
+    """For what carries over `again`, and would have no effect on a graph that the run has left."""
+    if (run := tx.state.run) is not None and tx.state.next_graph is not None:
+        tx.state = next(graphs_of(tx, run.run))
+        tx.woken[tx.state.graph_id] = None
+
+
+def _exists(state: GraphState, run: str, fingerprint: bytes) -> bool:
+    known = state.run if state.run and state.run.run == run else None
+    if state.position and (known is None or known.fingerprint != fingerprint):
+        taken_by = "a run with another agent or argument" if known else "a graph"
+        raise GraphError("run_conflict", f"the id {run!r} is that of {taken_by}. Use another id.")
     return bool(state.position)
 
 

@@ -69,7 +69,8 @@ def _deliver(tx: Transaction, queue: _Queue) -> None:
         digest = mail_of(origin).waiting[position][0].payload
         tx.append(ev.Taken(position, state.graph_id))
         tx.state = state
-        received = ev.Received(wait.work_id, wait.name, digest, None, "", origin.graph_id, place)
+        source = origin.graph_id, place, position
+        received = ev.Received(wait.work_id, wait.name, digest, None, "", *source)
         tx.append(received, tx.read(position, digest))
         tx.lookups.list_receivers(state, wait.work_id)
         tx.woken[state.graph_id] = None

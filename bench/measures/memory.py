@@ -31,7 +31,10 @@ def million(runner: Runner, settings: Settings) -> Section:
 
 def _per_item(runner: Runner, count: int, items: int) -> list[Row]:
     loaded = runner.once(Trial.of("bench.probes.memory:loaded_graph", count=count, items=items))
-    labels = {"unviewed": f"per loaded item, of {count * items:,}", "bytes_per_item": "after view()"}
+    labels = {
+        "unviewed": f"per loaded item, of {count * items:,}",
+        "bytes_per_item": "after view()",
+    }
     return [
         judged(Row(label, loaded.median(figure), "bytes"), PER_ITEM)
         for figure, label in labels.items()

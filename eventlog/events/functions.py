@@ -85,6 +85,7 @@ class Received(Answered, frozen=True, tag="received"):
 
     posted_in: str = ""
     place: int = 0
+    posted_at: int = 0
 
 
 class Labelled(Stored, frozen=True, tag="labelled"):

@@ -59,6 +59,6 @@ class Kept(Stored, frozen=True):
 
 
 class GraphPruned3(GraphPruned, frozen=True, tag="graph_pruned_3"):
-    """Of a graph that spent under labels, which pruning does not refund."""
+    """Of a graph whose spending or whose messages' keys must outlast it."""
 
     kept: tuple[Kept, ...] = ()  # pyright: ignore

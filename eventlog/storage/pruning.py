@@ -11,7 +11,7 @@ import msgspec
 
 from ..events import GraphPruned, GraphPruned3, IntentClaimed, Kept, Span, payload_digest
 from ..frames import HASH_BYTES, Frame, unpack_frame
-from ..lookups import USAGE, Counts
+from ..lookups import POST_KEY, USAGE, Counts
 from .connection import Txn
 from .environment import Environment
 from .index import GRAPH_KEY_BYTES, graph_key, hold_key, position_key
@@ -20,6 +20,8 @@ from .reader import EventLog
 
 # A commit deletes about this many, so that other writes wait only briefly.
 EVENTS_REMOVED_AT_ONCE = 2_000
+# A prune refunds no spending, and lets no message be posted twice.
+_KEPT = USAGE, POST_KEY
 
 
 class PrunePlan(msgspec.Struct, frozen=True, gc=False):
@@ -35,8 +37,7 @@ class PrunePlan(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def refund(self) -> Counts:
-        """Its spending stays."""
-        return {key: -int(n) for key, n in self.counts.items() if not key.startswith(USAGE)}
+        return {key: -int(n) for key, n in self.counts.items() if not key.startswith(_KEPT)}
 
     @property
     def position(self) -> int:
@@ -114,7 +115,7 @@ def tombstones(
             spans = tuple(_unlinked(each) if each.position in ends else each for each in plan.spans)
             ends.update(span.position + span.count for span in spans)
             fields = spans, plan.digest, command.by, command.reason
-            kept = tuple(Kept(*row) for row in plan.counts.items() if row[0].startswith(USAGE))
+            kept = tuple(Kept(*row) for row in plan.counts.items() if row[0].startswith(_KEPT))
             yield plan, GraphPruned3(*fields, kept) if kept else GraphPruned(*fields)
 
 

@@ -25,6 +25,8 @@ def posted(state: GraphState, event: ev.Posted, position: int) -> None:
     if event.returned_from:
         del mail.to_return[event.returned_from]
         place = mail.places.pop(event.returned_from, position)
+        if event.topic is not None:
+            mail.passed_on.add(event.returned_from)
     mail.waiting[position] = event, place
     _count(state, event, place, position, 1)
     if event.key_digest is not None:
@@ -34,6 +36,8 @@ def posted(state: GraphState, event: ev.Posted, position: int) -> None:
 
 def taken(state: GraphState, event: ev.Taken, position: int) -> None:
     state.wakes.pass_over(position, state.position)
+    if (mail := mail_of(state)).waiting[event.posted_at][0].topic is not None:
+        mail.passed_on.add(event.posted_at)
     _remove(state, event.posted_at)
 
 

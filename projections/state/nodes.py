@@ -281,6 +281,8 @@ class Mail(msgspec.Struct, gc=False):
     # By the position of a `received`: the place that its message had, and the post that is owed.
     places: dict[int, int] = {}
     to_return: dict[int, Posted] = {}
+    # Copies of topics' messages that have gone on from here, so that no work needs them.
+    passed_on: set[int] = set()
     # The work that has ever asked for one, and the same by the position of each such wait.
     receivers: dict[str, None] = {}
     work_of_wait: dict[int, str] = {}

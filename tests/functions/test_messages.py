@@ -8,7 +8,7 @@ import pytest
 from support import PATIENCE, refused, wait_for
 from support.audit import cli, cli_json
 
-from graphfold.actors import Run, Stop, Work, agent, connect
+from graphfold.actors import Run, Skip, Stop, Work, agent, connect
 from graphfold.actors.store import messages
 from graphfold.projections import verify
 
@@ -163,6 +163,14 @@ def test_a_redo_gives_back_the_messages_that_it_drops(open_system):
     verify(system.log)
 
 
+def test_a_run_that_is_skipped_gives_none_whatever_its_annotation(open_system):
+    @agent
+    def count(run: Run) -> int:
+        raise Skip("nothing to count")
+
+    assert open_system([count]).start(count).result(PATIENCE) is None
+
+
 def test_a_bad_post_writes_nothing(open_system, monkeypatch):
     monkeypatch.setattr(messages, "MAX_BACKLOG", 2)
     system = open_system([take])
@@ -226,12 +234,14 @@ def test_again_carries_the_handle_labels_budget_and_messages_over(open_system, l
 def test_a_run_goes_on_once_its_first_graph_is_pruned(open_system):
     system = open_system([chat])
     handle = system.start(chat, [], id="c")
-    handle.post("one")
+    handle.post("one", key="first")
     wait_for(system.graph("c~2"), "attempt_suspended")
     rest(handle)
     assert system.prune(time.time() + 1) == ["c"]
+    assert handle.post("one", key="first") is False
     system.start(chat, [], id="c").post("bye")
     assert system.handle("c").result(PATIENCE) == ["one"]
+    verify(system.log)
 
 
 @pytest.mark.parametrize("work_id", [None, "chat"])
@@ -258,3 +268,20 @@ def test_a_stream_follows_a_run_through_its_graphs(open_system):
         events = list(live)
     assert [event.value for event in events] == ["one", "two", "three"]
     assert [event.value for event in handle.stream(events[0].position)] == ["two", "three"]
+
+
+def test_an_answer_that_is_repeated_after_again_does_not_answer_the_next_turn(open_system):
+    @agent
+    def desk(run: Run) -> None:
+        run.wait("approve", ask=run.receive())
+        run.again()
+
+    handle = open_system([desk]).start(desk)
+    handle.post(5)
+    rest(handle).send("approve", True)
+    with refused("answer_too_early", "run.again"):
+        rest(handle).send("approve", True)
+    handle.send("another", "ahead of time")
+    handle.post(5000)
+    assert [each.ask for each in rest(handle).questions()] == [5000]
+    handle.send("approve", True)

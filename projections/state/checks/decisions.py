@@ -61,7 +61,7 @@ def check_redo(state: GraphState, event: ev.Redone) -> None:
         raise GraphError(
             "run_continued",
             f"graph {state.graph_id!r} has ended with run.again, and its run has gone on in "
-            f"{state.next_graph!r}. Fork it from a step instead.",
+            f"{state.next_graph!r}. Only its latest graph can be redone or forked.",
         )
     if node.work_id in state.replaced_by:
         raise GraphError(

@@ -65,7 +65,8 @@ def check_erased(state: GraphState, event: ev.ContentErased) -> None:
         raise inconsistent("an erasure's positions are not earlier ones, in order")
     if not state.erased.isdisjoint(event.positions):
         raise inconsistent("an erasure lists content that was already erased")
-    if not (state.mail and event.positions and state.mail.waiting.keys() >= set(event.positions)):
+    messages = state.mail.passed_on.union(state.mail.waiting) if state.mail else set[int]()
+    if not (event.positions and messages.issuperset(event.positions)):
         check_erasable(state, event.work_id)
 
 

@@ -11,7 +11,7 @@ from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "79e72ad284307287"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "2a49d5ebe842da31"}
 
 
 def shape_of(kind):
