@@ -1,6 +1,7 @@
 """One system's use of a Ray cluster: this host's owner, and those that earlier hosts left."""
 
 import contextlib
+import io
 import os
 import pickle
 import signal
@@ -9,7 +10,7 @@ import time
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from ray.exceptions import ActorDiedError, RayError
 
@@ -57,16 +58,24 @@ def connect(address: str) -> None:
             signal.signal(signal.SIGTERM, on_sigterm)
 
 
+class _AgentPickler(api.cloudpickle.CloudPickler):
+    def reducer_override(self, value: object) -> Any:
+        # msgspec leaves this on a class that it has read, and makes it again when it is gone.
+        if isinstance(value, type) and "__msgspec_cache__" in vars(value):
+            delattr(value, "__msgspec_cache__")
+        return super().reducer_override(value)  # pyright: ignore
+
+
 def remote_agent(name: str, function: AgentFunction, options: Mapping[str, Any]) -> m.RemoteAgent:
     try:
-        code: bytes = api.cloudpickle.dumps(function)
+        cast("Any", _AgentPickler)(code := io.BytesIO()).dump(function)
     except Exception as error:
         raise GraphError(
             "invalid_argument",
             f"agent {name!r} cannot be sent to Ray ({error}). "
             "Have it make its clients, locks and files when it is called.",
         ) from error
-    agent = m.RemoteAgent(name, code, dict(options))
+    agent = m.RemoteAgent(name, code.getvalue(), dict(options))
     try:
         task_for(agent)
     except (TypeError, ValueError) as error:

@@ -8,7 +8,7 @@ from ....eventlog.limits import Duration, check_choice, check_id, check_seconds,
 from ....eventlog.storage.reader import EventLog
 from ...protocol.messages import Inspection
 from ...run.activation import Activation
-from ...run.agents import Agent, AgentFunction, check_agents
+from ...run.agents import Agent, Agents, check_agents
 from ..executor import OperatorRequest
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class RayExecutor:
 
     def __init__(
         self,
-        agents: Mapping[str, Agent | AgentFunction],
+        agents: Agents,
         address: str = "auto",
         *,
         resources: Mapping[str, Mapping[str, Any]] | None = None,

@@ -27,11 +27,6 @@ def raisers(handle):
     return [each.value["name"] for each in events_of(handle.graph, "cancel_raised")]
 
 
-def held(board, name):
-    board.mark(name)
-    board.wait("go on")
-
-
 @FORMS
 @pytest.mark.parametrize("replay", ["safe", "confirm"])
 def test_a_step_in_flight_finishes_with_its_inner_ones_and_the_next_raises(
@@ -39,7 +34,9 @@ def test_a_step_in_flight_finishes_with_its_inner_ones_and_the_next_raises(
 ):
     async def body(run, do):
         try:
-            await do.step("book", lambda: [held(board, "booking"), run.step("inner", str)])
+            await do.step(
+                "book", lambda: [board.mark("booking"), board.wait("go on"), run.step("inner", str)]
+            )
             await do.step("pay", board.mark, "paid", replay=replay)
         except Cancelled:
             await do.step("undo", board.mark, "undone", replay=replay)
@@ -118,7 +115,7 @@ def test_it_comes_too_late_for_a_last_step_but_follows_an_again(host, board):
                 run.receive()
             finally:
                 run.step("bye", board.mark, "bye")
-        run.step("last", held, board, run.args)
+        run.step("last", lambda: [board.mark(run.args), board.wait("go on")])
         return run.again("next") if run.args == "again" else "done"
 
     system = host({"a": agent})
@@ -192,7 +189,7 @@ def test_it_is_raised_anew_if_its_wait_then_loses_a_race(host):
 def test_a_step_that_undoes_another_failure_is_not_the_one_to_raise(host, board):
     def agent(run):
         try:
-            run.step("pay", lambda: [held(board, "paying"), 1 / 0])
+            run.step("pay", lambda: [board.mark("paying"), board.wait("go on"), 1 / 0])
         except ZeroDivisionError:
             run.step("undo", board.mark, "undone")
         run.step("next", board.mark, "next")
