@@ -146,6 +146,19 @@ class Past:
         begun = (self.journal.begun.get(each) for each in self.journal.open_steps)
         return any(each is None or name in each.origin.within for each in begun)
 
+    def unreceived(self) -> dict[str, Origin]:
+        """The receives that have ended, and that no attempt is known to have gone on from."""
+        journal, found, seen = self.journal, dict[str, Origin](), dict[tuple[str, ...], int]()
+        for name, entry in journal.entries.items():
+            if entry.kind == "message" and name not in journal.given_up:
+                if (within := (origin := entry.origin).within) not in seen:
+                    seen[within] = max(mark.origin.seen for mark in self.marks[within])
+                if entry.order > seen[within] and not (
+                    within and journal.stands(within[-1], origin)
+                ):
+                    found[name] = origin
+        return found
+
     def _add_asking(self, logged: int, name: str, origin: Origin) -> None:
         """It may have been asked for before an outcome that was logged first was handed back.
 

@@ -235,9 +235,13 @@ class Pacer:
                     scope.within[-1] if scope.within else None, scope.history.seen
                 )
             if scope is not self.top:
-                scope.has_ended = True
-                self._refuse_waiting()
+                self.end_scope(scope)
             return standing and standing.name
+
+    def end_scope(self, scope: Scope) -> None:
+        with self.lock:
+            scope.has_ended = True
+            self._refuse_waiting()
 
     def end(self, then: Callable[[], object]) -> None:
         """The agent has returned. `then` is called once nothing is in flight."""
@@ -315,7 +319,8 @@ class Pacer:
     def _defers_cancel(self, scope: Scope, turn: RunTurn) -> bool:
         """An outcome that waits for its place can meet a timeout that it beat the first time."""
         with self.lock:
-            is_by_failure = self.turns.last is not None and self.turns.last.failure is not None
+            last = self.turns.last
+            is_by_failure = last and last.failure and turn.asked_at < last.handed_at
             if is_by_failure or self.progress.is_over or not scope.history.was_taken(turn):
                 return False
             self._late_cancels.add(turn.lane)

@@ -236,7 +236,7 @@ class Patience:
         # A timeout that the agent set must run out again. Format 2 does not say where it did.
         timer = history.time_to_give_up()
         if (asker == "unknown" and any(turn.task for turn in history.new_turns())) or (
-            timer is None and asker == "agent" and head and self._may_time_out(history)
+            timer is None and asker in ("agent", "task") and head and self._may_time_out(history)
         ):
             timer = offset
         if timer is not None and waited < 1.5 * timer + 1:

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast, get_type_hints, overload
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
 from ...eventlog.limits import Duration, check_id, invalid
-from ...eventlog.payloads import check_type, decode_value, encode_value, in_key_order
+from ...eventlog.payloads import check_type
 from ..protocol.limits import Limits, check_limits
 from ..protocol.work import Retry
 from ..runtime.loop import is_async, is_on_a_loop
@@ -17,11 +17,10 @@ from .counting import next_name
 from .durable import attempt_of, check_options
 from .inheritance import inherited_run
 from .run import Run, current_run
+from .step_arguments import Describer
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_DEPTH = 4
 
 
 @overload
@@ -86,7 +85,9 @@ def step(
         """The step's name, and what it calls."""
         given = signature.bind(*args, **kwargs).arguments
         call = partial(function, *args, **kwargs)
-        counted = next_name(attempt_of(run).steps, name, lambda: [home, _described(given)])
+        steps = attempt_of(run).steps
+        describe = partial(steps.look_alikes.describe, (steps.enclosing(), name, home), function)
+        counted = next_name(steps, name, lambda: [home, describe(given)])
         return counted, _logging(run, given, call) if log_args else call
 
     @wraps(function)
@@ -129,51 +130,10 @@ def _result_type(function: Any, signature: inspect.Signature, name: str) -> Any:
 
 def _logging(run: Run, given: Mapping[str, object], call: Callable[[], Any]) -> Callable[[], Any]:
     def plain() -> Any:
-        _ = run.note({"step": run.current_step, "args": _described(given, is_shown=True)})
+        _ = run.note({"step": run.current_step, "args": Describer().arguments(given, depth=0)})
         return call()
 
     async def awaited() -> Any:
         return await plain()
 
     return awaited if is_async(call) else plain
-
-
-def _described(given: Mapping[str, object], is_shown: bool = False) -> dict[str, object]:
-    """The arguments as plain data. What `is_shown` has nothing from inside other objects."""
-    depth = 0 if is_shown else _DEPTH
-    return {
-        name: _of_object(value, depth, True) if name == "self" else _of_value(value, depth)
-        for name, value in given.items()
-    }
-
-
-def _of_value(value: Any, depth: int) -> object:
-    try:
-        return decode_value(encode_value(value, "an argument"))
-    except GraphError:
-        pass
-    if depth and isinstance(value, Mapping | set | frozenset):
-        rows = cast("Any", value.items() if isinstance(value, Mapping) else value)
-        return sorted(in_key_order(encode_value(_of_value(r, depth - 1), "")).hex() for r in rows)
-    if depth and isinstance(value, list | tuple):
-        return [_of_value(each, depth - 1) for each in cast("Any", value)]
-    if depth and isinstance(value, bytes | bytearray | float | complex | range):
-        return repr(value)
-    if depth and hasattr(value, "__qualname__"):  # A function or a class.
-        return value.__qualname__
-    if depth and hasattr(value, "tobytes"):  # An array or an image.
-        return value.tobytes().hex()
-    methods = inspect.getmembers_static(cast("object", value), inspect.isroutine)
-    has_methods = any(name[0] != "_" for name, _ in methods)
-    return _of_object(value, depth, has_methods)
-
-
-def _of_object(value: object, depth: int, has_methods: bool) -> object:
-    """One with methods, such as a client, may keep counts and caches. So only its text counts."""
-    fields: dict[str, object] = getattr(value, "__dict__", {}) if depth else {}
-    kept = {
-        name: _of_value(each, depth - 1)
-        for name, each in fields.items()
-        if name[0] != "_" and (isinstance(each, str) or not has_methods)
-    }
-    return [f"<{type(value).__name__}>", kept] if kept else f"<{type(value).__name__}>"

@@ -32,6 +32,7 @@ from .history import Lane, Past, RunTurn
 from .inheritance import current_try
 from .pacer import Pacer
 from .permits import StepPermit
+from .step_arguments import LookAlikes
 from .step_failures import failure_from, failure_of_try, refused_value
 from .turns import Scope, Try
 
@@ -70,6 +71,7 @@ class Steps:
         self._finished: set[str] = set()
         # By name, the first call of `run.patched` that this attempt made true.
         self.patched: dict[str, int] = {}
+        self.look_alikes = LookAlikes()
 
     def __contains__(self, name: object) -> bool:
         if not isinstance(name, str):
@@ -98,8 +100,9 @@ class Steps:
             return self.pacer.top
         if outer.state == "cut_short":
             raise self._suspended()
-        if outer.state == "out_of_time":
-            raise GraphError("run_ended", f"{name!r} came after its step had run out of time.")
+        if outer.state == "out_of_time" or (outer.state == "abandoned" and outer.may_wait):
+            why = "had run out of time" if outer.state == "out_of_time" else "was given up"
+            raise GraphError("run_ended", f"{name!r} came after its step {why}.")
         with self.pacer.lock:
             if outer.scope is None:
                 outer.scope = Scope(outer.past, outer.path, outer.lane, outer.seen, outer.may_wait)
@@ -371,6 +374,8 @@ class Steps:
         if progress.is_stopped and (error is not None or progress.may_have_seen_stop):
             self._leave_unstored(step)
             raise progress.refusal(f"step {step.name!r}") from error
+        if step.state == "abandoned" and step.may_wait:  # It was cut off, so that is no outcome.
+            raise asyncio.CancelledError
         return value, error
 
     def _leave_unstored(self, step: Try) -> None:
@@ -388,6 +393,8 @@ class Steps:
     def _abandon(self, scope: Scope, turn: RunTurn, step: Try) -> Generator[Reply, Any, None]:
         if step.state == "awaited":
             step.state = "abandoned"
+        if step.scope is not None and step.may_wait:  # Or its thread would go on waiting.
+            self.pacer.end_scope(step.scope)
         current_try.set(step.outer)
         return self.pacer.give_up(scope, turn, goes_on=True)
 

@@ -9,7 +9,6 @@ from typing import Any, Literal, cast
 
 import msgspec
 
-from ...eventlog.events import Origin
 from ..runtime.loop import this_loop
 from ..runtime.replies import Reply
 from .choices import Choices
@@ -95,7 +94,7 @@ class Turns:
         # Waits of an earlier attempt. One may have ended before an outcome that is heard of first.
         self.reopened: list[RunTurn] = []
         # Receives whose message, if one comes, the agent has not been handed.
-        self.unreceived: dict[str, Origin] = {}
+        self.unreceived = top.past.unreceived()
         self._gates: dict[RunTurn, ThreadGate | asyncio.Future[None]] = {}
 
     def __len__(self) -> int:

@@ -6,22 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
+from small_cases import AT_ONCE, forever, go_on
 from support import PATIENCE
 from support.hosting import drive, events_of, reasons
 from support.world import World
 
-from graphfold.actors import Retry, Work
-
-AT_ONCE = Retry(4, delay=0)
-
-
-def go_on(graph):
-    graph.send("w", "go")
-    assert drive(graph).status == "reconciled"
-
-
-async def forever():
-    await asyncio.sleep(PATIENCE)
+from graphfold.actors import Work
 
 
 @pytest.mark.parametrize("first", ["timeout", "answer"])

@@ -220,3 +220,63 @@ def test_what_cannot_be_a_step_is_refused_at_decoration():
 def test_a_step_may_wait_in_a_fake_run():
     run = Run.fake(answers={"ask/ok": 4})
     assert run.step("ask", run.wait, "ok", may_wait=True) == 4
+
+
+class Row:
+    def __init__(self, number):
+        self.customer_id, self.calls = number, 0
+
+    @step
+    def balance(self) -> int:
+        self.calls += 1
+        return self.customer_id * 100
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    number: int
+
+    @step
+    def balance(self) -> int:
+        return self.number * 100
+
+
+@pytest.mark.parametrize("kind", [Row, Account])
+def test_objects_that_differ_only_in_a_number_keep_their_own_results(run_agent, kind):
+    def agent(run):
+        with ThreadPoolExecutor(1) as pool:
+            order = (1, 2) if run.attempt == 1 else (2, 1)
+            balances = {n: pool.submit(kind(n).balance).result() for n in order}
+        run.wait("go")
+        return [balances[1], balances[2]]
+
+    graph, _ = run_agent(agent)
+    assert resumed(graph) == [100, 200]
+
+
+class Private:
+    def __init__(self, number):
+        self._number, self.calls = number, 0
+
+    @step
+    def read(self):
+        self.calls += 1
+        return self._number
+
+
+def closing_over(number, seen):
+    return step(lambda: seen.append(number) or number)
+
+
+@pytest.mark.parametrize("make", [lambda number, _: Private(number).read, closing_over])
+def test_calls_that_no_name_can_tell_apart_are_refused_unless_they_are_equal(run_agent, make):
+    def agent(run):
+        seen = []
+        first = make(1, seen)
+        with ThreadPoolExecutor(1) as pool:
+            for call in (first, first, make(1, seen), make(2, seen)):
+                pool.submit(call).result()
+
+    graph, _ = run_agent(agent)
+    assert "name them with run.step" in graph.work("w").error.message
+    assert [each.value["result"] for each in events_of(graph, "step_ended")] == [1, 1, 1]

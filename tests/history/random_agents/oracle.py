@@ -41,6 +41,7 @@ class Attempt:
     cancelled: set = field(default_factory=set)
     # Failures that the agent got; that a task caught for good; and that its own task went on from.
     failures: set = field(default_factory=set)
+    failed_in_order: list = field(default_factory=list)
     swallowed: dict = field(default_factory=dict)
     followed: set = field(default_factory=set)
     # The failures that the agent raised, and those that had been swallowed by then.
@@ -166,6 +167,7 @@ class Oracle:
     def got_failure(self, record):
         self._now.pending.discard(record.name)
         self._now.failures.add(record.name)
+        self._now.failed_in_order.append(record.name)
         fault = self.saw(record)
         self._make_firm(record.path, is_recorded=False)
         return fault
@@ -176,7 +178,11 @@ class Oracle:
         return None
 
     def handled(self, record):
-        self._in_doubt.add(record.name)
+        """A retry must hand that one back in its order, and so those before it too."""
+        got = self._now.failed_in_order
+        self._in_doubt.update(
+            [record.name, *got[: got.index(record.name) if record.name in got else 0]]
+        )
 
     def crowded(self, record):
         """A job had to wait for a slot, so it may have begun only because a failure freed one."""
