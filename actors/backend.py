@@ -7,7 +7,7 @@ from ..eventlog.storage.reader import EventLog
 from ..projections.replay import GraphView
 from ..projections.state.graph import GraphState
 from .protocol.commands import Command, HostCommand
-from .protocol.wire import Request, WriteOnce
+from .protocol.wire import Request, Submit
 from .runtime.loop import Loop
 from .runtime.notifier import CommitNotifier
 from .runtime.replies import Replies, Reply
@@ -60,4 +60,4 @@ def write(
     store: Store, graph_id: str, command: Command[T], wakes: bool = True, by_run: bool = False
 ) -> T:
     """With `wakes`, a drive of the graph follows."""
-    return store.submit(WriteOnce([graph_id], cast("HostCommand", command), wakes, None, by_run))[0]
+    return store.submit(Submit([graph_id], cast("HostCommand", command), wakes, None, by_run))[0]

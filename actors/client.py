@@ -29,7 +29,7 @@ from .graph import Graph, calling_run
 from .handle import AsyncHandle, Handle, encode_post, run_id
 from .protocol import commands as c
 from .protocol.decisions import encode_budget
-from .protocol.wire import WriteOnce
+from .protocol.wire import Submit
 from .protocol.work import check_author
 from .remote.backend import RemoteBackend
 from .run.agents import TypedAgent
@@ -163,7 +163,7 @@ class Client:
         write(self._backend, graph_id, command, wakes=False)
         held = search.matches(self.log, [("held",), *(("label", each) for each in digests)])
         while graph_ids := [self.log.frame_at(at).graph_id for at in islice(held, _HELD_AT_ONCE)]:
-            self._backend.submit(WriteOnce(graph_ids, c.Record(BudgetReleased()), wakes=True))
+            self._backend.submit(Submit(graph_ids, c.Record(BudgetReleased()), wakes=True))
 
     def graph(self, graph_id: str) -> Graph:
         """A handle. The graph exists from its first update."""

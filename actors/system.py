@@ -195,7 +195,7 @@ class System(Client):
         ]
 
 
-class _Options(TypedDict, total=False):
+class _SystemOptions(TypedDict, total=False):
     executor: Executor | None
     supervisor: Supervisor | None
     max_concurrency: int
@@ -218,7 +218,7 @@ class _HostedSystem(System):
         loop: asyncio.AbstractEventLoop,
         path: str | os.PathLike[str],
         agents: Agents | None,
-        **options: Unpack[_Options],
+        **options: Unpack[_SystemOptions],
     ) -> None:
         self._host_loop = loop
         super().__init__(path, agents, **options)
@@ -231,7 +231,7 @@ class AsyncSystem(AsyncClient[System]):
         self,
         path: str | os.PathLike[str],
         agents: Agents | None = None,
-        **options: Unpack[_Options],
+        **options: Unpack[_SystemOptions],
     ) -> None:
         super().__init__(partial(_HostedSystem, path=path, agents=agents, **options))
 

@@ -19,7 +19,7 @@ from ..eventlog.payloads import digest
 from ..projections.search import Filters, find
 from .coordinator.outcomes import CLOCK_CHECK_SECONDS
 from .protocol import commands as c
-from .protocol.wire import WriteOnce
+from .protocol.wire import Submit
 from .run.agents import TypedAgent
 from .runtime.cron import CRON_LABEL, Cron
 from .runtime.logs import logger
@@ -86,14 +86,14 @@ class Ticker:
             else:
                 work = msgspec.structs.replace(agent.work, work_id=name, agent=name)
                 store.submit(
-                    WriteOnce(
+                    Submit(
                         [tick_id],
                         c.StartRun(tick_id, work, agent.encode_tick(tick), labels),
                         wakes=True,
                     )
                 )
         if skips:
-            store.submit(WriteOnce(skips, c.Record(TickSkipped(tick.timestamp())), wakes=False))
+            store.submit(Submit(skips, c.Record(TickSkipped(tick.timestamp())), wakes=False))
 
     def _has(self, graph_id: str) -> bool:
         log = self._store.log

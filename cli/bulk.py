@@ -9,7 +9,7 @@ import msgspec
 
 from ..actors.backend import Backend, write
 from ..actors.protocol import commands as c
-from ..actors.protocol.wire import WriteOnce
+from ..actors.protocol.wire import Submit
 from ..actors.protocol.work import check_author
 from ..actors.runtime.sockets import SOCKET_FILE
 from ..eventlog import EventLog, GraphError
@@ -110,7 +110,7 @@ def act(backend: Backend, verb: Verb, batch: list[Action], author: tuple[str | N
     try:
         if verb == "forget":
             graph_ids = [action.graph_id for action in batch]
-            backend.submit(WriteOnce(graph_ids, c.Forget(None, *author), wakes=False))
+            backend.submit(Submit(graph_ids, c.Forget(None, *author), wakes=False))
         for action in batch:
             for work_id in action.work_ids:
                 command = c.Record(_EVENTS[verb](work_id, *author))

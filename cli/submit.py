@@ -70,7 +70,7 @@ def _check_as_first(graph: str, works: list[Work], key: str | None, by: str, rea
     """Refuse what a new log would, before there is one to leave behind."""
     state = GraphState(check_id(graph, "the graph id"))
     request = encode_update(works, key=key, by=by, reason=reason, max_bytes=MAX_CALL_BYTES)
-    write = protocol.WriteOnce([graph], Update(request), True, protocol.new_receipt())
+    write = protocol.Submit([graph], Update(request), True, protocol.new_receipt())
     protocol.check_size(protocol.Numbered(0, write))
     Planner(state, None).plan(request)
 

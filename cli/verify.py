@@ -15,7 +15,7 @@ from typer import Option
 from ..eventlog import EventLog, GraphError
 from ..eventlog.storage.erasure import removal_of
 from ..projections.verify.log import Verified, verify_in_shares
-from ..projections.verify.scan import Findings, Share, scan_share
+from ..projections.verify.scan import Findings, ScanShare, scan_share
 from . import terminal
 from .exits import reading
 from .options import AsJson, Log
@@ -117,7 +117,7 @@ def _print_head(found: Verified) -> None:
 
 
 @contextmanager
-def _in_processes(log: EventLog, shares: list[Share]) -> Generator[Iterator[Findings]]:
+def _in_processes(log: EventLog, shares: list[ScanShare]) -> Generator[Iterator[Findings]]:
     context = multiprocessing.get_context("spawn")  # A forked child cannot use an open log.
     with ExitStack() as stack:
         answers: list[Connection] = []
@@ -132,7 +132,7 @@ def _in_processes(log: EventLog, shares: list[Share]) -> Generator[Iterator[Find
         yield map(_findings, answers)
 
 
-def _scan(path: str, share: Share, answer: Connection) -> None:
+def _scan(path: str, share: ScanShare, answer: Connection) -> None:
     try:
         answer.send(scan_share(path, share))
     except GraphError as error:

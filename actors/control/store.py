@@ -38,7 +38,7 @@ from ..protocol.rows import (
     WakeRow,
     with_errors,
 )
-from ..protocol.wire import WriteOnce
+from ..protocol.wire import Submit
 from ..protocol.work import Finish, Stop, Work, check_author, encode_update, many
 from ..store.client import check_callable, random_ids
 from ..store.opening import open_unshared
@@ -279,7 +279,7 @@ class ControlStore:
         if graph_ids is not None:
             graphs = sorted(set(graphs).intersection(many(graph_ids, str, "graph_ids")))
         command = c.SupersedeWakes(check_reason(reason), frozenset(roots))
-        return sum(self._client.submit(WriteOnce(graphs, command, wakes=False)))
+        return sum(self._client.submit(Submit(graphs, command, wakes=False)))
 
     def recover_supervisor_wakes(self) -> list[WakeRow]:
         """The wakes that are not final. It changes none: only their runner knows how they ended."""

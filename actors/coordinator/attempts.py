@@ -15,9 +15,9 @@ from ...projections.content.reports import (
     UNDISPATCHED_EVENT_ID,
     Report,
     encode_report,
+    runtime_event,
 )
 from ...projections.state.checks.claims import run_ended
-from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import claimed_inputs, stop_reasons
 from ...projections.state.lifecycle import CANCELLED_STAGES
 from ...projections.state.nodes import Claim, Node, Ref

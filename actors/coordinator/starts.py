@@ -14,9 +14,8 @@ from ...eventlog.events import (
 )
 from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, ReadPayload, encode_failure
-from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report
+from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report, runtime_event
 from ...projections.state.checks.claims import UnusableId, claim_event, provision_event
-from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Node, Ref
 from ..protocol.commands import Record, Start

@@ -49,7 +49,7 @@ class _Request(msgspec.Struct, frozen=True, tag=True, forbid_unknown_fields=True
     pass
 
 
-class WriteOnce(_Request, frozen=True):
+class Submit(_Request, frozen=True):
     """A command for each graph, whose result is a list.
 
     It takes effect once for its `receipt`, however many leaders it is sent to.
@@ -85,7 +85,7 @@ class Ping(_Request, frozen=True):
     pass
 
 
-Request = WriteOnce | Prune | JoinDrive | LeaveDrive | Summarize | Recover | Ping
+Request = Submit | Prune | JoinDrive | LeaveDrive | Summarize | Recover | Ping
 
 
 class Numbered(msgspec.Struct, frozen=True, array_like=True):

@@ -207,7 +207,7 @@ def many(values: object, kind: type[T], what: str) -> list[T]:
     raise invalid(what, cast("object", values), f"a list of {kind.__name__}")
 
 
-class _Part(msgspec.Struct, gc=False):
+class _ContentPart(msgspec.Struct, gc=False):
     """An encoded instruction or args. `in_order` is the same with its keys sorted."""
 
     value: object
@@ -223,7 +223,7 @@ class _Contents:
         self.payloads: dict[str, bytes] = {}
         self.size = 0
         # By the identity of the value, which the part keeps alive.
-        self._long_parts: dict[tuple[int, bool], _Part] = {}
+        self._long_parts: dict[tuple[int, bool], _ContentPart] = {}
         # The digest of a long instruction → the hash of a content up to its args.
         self._hashed: dict[bytes, Any] = {}
 
@@ -249,7 +249,7 @@ class _Contents:
         whole.update(b"]")
         return own_digest, whole.digest(), instruction.shared, args.shared
 
-    def _part(self, value: object, is_instruction: bool) -> _Part:
+    def _part(self, value: object, is_instruction: bool) -> _ContentPart:
         if known := self._long_parts.get((id(value), is_instruction)):
             return known
         data = in_order = encode_instruction(value) if is_instruction else encode_args(value)
@@ -257,11 +257,11 @@ class _Contents:
             # The same args must count as the same work, in whichever order a dict was filled.
             in_order = in_key_order(data)
         if len(data) < SHARED_CONTENT_BYTES:
-            return _Part(value, data, in_order, None)
+            return _ContentPart(value, data, in_order, None)
         shared = Shared(0, digest(data))  # The store fills in the position.
         stored = self.payloads.setdefault(shared_key(shared.digest), data)
         self.size += len(data) if stored is data else 0
-        part = _Part(value, stored, stored if in_order == data else in_order, shared)
+        part = _ContentPart(value, stored, stored if in_order == data else in_order, shared)
         return self._long_parts.setdefault((id(value), is_instruction), part)
 
 

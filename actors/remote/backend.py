@@ -54,7 +54,7 @@ class RemoteBackend:
         return self._link.has_met_a_leader
 
     def submit(self, request: p.Request, /) -> Any:
-        if isinstance(request, p.WriteOnce):
+        if isinstance(request, p.Submit):
             return self._write(request, p.new_receipt())
         if isinstance(request, Prune):
             return self.prune(request)
@@ -62,7 +62,7 @@ class RemoteBackend:
             return self._summary(request.graph_id)
         return p.decode_value(self._link.start(request).result(), list[str])
 
-    def _write(self, request: p.WriteOnce, receipt: bytes) -> list[object]:
+    def _write(self, request: p.Submit, receipt: bytes) -> list[object]:
         reply = self._link.start(msgspec.structs.replace(request, receipt=receipt))
         try:
             results = reply.result()
@@ -132,7 +132,7 @@ class RemoteBackend:
             match call.request:
                 case p.Summarize():
                     self._link.settle(call.reply, None)
-                case p.WriteOnce() | Prune():
+                case p.Submit() | Prune():
                     for_the_writer.append(call)
                 # Only the writer knows that no host runs, whose supervisor might add work.
                 case p.JoinDrive(graph_id) if not expects_a_leader and self._is_idle(graph_id):

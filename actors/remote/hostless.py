@@ -52,7 +52,7 @@ def commit(
     answers, writer = _Answers(), writer_of(log, noted_replica(log))
     core = StoreCore(log, writer, answers, log.copied_at)
     for call in calls:
-        if isinstance(write := call.request, p.WriteOnce):
+        if isinstance(write := call.request, p.Submit):
             core.waiting.append(
                 Write(write.graph_ids, write.command, call, False, write.receipt, write.by_run)
             )

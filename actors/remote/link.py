@@ -110,7 +110,7 @@ class Link:
     def close(self, grace: float, error: GraphError) -> None:
         """Writes that are under way get `grace` seconds. Everyone else gets the error."""
         try:
-            writes = [call.reply for call in self._open() if isinstance(call.request, p.WriteOnce)]
+            writes = [call.reply for call in self._open() if isinstance(call.request, p.Submit)]
             concurrent.futures.wait(writes, min(grace, threading.TIMEOUT_MAX))
         finally:
             self._replies.end(error)
@@ -202,7 +202,7 @@ class Link:
     def _count_loss(self) -> None:
         for call in self._open():
             call.leaders_lost += 1
-            if isinstance(call.request, p.WriteOnce) and call.leaders_lost == MAX_LEADERS_TRIED:
+            if isinstance(call.request, p.Submit) and call.leaders_lost == MAX_LEADERS_TRIED:
                 message = (
                     f"{MAX_LEADERS_TRIED} leaders in a row ended before they answered this call "
                     f"of {len(call.packed):,} bytes. See why they ended, and read the graph."

@@ -13,7 +13,7 @@ from ..engine import Engine
 from ..protocol import wire as p
 from ..runtime.logs import logger
 from ..runtime.replies import Reply
-from ..runtime.sockets import Garbled, Listener, NoMemory, Peer
+from ..runtime.sockets import Garbled, NoMemory, Peer, ServerSocket
 from ..runtime.threads import spawn_thread
 from ..store.opening import opening_lock
 from .reminder import Reminder
@@ -36,7 +36,7 @@ class Server:
         self._has_recovered = False
         self._reminder = Reminder(engine.log, engine.settings)
         engine.on_recover = self._reminder.cancel
-        self._listener = Listener(engine.log.path)
+        self._listener = ServerSocket(engine.log.path)
         try:
             self._reminder.start()
             self._accepting = spawn_thread(self._accept, "accept")
@@ -175,7 +175,7 @@ class _Session:
             return
         try:
             value = reply.result()() if is_wait else reply.result()
-            if not (isinstance(call.request, p.WriteOnce) and call.request.receipt):
+            if not (isinstance(call.request, p.Submit) and call.request.receipt):
                 value = p.encode_value(value)
             self._channel.send_now(p.pack(p.Response(call.number, value)))
         except MemoryError:
@@ -194,5 +194,5 @@ class _Session:
     def _is_for_the_next_leader(self, call: p.Numbered, refusal: GraphError) -> bool:
         # A write under which an actor failed might make every leader fail in turn.
         if refusal.reason == "actor_failed":
-            return not isinstance(call.request, p.WriteOnce)
+            return not isinstance(call.request, p.Submit)
         return refusal.reason == "system_closed" or self._engine.replies.ended_with is not None

@@ -6,10 +6,10 @@ from functools import partial
 
 import msgspec
 
-from ...eventlog.events import Facet, Spent
+from ...eventlog.events import PASSED_PREFIX, Facet, Spent
 from ...eventlog.limits import check_amounts, check_optional_id, invalid
 from ...eventlog.payloads import digest, encode_value
-from ...projections.content.reports import PASSED_PREFIX, encode_report
+from ...projections.content.reports import encode_report
 from ..protocol.commands import Record
 from ..runtime.callers import running_run
 from .activity import outermost_lane

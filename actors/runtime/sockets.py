@@ -137,7 +137,7 @@ def dial(directory: Path) -> Peer | None:
         return Peer(client)
 
 
-class Listener:
+class ServerSocket:
     """Only the log's writer may make one, under the opening lock."""
 
     def __init__(self, directory: Path) -> None:

@@ -14,7 +14,7 @@ from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.writer import LogWriter
 from ...projections.reindex import index_segments
 from ...projections.state.graph import GraphState
-from ..protocol.wire import Request, WriteOnce
+from ..protocol.wire import Request, Submit
 from ..runtime.actor import logger, send, stop
 from ..runtime.notifier import CommitNotifier
 from ..runtime.replies import Replies, Reply
@@ -50,10 +50,10 @@ class StoreClient:
         return self.start(request).result()
 
     def start(self, request: Request) -> Reply:
-        named = request.graph_ids if isinstance(request, WriteOnce) else ()
+        named = request.graph_ids if isinstance(request, Submit) else ()
         graph_ids = [check_id(graph_id, "the graph id") for graph_id in named]
         reply = self.replies.new()
-        if isinstance(request, WriteOnce):
+        if isinstance(request, Submit):
             send(
                 self.address,
                 Write(

@@ -7,12 +7,12 @@ from msgspec import UNSET
 from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest_of, in_key_order
+from ...projections.content.reports import runtime_event
 from ...projections.content.values import content_parts
 from ...projections.content.work import is_erased
 from ...projections.state.checks.claims import find_claim
 from ...projections.state.checks.decisions import not_interrupted
 from ...projections.state.checks.journal import answer_too_late
-from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.graph import GraphState, find_work
 from ...projections.state.nodes import Journal, Node
 from ...projections.state.phases import FAILED, STARTABLE

@@ -8,7 +8,7 @@ from ...eventlog import events as ev
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest
 from ...projections.content.journal import Recorded, read_journal
-from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
+from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report, runtime_event
 from ...projections.state.apply_runs import is_held_back
 from ...projections.state.cancelling import is_pending, was_raised
 from ...projections.state.checks.claims import UnusableId, find_claim, require_startable
@@ -19,7 +19,7 @@ from ...projections.state.checks.journal import (
     may_raise_cancel,
 )
 from ...projections.state.checks.refusals import revision_conflict
-from ...projections.state.checks.runtime import check_reportable, is_repeat, runtime_event
+from ...projections.state.checks.runtime import check_reportable, is_repeat
 from ...projections.state.copies import may_have_gone_on
 from ...projections.state.deadlines import next_deadline
 from ...projections.state.journal import unknown_failures

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from ...eventlog.events import ClaimCancelled, WorkStopped
-from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report
+from ...projections.content.reports import TERMINAL_EVENT_ID, encode_report, runtime_event
 from ...projections.state.checks.claims import find_claim
 from ...projections.state.checks.erasure import is_unfinished
 from ...projections.state.checks.pending_schedule import PendingSchedule
-from ...projections.state.checks.runtime import runtime_event
 from ...projections.state.nodes import Claim, Node
 from ..protocol import commands as c
 from ..protocol.work import Stop

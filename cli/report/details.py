@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, cast
 import msgspec
 
 from ...eventlog import events as ev
+from ...eventlog.events import HOST_PROMPT
 from ...eventlog.payloads import decode_value, digest
 from ...projections.content.erased import unless_erased
 from ...projections.content.failures import ReadPayload, encode_failure
-from ...projections.content.handoff import HOST_PROMPT
 from ...projections.content.timeline import holds_error, kind_of
 from ...projections.content.values import args_of, instruction_of, prompt_of, read_failure
 from ...projections.content.work import look_up_error

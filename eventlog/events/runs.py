@@ -12,6 +12,12 @@ RearmCause = Literal[
 ]
 TERMINALS = ("completed", "failed", "cancelled", "skipped")
 RECORD_FACETS = ("emitted", *TERMINALS)
+# Logs hold only a prompt's digest, so the text of a version may never change. A new wording is a
+# new version, beside the old one.
+PROMPT_VERSION = 1
+HOST_PROMPT = 0
+# Begins the id of an event from outside any step, which is the same in every attempt.
+PASSED_PREFIX = "passed:"
 
 
 class InputEdge(Stored, frozen=True):

@@ -41,11 +41,11 @@ class BadExport(GraphError):
         self.problem = problem
 
 
-class _Line(msgspec.Struct, forbid_unknown_fields=True, tag_field="type"):
+class _ExportLine(msgspec.Struct, forbid_unknown_fields=True, tag_field="type"):
     pass
 
 
-class _Header(_Line, tag=HEADER):
+class _Header(_ExportLine, tag=HEADER):
     format: int
     # It holds some graphs, and not a whole log.
     partial: bool = False
@@ -53,7 +53,7 @@ class _Header(_Line, tag=HEADER):
     archive: bool = False
 
 
-class _FrameLine(_Line, tag=FRAME):
+class _FrameLine(_ExportLine, tag=FRAME):
     position: int
     graph_id: str
     prior: int
@@ -63,7 +63,7 @@ class _FrameLine(_Line, tag=FRAME):
     previous_hash: str = ""
 
 
-class _End(_Line, tag=END):
+class _End(_ExportLine, tag=END):
     position: int
     head: str
 

@@ -8,11 +8,6 @@ MAX_RECORD_BYTES = 16 * 1024
 MAX_TOTAL_BYTES = 48 * 1024
 _ELLIPSIS = "…".encode()
 
-# Logs hold only a prompt's digest, so the text of a version may never change. A new wording is a
-# new version, beside the old one.
-PROMPT_VERSION = 1
-HOST_PROMPT = 0
-
 HANDOFF_PROTOCOL = """\
 <agent_graph_handoff_protocol>
 Other agents will build on your answer without seeing your work. Keep it short, lead with the \

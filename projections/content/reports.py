@@ -2,9 +2,10 @@
 
 import msgspec
 
-from ...eventlog.events import RECORD_FACETS, Facet
+from ...eventlog.events import RECORD_FACETS, Facet, IntentClaimed, RuntimeEvent
 from ...eventlog.limits import MAX_KEY_CHARS, check_id, invalid
 from ...eventlog.payloads import digest_of, encode_value
+from ..state.checks.runtime import record_id_of
 from .failures import encode_failure, failure_of
 from .values import handoff_text
 
@@ -12,8 +13,6 @@ from .values import handoff_text
 # could not start.
 TERMINAL_EVENT_ID = "graphfold:end"
 UNDISPATCHED_EVENT_ID = "graphfold:undispatched"
-# Begins the id of an event from outside any step, which is the same in every attempt.
-PASSED_PREFIX = "passed:"
 
 
 class Report(msgspec.Struct, frozen=True, gc=False):
@@ -50,3 +49,18 @@ def encode_report(
     size = len(handoff_text(facet, payload).encode()) if facet in RECORD_FACETS else 0
     key = None if key is None else check_id(key, "the key", MAX_KEY_CHARS)
     return Report(event_id, facet, payload, digest_of(payload), size, key)
+
+
+def runtime_event(
+    graph_id: str, claimed: IntentClaimed, attempt: int, report: Report
+) -> RuntimeEvent:
+    return RuntimeEvent(
+        claimed.work_id,
+        attempt,
+        report.event_id,
+        report.facet,
+        record_id_of(graph_id, claimed, report.event_id) if report.facet in RECORD_FACETS else None,
+        report.digest,
+        report.size,
+        report.key,
+    )

@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 
 from ...eventlog.errors import Erased, corrupt
-from ...eventlog.events import Facet
+from ...eventlog.events import HOST_PROMPT, Facet
 from ...eventlog.payloads import decode_value, digest, without_notes
 from ..state.inputs import MAX_LISTED_MEMBERS, GroupInput, ResolvedInput
 from ..state.nodes import Claim, Node, Ref
 from .failures import STOPPED, Failure, ReadPayload, decode_failure
 from .handoff import (
-    HOST_PROMPT,
     MAX_RECORD_BYTES,
     Handoff,
     HandoffSource,

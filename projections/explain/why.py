@@ -7,10 +7,10 @@ import msgspec
 
 from ...eventlog import events as ev
 from ...eventlog.errors import Removal
+from ...eventlog.events import HOST_PROMPT
 from ...eventlog.storage.reader import EventLog
 from ..content.erased import unless_erased
 from ..content.failures import ReadPayload
-from ..content.handoff import HOST_PROMPT
 from ..content.timeline import GraphEvent, graph_event, holds_error
 from ..content.values import args_of, instruction_of, prompt_of, read_failure
 from ..content.work import look_up_output

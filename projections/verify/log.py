@@ -14,11 +14,11 @@ from ...eventlog.storage.reader import EventLog
 from ...eventlog.storage.tables import despite_compactions, scanning, take_census
 from ...eventlog.transfer.copying import OnProgress, no_progress
 from .archives import ArchiveProof
-from .scan import Findings, Scan, Share
+from .scan import Findings, Scan, ScanShare
 
 Archives = Sequence[str | os.PathLike[str]]
 # Starts a scan of each share elsewhere, and gives their findings as they are asked for.
-ScanElsewhere = Callable[[list[Share]], AbstractContextManager[Iterable[Findings]]]
+ScanElsewhere = Callable[[list[ScanShare]], AbstractContextManager[Iterable[Findings]]]
 
 
 class Verified(msgspec.Struct, frozen=True):
@@ -77,7 +77,7 @@ def verify_in_shares(
     def prove() -> tuple[Verified, set[int]]:
         with scanning(log):
             census = take_census(log)
-            own, *others = (Share(census, True, number, count) for number in range(count))
+            own, *others = (ScanShare(census, True, number, count) for number in range(count))
             scan = Scan(log, own, noted_head, on_progress)
             with scan_elsewhere(others) as findings:
                 scan.run()
@@ -97,7 +97,7 @@ def verify_in_shares(
 
 def find_fault(log: EventLog, on_progress: OnProgress = no_progress) -> CorruptLog | None:
     """For a log that has no index yet: the first thing that is wrong with it."""
-    scan = Scan(log, Share(take_census(log), with_index=False), None, on_progress)
+    scan = Scan(log, ScanShare(take_census(log), with_index=False), None, on_progress)
     scan.run()
     return scan.damage
 

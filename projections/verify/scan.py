@@ -34,7 +34,7 @@ NOWHERE = sys.maxsize
 _INDEX_REMEDY = "If no frames were removed, `graphfold backup` makes a copy with a new index."
 
 
-class Share(msgspec.Struct, frozen=True):
+class ScanShare(msgspec.Struct, frozen=True):
     """Of `count` scans that each follow the whole chain, and judge their own graphs."""
 
     census: Census
@@ -62,7 +62,7 @@ class _Trail(msgspec.Struct, gc=False):
     erases: bool = False
 
 
-def scan_share(path: str, share: Share) -> Findings:
+def scan_share(path: str, share: ScanShare) -> Findings:
     """For another process, while the one that took the census keeps rows from being deleted."""
     with EventLog.open(path, readonly=True) as log:
         scan = Scan(log, share, None, no_progress)
@@ -72,7 +72,7 @@ def scan_share(path: str, share: Share) -> Findings:
 
 class Scan:
     def __init__(
-        self, log: EventLog, share: Share, noted_head: bytes | None, on_progress: OnProgress
+        self, log: EventLog, share: ScanShare, noted_head: bytes | None, on_progress: OnProgress
     ) -> None:
         self.census = share.census
         self.with_index = share.with_index and "index" in self.census.rows

@@ -47,7 +47,8 @@ def call(run, name, tenant, asked):
 @agent(limit=limit("job"))
 def job(run: Run, tenant: str) -> None:
     with inside("job", tenant):
-        for name, own in ("tool", limit("tool")), ("model", limit("model", per_minute=60 / {INTERVAL})):
+        model = limit("model", per_minute=60 / {INTERVAL})
+        for name, own in ("tool", limit("tool")), ("model", model):
             run.step(name, call, run, name, tenant, time.monotonic(), limit=[own, limit("all")])
 
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from ....eventlog import ids
 from ....eventlog.errors import GraphError
 from ....eventlog.events import (
+    HOST_PROMPT,
+    PROMPT_VERSION,
     AttemptBegun,
     AttemptRearmed,
     ClaimCancelled,
@@ -16,7 +18,6 @@ from ....eventlog.events import (
 )
 from ....eventlog.payloads import digest, digest_of
 from ....eventlog.storage.index import hold_key
-from ...content.handoff import HOST_PROMPT, PROMPT_VERSION
 from ..copies import may_have_gone_on
 from ..deferrals import describe
 from ..graph import GraphState, find_work

@@ -2,13 +2,13 @@
 
 from ....eventlog import ids
 from ....eventlog.events import (
+    PASSED_PREFIX,
     RECORD_FACETS,
     Facet,
     IntentClaimed,
     RuntimeEvent,
     Spent,
 )
-from ...content.reports import PASSED_PREFIX, Report
 from ..graph import GraphState
 from ..lifecycle import CANCELLED_STAGES, Trigger
 from ..nodes import Claim
@@ -26,24 +26,9 @@ TRIGGERS: dict[Facet, Trigger] = {
 }
 
 
-def runtime_event(
-    graph_id: str, claimed: IntentClaimed, attempt: int, report: Report
-) -> RuntimeEvent:
-    return RuntimeEvent(
-        claimed.work_id,
-        attempt,
-        report.event_id,
-        report.facet,
-        _record_id(graph_id, claimed, report.event_id) if report.facet in RECORD_FACETS else None,
-        report.digest,
-        report.size,
-        report.key,
-    )
-
-
 def is_known(state: GraphState, claim: Claim, event_id: str) -> bool:
     """Whether the run already has an event with that id."""
-    return _is_known(state, claim, event_id, _record_id(state.graph_id, claim.event, event_id))
+    return _is_known(state, claim, event_id, record_id_of(state.graph_id, claim.event, event_id))
 
 
 def is_repeat(state: GraphState, claim: Claim, event_id: str) -> bool:
@@ -57,7 +42,7 @@ def is_repeat(state: GraphState, claim: Claim, event_id: str) -> bool:
 def check_runtime_event(state: GraphState, event: RuntimeEvent) -> None:
     _, claim = find_claim(state, event.work_id)
     check_reportable(claim, event.attempt, TRIGGERS[event.facet])
-    record_id = _record_id(state.graph_id, claim.event, event.event_id)
+    record_id = record_id_of(state.graph_id, claim.event, event.event_id)
     if _is_known(state, claim, event.event_id, record_id):
         raise inconsistent(f"the run of {event.work_id!r} repeats the event {event.event_id!r}")
     if event.record_id != (record_id if event.facet in RECORD_FACETS else None):
@@ -91,7 +76,7 @@ def _is_known(state: GraphState, claim: Claim, event_id: str, record_id: str) ->
     return record_id in state.records or event_id in state.event_ids.get(claim.event.intent_id, ())
 
 
-def _record_id(graph_id: str, claimed: IntentClaimed, event_id: str) -> str:
+def record_id_of(graph_id: str, claimed: IntentClaimed, event_id: str) -> str:
     return ids.record_id(
         graph_id, claimed.operator_id, claimed.session_id, claimed.run_id, event_id
     )

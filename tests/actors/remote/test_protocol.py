@@ -11,7 +11,7 @@ from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "2a49d5ebe842da31"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "aea4fecefc35805b"}
 
 
 def shape_of(kind):
@@ -47,5 +47,5 @@ def test_a_message_never_outgrows_the_room_that_is_taken_for_it():
         SetBudget({"usd": 0.1, "n": None}),
         Redo("a", args=b"1" * 70000),
     ):
-        call = p.Numbered(2**40, p.WriteOnce(["g"], command, True, p.new_receipt()))
+        call = p.Numbered(2**40, p.Submit(["g"], command, True, p.new_receipt()))
         assert 0 <= p.check_size(call) - len(p.pack(call)) < 5000

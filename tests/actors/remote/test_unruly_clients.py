@@ -45,7 +45,7 @@ def framed(data):
 
 def write_of(work_id):
     command = Update(encode_update([Work(work_id, "echo", args="x" * 50)]))
-    return p.pack(p.Numbered(0, p.WriteOnce(["unruly"], command, True, p.new_receipt())))
+    return p.pack(p.Numbered(0, p.Submit(["unruly"], command, True, p.new_receipt())))
 
 
 @contextlib.contextmanager
