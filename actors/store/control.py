@@ -3,7 +3,7 @@
 from ...eventlog.errors import GraphError
 from ...eventlog.events import TERMINALS, AttemptBegun, AttemptRearmed, ClaimCancelled
 from ...eventlog.payloads import digest
-from ...projections.content.reports import Report
+from ...projections.content.reports import Report, runtime_event
 from ...projections.content.values import default_prompt
 from ...projections.state.checks import claims, runtime
 from ...projections.state.checks.refusals import require_revision
@@ -109,7 +109,7 @@ def commit_reports(tx: Transaction, command: c.CommitReports) -> list[RunEventRo
             ended = report.facet in TERMINALS
     rows: list[RunEventRow] = []
     for report in reports:
-        event = runtime.runtime_event(state.graph_id, found.event, attempt, report)
+        event = runtime_event(state.graph_id, found.event, attempt, report)
         created = new.pop(report.event_id, None) is not None
         if created:
             tx.append(event, report.payload)
