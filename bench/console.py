@@ -5,6 +5,7 @@ request until its content is there. Then a host takes steps, in turns with no pa
 five, which show the overview, the runs, the inbox, and a busy run twice.
 """
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -23,7 +24,8 @@ SCREENS = {
     "/?": ".tile",
     "/runs?": "td.id",
     "/runs?state=waiting&": "td.id",
-    "/runs?state=failed&since=1h&": "td.id, .empty",
+    "/runs?label=tenant=t7&since=1m&": "td.id, .empty",
+    "/runs?since=2099-01-01&": ".empty",
     "/inbox?": ".card",
     "/run?id=watched&": "#panel h2",
 }
@@ -60,7 +62,14 @@ def steps_per_second() -> float:
     return (next(STEPS) - first) / (time.perf_counter() - start)
 
 
-def measure(system: System, browser: Any, link: str) -> None:
+def cpu_seconds(pid: int) -> float:
+    """The command does its work in a child."""
+    child = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0]
+    fields = Path(f"/proc/{child}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(system: System, browser: Any, link: str, pid: int) -> None:
     def visit(path: str) -> tuple[Any, float]:
         page = browser.new_page()
         start = time.perf_counter()
@@ -80,8 +89,11 @@ def measure(system: System, browser: Any, link: str) -> None:
     for _ in range(ROUNDS):
         alone = steps_per_second()
         pages = [visit(each)[0] for each in ("/?", "/runs?", "/inbox?", *["/run?id=watched&"] * 2)]
+        cpu, start = cpu_seconds(pid), time.perf_counter()
         ratios.append(steps_per_second() / alone)
-        print(f"{alone:,.0f} steps/s alone, {alone * ratios[-1]:,.0f} with five pages")
+        share = (cpu_seconds(pid) - cpu) / (time.perf_counter() - start)
+        print(f"{alone:,.0f} steps/s alone, {alone * ratios[-1]:,.0f} with five pages; ", end="")
+        print(f"the console took {share:.0%} of a core")
         for page in pages:
             page.close()
     print(f"five pages slow the host by {1 - statistics.median(ratios):.1%}, in the median")
@@ -100,7 +112,7 @@ if __name__ == "__main__":
                 flags = ["--disable-gpu", "--disable-background-networking"]
                 program = shutil.which("chromium")
                 browser = playwright.chromium.launch(executable_path=program, args=flags)
-                measure(system, browser, console.stdout.readline().strip())
+                measure(system, browser, console.stdout.readline().strip(), console.pid)
             finally:
                 console.terminate()
                 system.handle("watched").cancel()
