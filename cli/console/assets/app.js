@@ -67,9 +67,10 @@ function drawFrame(host) {
   fill(part("notice"), isRelevant && keyed(host, html("p", look, text)));
   fill(part("needs"), service.needs > 0 && html("b", "", count(service.needs)));
   fill(part("log-name"), own(service.log));
-  document.title = visible(
+  const title = visible(
     `${service.needs ? `(${service.needs}) ` : ""}${visit.screen.title} · graphfold`,
   );
+  if (document.title !== title) document.title = title;
 }
 
 function drawProblem(here, message) {
@@ -78,7 +79,7 @@ function drawProblem(here, message) {
   if (target === here.problem) here.root.hidden = Boolean(message);
 }
 
-async function refresh() {
+async function refresh(isAsked = true) {
   const [here, turn, began] = [visit, ++visit.turn, performance.now()];
   clearTimeout(here.timer);
   const query = [
@@ -94,14 +95,18 @@ async function refresh() {
     if (error?.status === 401) return drawFrame("refused");
     if (error && !error.status) return drawFrame("lost");
     // A read that met a prune succeeds the next time, and must not cost the reader their place.
+    const hadErrors = here.errors > 0;
     here.errors = error ? here.errors + 1 : 0;
     if (error) return (!here.view || here.errors > 1) && drawProblem(here, error.message);
     [service, here.view, here.version] = [rest, view ?? here.view, rest.version];
     drawFrame(service.host);
     if (!here.screen.problemAt) drawProblem(here, null);
+    // With nothing new, only the ages change, and what was kept for the reader may go.
+    if (view === null && !isAsked && !hadErrors && began - here.drawnAt < 5000) return;
+    here.drawnAt = began;
     here.screen.draw(here.view);
   } finally {
-    here.timer = setTimeout(refresh, Math.min(pause(), 20_000));
+    here.timer = setTimeout(refresh, Math.min(pause(), 20_000), false);
   }
 }
 

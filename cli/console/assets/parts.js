@@ -85,7 +85,8 @@ function span(seconds) {
 
 function when(time) {
   const ago = Date.now() / 1000 - time;
-  const text = Math.abs(ago) < 5 ? "just now" : ago > 0 ? `${span(ago)} ago` : `in ${span(-ago)}`;
+  const text =
+    -5 < ago && ago < 60 ? "just now" : ago > 0 ? `${span(ago)} ago` : `in ${span(-ago)}`;
   return withAttributes(html("time", "", text), { title: moment(time) });
 }
 
