@@ -19,7 +19,7 @@ from graphfold.actors import Work
 from graphfold.actors.protocol.commands import Record
 from graphfold.actors.protocol.run_messages import Interrupted
 from graphfold.eventlog import GraphError
-from graphfold.eventlog.events import GaveUp
+from graphfold.eventlog.events import GaveUp, StepEnded
 
 
 def kill_at(attempt, event, name):
@@ -280,3 +280,21 @@ def test_a_timeout_that_was_taken_for_a_failures_doing_is_waited_for(run_agent):
         await asyncio.gather(*map(in_turn, [failing, timed, asking]))
 
     assert reasons(run_agent(agent)[1]) == {"w": "answer_required"}
+
+
+def test_an_unfinished_step_of_a_thread_that_has_yet_to_ask_is_no_changed_path(run_agent):
+    def agent(run):
+        if run.attempt == 1:
+            kill_at(run._attempt, StepEnded, "outer")
+
+        def beside():
+            time.sleep(0.1 * (run.attempt > 1))
+            with contextlib.suppress(GraphError):
+                run.step("outer", run.step, "inner", str)
+
+        (thread := threading.Thread(target=beside)).start()
+        if run.attempt > 1:
+            run.step("new", str)
+        thread.join()
+
+    assert run_agent(agent)[1].status == "reconciled"
