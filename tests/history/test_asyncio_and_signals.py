@@ -118,7 +118,7 @@ def test_what_a_step_raises_and_its_agent_catches_comes_back(run_agent, function
 
 def test_a_skip_that_leaves_a_step_skips_the_work_with_no_further_try(run_agent):
     async def agent(run):
-        await run.aio.step("s", skipping, retry=Retry(3, delay=0), replay="confirm")
+        await run.aio.step("s", skipping, retry=Retry(3, delay=0))
 
     graph, _ = run_agent(agent)
     assert (graph.work("w").state, len(events_of(graph, "step_ended"))) == ("skipped", 1)

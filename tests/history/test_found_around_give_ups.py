@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 from small_cases import AT_ONCE, forever, go_on
-from support import PATIENCE
+from support import PATIENCE, wait_for
 from support.hosting import drive, events_of, reasons
 from support.world import World
 
@@ -164,17 +164,16 @@ def test_a_step_asked_for_as_a_failure_cancels_it_does_not_make_that_stand(run_a
 def test_a_thread_that_waits_for_a_core_keeps_its_place(run_agent, monkeypatch):
     from graphfold.actors.run import activity
 
-    order, first_has_result, starved = [], threading.Event(), set()
-    monkeypatch.setattr(activity, "is_runnable", starved.__contains__)
+    order, first_has_result, looks = [], threading.Event(), []
+    monkeypatch.setattr(activity, "is_runnable", lambda _: not order and not looks.append(True))
 
     def agent(run):
         def first():
-            starved.add(threading.get_ident())
             run.step("first", str)
             first_has_result.set()
-            time.sleep(0.15)
+            while len(looks) < 5 and not order:
+                time.sleep(0.001)
             order.append("first")
-            starved.clear()
 
         with ThreadPoolExecutor(2) as pool:
             pool.submit(first)
@@ -208,18 +207,20 @@ def test_an_undo_on_a_pool_with_no_context_makes_an_inner_failure_stand(run_agen
     assert (list(graph.work("w").steps), world.calls) == (["trip/undo"], {"book": 1, "undo": 1})
 
 
-def test_a_thread_whose_step_was_given_up_waits_no_longer(run_agent):
+def test_a_thread_whose_step_was_given_up_waits_no_longer(open_system):
     async def agent(run):
         def flow():
             with contextlib.suppress(GraphError):
                 run.wait("never")
 
-        await race(run.aio.step("flow", flow, may_wait=True), run.aio.sleep("first", 0.05))
+        first = run.aio.step("first", lambda: wait_for(graph, "wait_opened").position)
+        await race(run.aio.step("flow", flow, may_wait=True), first)
         await run.aio.wait("go")
 
-    graph, result = run_agent(agent)
-    assert result.deferred["w"].waiting_for == ("go",)
-    assert ([each.name for each in graph.questions()], graph.work("w").steps) == (["go"], [])
+    graph = open_system({"a": agent}).graph("g")
+    assert drive(graph, Work("w", "a")).deferred["w"].waiting_for == ("go",)
+    assert [each.value["name"] for each in events_of(graph, "gave_up")] == ["flow", "flow/never"]
+    assert graph.work("w").steps == ["first"]
 
 
 def test_a_message_goes_back_from_a_step_that_is_given_up_before_it_runs_again(open_system):
