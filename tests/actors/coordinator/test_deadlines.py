@@ -42,13 +42,13 @@ def add_until(kind, *work):
 @pytest.fixture
 def loads(monkeypatch):
     """The graphs that the store reads from the log."""
-    loaded, load_graph = [], cache.load_graph
+    loaded, add = [], cache.GraphCache.add
 
-    def counting(log, graph_id, **options):
-        loaded.append(graph_id)
-        return load_graph(log, graph_id, **options)
+    def counting(self, state, message):
+        loaded.append(state.graph_id)
+        add(self, state, message)
 
-    monkeypatch.setattr(cache, "load_graph", counting)
+    monkeypatch.setattr(cache.GraphCache, "add", counting)
     return loaded
 
 

@@ -141,13 +141,13 @@ def test_priority_outlives_a_kill_and_holds_for_items(log_path):
 
 
 def test_a_wait_that_times_out_while_its_graph_loads_gives_the_slot_back(open_system, monkeypatch):
-    timed_out, load_graph = threading.Event(), cache.load_graph
+    timed_out, add = threading.Event(), cache.GraphCache.add
     release = threading.Event()
 
-    def slow_load(log, graph_id, **options):
-        if graph_id == "inner":
+    def slow_load(self, state, message):
+        if state.graph_id == "inner":
             timed_out.wait(PATIENCE)
-        return load_graph(log, graph_id, **options)
+        add(self, state, message)
 
     def outer(run):
         with pytest.raises(TimeoutError):
@@ -155,7 +155,7 @@ def test_a_wait_that_times_out_while_its_graph_loads_gives_the_slot_back(open_sy
         timed_out.set()
         release.wait(PATIENCE)
 
-    monkeypatch.setattr(cache, "load_graph", slow_load)
+    monkeypatch.setattr(cache.GraphCache, "add", slow_load)
     system = open_system({"outer": outer, "a": lambda run: None}, max_concurrency=1)
     graph = system.graph("g")
     graph.schedule_update([Work("outer", "outer")])

@@ -230,9 +230,10 @@ def test_writes_lose_nothing_while_leaders_close_one_after_another(opened, log_p
 
 
 def test_a_leader_whose_actor_fails_hands_over(opened, log_path):
-    ticks = iter([1.0, 1.0])
-    failing = opened(System(log_path, AGENTS, shared=True, clock=lambda: next(ticks)))
+    times = [1.0]
+    failing = opened(System(log_path, AGENTS, shared=True, clock=lambda: times[0]))
     follower = opened(System(log_path, AGENTS, shared=True))
+    times.clear()
 
     with pytest.raises(GraphError) as failure:
         drive(failing.graph("g"), Work("a", "pid"))

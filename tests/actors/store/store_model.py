@@ -230,6 +230,11 @@ class GraphModel:
             claim.state = "cancelled"
         elif step == "rearm" and previous == "executing" and not claim.terminal:
             claim.state = "claimed"
+            # Its partial events are retracted, so their ids are free again.
+            claim.events = {
+                (key, claim.attempt) if kind == "partial" else key: kind
+                for key, kind in claim.events.items()
+            }
         if claim.state != previous and claim.state != "cancelled":
             claim.is_open = claim.state == "executing"
         return claim.state, previous, claim.state != previous, claim.attempt

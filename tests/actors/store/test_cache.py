@@ -121,12 +121,14 @@ def cut_a_rebuild_short(txn, tables):
 
 def with_tables(path, action):
     with lmdb.open(str(path), max_dbs=8) as env, env.begin(write=True) as txn:
-        names = ("meta", "index", "holds")
+        names = ("meta", "index", "holds", "lookups")
         return action(txn, {name: env.open_db(name.encode(), txn=txn) for name in names})
 
 
 def all_rows(txn, tables):
-    return {name: list(txn.cursor(table)) for name, table in tables.items()}
+    rows = {name: dict(txn.cursor(table)) for name, table in tables.items()}
+    del rows["meta"][b"lookups_built_at"]
+    return rows
 
 
 @pytest.mark.parametrize(
