@@ -1,9 +1,10 @@
 """Describes the installed graphfold as plain data, so that two releases can be compared.
 
-`python recording.py CHECKOUT DIRECTORY`, run by a release's own interpreter, writes that release's
+`python recording.py NUMBER CHECKOUT`, run by a release's own interpreter, writes that release's
 fixtures. Never record a release with later code.
 """
 
+import contextlib
 import importlib
 import inspect
 import json
@@ -17,22 +18,28 @@ from pathlib import Path
 
 import msgspec
 import typer
+from typer.testing import CliRunner
 
 from graphfold.actors import System, Work
 from graphfold.cli import build_app
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
-PACKAGES = ["graphfold.actors", "graphfold.eventlog", "graphfold.projections"]
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+PACKAGES = {1: ["graphfold.actors", "graphfold.eventlog", "graphfold.projections"]}
+PACKAGES[2] = PACKAGES[1] + [
+    f"graphfold.integrations.{name}"
+    for name in ("mcp", "openai_agents", "opentelemetry", "pydantic_ai", "tools")
+]
 # Only graphfold makes these, so their constructors are no promise.
 HANDLES = """
     Activation AsyncGraph AsyncSubscription AsyncTurn ControlStore EventLog Graph Run Subscription
-    Turn
+    Turn AsyncClient Client
 """
 PROTOCOL_METHODS = """
     __aenter__ __aexit__ __aiter__ __anext__ __enter__ __exit__ __iter__ __next__ __str__
 """
-# They run in this order, in a folder where `log` is the format 1 fixture.
-CALLS = [
+# They run in this order, in a folder where `log` is the fixture of the release's format.
+CALLS = {}
+CALLS[1] = [
     "status log --json",
     "replay log --graph finished --json",
     "replay log --graph decisions --json",
@@ -49,10 +56,43 @@ CALLS = [
     "status log --graph unknown --json",
     "import page.html broken --json",
 ]
+CALLS[2] = [
+    *CALLS[1],
+    "inbox log --json",
+    "output log --graph steps ticket --json",
+    "output log --graph erased private --json",
+    "status log --graph branches --json",
+    "status log --graph retired --json",
+    "replay log --graph branches --no-routes --json",
+    "why log --graph steps ticket --json",
+    "why log --graph asking essay --json",
+    "why log --graph payment refund --json",
+    "why log --graph branches first --json",
+    "why log --graph branches parts --json",
+    "why log --graph erased private --json",
+    "submit log --graph new work.json --key once --json",
+    "stop log --graph new a --cascade --json",
+    "pause log --graph asking --json",
+    "wake log --graph asking --json",
+    "send log --graph asking essay review fine --text --json",
+    "send log --graph asking essay review other --text --json",
+    "budget log --graph steps usd=9 --json",
+    "redo log --graph branches first --args 3 --json",
+    "approve log --graph decisions undecided --json",
+    "reject imported --graph decisions undecided --json",
+    "retry log --graph steps ticket --json",
+    "confirm log --graph decisions unknown --json",
+    "resolve imported --graph decisions unknown 1 --json",
+    "forget log --graph payment --json",
+    "prune log --idle-for 1d --dry-run --json",
+    "prune log --idle-for 1d --archive archive.jsonl --json",
+    "compact log --json",
+    "verify log --archive archive.jsonl --json",
+]
 
 
-def describe_exports():
-    modules = {name: importlib.import_module(name) for name in PACKAGES}
+def describe_exports(release):
+    modules = {name: importlib.import_module(name) for name in PACKAGES[release]}
     return {
         f"{package}.{name}": describe(getattr(module, name), name)
         for package, module in modules.items()
@@ -94,6 +134,8 @@ def describe_function(function):
         if typing.get_origin(parameter.annotation) is typing.Unpack:
             (options,) = typing.get_args(parameter.annotation)
             parameters += [[name, "KEYWORD_ONLY", "..."] for name in options.__annotations__]
+        elif inspect.isfunction(parameter.default):  # Its repr holds an address.
+            parameters.append([parameter.name, parameter.kind.name, "..."])
         else:
             default = None if parameter.default is parameter.empty else repr(parameter.default)
             parameters.append([parameter.name, parameter.kind.name, default])
@@ -156,14 +198,16 @@ def run_command(call, folder):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def describe_outputs(folder):
+def describe_outputs(release, folder):
     """For each of CALLS, its exit code and every place in its JSON with the types seen there."""
-    shutil.copytree(FORMAT_1 / "log", folder / "log")
-    found = []
-    for call in CALLS:
-        done = run_command(call, folder)
+    shutil.copytree(FIXTURES / f"format{release}" / "log", folder / "log")
+    (folder / "work.json").write_text('[{"work_id": "a", "agent": "echo"}]')
+    found, app = [], build_app()
+    for call in CALLS[release]:
+        with contextlib.chdir(folder):
+            done = CliRunner().invoke(app, call.split(), catch_exceptions=False)
         keys = {key for line in done.stdout.splitlines() for key in typed_keys(json.loads(line))}
-        found.append({"call": call, "exit": done.returncode, "keys": sorted(keys)})
+        found.append({"call": call, "exit": done.exit_code, "keys": sorted(keys)})
     return found
 
 
@@ -190,12 +234,14 @@ def _one_line(text):
     return json.dumps(json.loads(text))
 
 
-def main(checkout, directory):
+def main(release, checkout):
+    directory = FIXTURES / f"release{release}"
+    directory.mkdir()
     # A method or an attribute is promised if the release's manual names it.
-    manual = "".join(page.read_text() for page in checkout.glob("docs/*.md"))
+    manual = "".join(page.read_text() for page in checkout.glob("docs/**/*.md"))
     code = "\n".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
     promised = {*re.findall(r"\w+", code), *PROTOCOL_METHODS.split()}
-    exports = describe_exports()
+    exports = describe_exports(release)
     for export in exports.values():
         for name in export.get("members", {}).keys() - promised:
             del export["members"][name]
@@ -205,14 +251,19 @@ def main(checkout, directory):
             cls: [name for name in names if name in promised]
             for cls, names in describe_instances(folder).items()
         }
+        # An attribute that instances are held to need not stay on their class.
+        for name, export in exports.items():
+            for attribute in instances.get(name.rpartition(".")[2], ()):
+                if export["members"].get(attribute) == {}:
+                    del export["members"][attribute]
         write_json(directory / "exports.json", exports)
         write_json(directory / "instances.json", instances)
         write_json(directory / "commands.json", describe_commands())
-        write_json(directory / "outputs.json", describe_outputs(folder))
+        write_json(directory / "outputs.json", describe_outputs(release, folder))
         shutil.copy(folder / "export.jsonl", directory)
         (directory / "backup").mkdir()
         shutil.copy(folder / "backup" / "data.mdb", directory / "backup")
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(int(sys.argv[1]), Path(sys.argv[2]))

@@ -1,25 +1,38 @@
-"""What worked with release 1 still works: later releases may add to its interface, not break it.
+"""What worked since release 1 still works: later releases may add to an interface, not break it.
 
-The fixtures were recorded by release 1 itself, with recording.py.
+Each release's fixtures were recorded by that release itself, with recording.py.
 """
 
 import importlib
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import recording
 
+from graphfold.actors import Executor
 from graphfold.eventlog import EventLog
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "release1"
+RELEASES = (1, 2)
 EXPORTS, INSTANCES, COMMANDS, OUTPUTS = (
-    json.loads((FIXTURE / f"{name}.json").read_text())
+    {n: json.loads((recording.FIXTURES / f"release{n}/{name}.json").read_text()) for n in RELEASES}
     for name in ("exports", "instances", "commands", "outputs")
 )
-TIP = json.loads((recording.FORMAT_1 / "tip.json").read_text())
+# The breaks that CHANGELOG.md lists, with their upgrade steps.
+ANNOUNCED = {
+    "graphfold mcp now needs --graph",
+    "graphfold mcp now needs -g",
+    "graphfold.integrations.mcp.serve now needs graphs",
+    "graphfold.integrations.mcp.serve has changed the default of agents",
+}
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
+
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+
+def each_name_in(recorded):
+    pairs = [(release, name) for release, names in recorded.items() for name in names]
+    return pytest.mark.parametrize(("release", "name"), pairs)
 
 
 def broken_calls(old, new):
@@ -65,13 +78,13 @@ def breaks(old, new, where):
             yield f"{where} has changed its {aspect}"
 
 
-@pytest.mark.parametrize("name", EXPORTS)
-def test_an_export_keeps_its_signatures_and_fields(name):
+@each_name_in(EXPORTS)
+def test_an_export_keeps_its_signatures_and_fields(release, name):
     package, _, short_name = name.rpartition(".")
     module = importlib.import_module(package)
     assert short_name in module.__all__
     now = recording.describe(getattr(module, short_name), short_name)
-    assert list(breaks(EXPORTS[name], now, name)) == []
+    assert set(breaks(EXPORTS[release][name], now, name)) - ANNOUNCED == set()
 
 
 @pytest.mark.parametrize(
@@ -93,20 +106,27 @@ def test_the_comparison_tells_an_addition_from_a_break(changed, is_broken):
     assert any(breaks(old, new, "function")) == is_broken
 
 
-def test_an_executor_needs_no_new_method():
+@each_release
+def test_an_executor_needs_no_new_method(release):
     name = "graphfold.actors.Executor"
-    assert recording.describe_exports()[name]["members"] == EXPORTS[name]["members"]
+    assert recording.describe(Executor, "Executor")["members"] == EXPORTS[release][name]["members"]
 
 
-def test_what_a_system_hands_out_keeps_its_attributes(tmp_path):
-    now = recording.describe_instances(tmp_path)
-    lost = [f"{cls}.{n}" for cls, names in INSTANCES.items() for n in names if n not in now[cls]]
+@each_release
+def test_what_a_system_hands_out_keeps_its_attributes(release, tmp_path):
+    was, now = INSTANCES[release], recording.describe_instances(tmp_path)
+    lost = [f"{cls}.{n}" for cls, names in was.items() for n in names if n not in now[cls]]
     assert lost == []
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_a_command_keeps_its_arguments_and_flags(name):
-    was, now = COMMANDS[name], recording.describe_commands()[name]
+@pytest.fixture(scope="module")
+def commands():
+    return recording.describe_commands()
+
+
+@each_name_in(COMMANDS)
+def test_a_command_keeps_its_arguments_and_flags(commands, release, name):
+    was, now = COMMANDS[release][name], commands[name]
     assert len(now["arguments"]) >= len(was["arguments"])
     for place, argument in enumerate(now["arguments"]):
         if argument["required"]:
@@ -114,34 +134,39 @@ def test_a_command_keeps_its_arguments_and_flags(name):
     for flag, option in was["options"].items():
         assert now["options"][flag]["is_flag"] == option["is_flag"]
     for flag, option in now["options"].items():
-        if option["required"]:
+        if option["required"] and f"graphfold {name} now needs {flag}" not in ANNOUNCED:
             assert was["options"].get(flag) == option
 
 
-def test_the_commands_keep_their_exit_codes_and_json_keys(tmp_path):
-    for was, now in zip(OUTPUTS, recording.describe_outputs(tmp_path), strict=True):
+@each_release
+def test_the_commands_keep_their_exit_codes_and_json_keys(release, tmp_path):
+    outputs = recording.describe_outputs(release, tmp_path)
+    for was, now in zip(OUTPUTS[release], outputs, strict=True):
         assert (now["call"], now["exit"]) == (was["call"], was["exit"])
         assert set(was["keys"]) - set(now["keys"]) == set(), was["call"]
 
 
-def assert_is_the_format_1_log(folder, name):
-    done = recording.run_command(f"verify {name} --json --head {TIP['head']}", folder)
+def assert_is_the_log_of(release, folder, name):
+    tip = json.loads((recording.FIXTURES / f"format{release}/tip.json").read_text())
+    done = recording.run_command(f"verify {name} --json --head {tip['head']}", folder)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert json.loads(done.stdout).items() >= TIP.items()
+    assert json.loads(done.stdout).items() >= tip.items()
     with EventLog.open(folder / name, readonly=True) as log:
         assert log.graph_ids(waiting="approval_required") == ["decisions"]
 
 
-def test_its_export_is_imported(tmp_path):
-    shutil.copy(FIXTURE / "export.jsonl", tmp_path)
+@each_release
+def test_its_export_is_imported(release, tmp_path):
+    shutil.copy(recording.FIXTURES / f"release{release}/export.jsonl", tmp_path)
     done = recording.run_command("import export.jsonl log", tmp_path)
     assert done.returncode == 0, done.stderr
-    assert_is_the_format_1_log(tmp_path, "log")
+    assert_is_the_log_of(release, tmp_path, "log")
 
 
-def test_its_backup_verifies_and_resumes(log_path, open_system):
-    shutil.copytree(FIXTURE / "backup", log_path)
-    assert_is_the_format_1_log(log_path.parent, log_path.name)
+@each_release
+def test_its_backup_verifies_and_resumes(release, log_path, open_system):
+    shutil.copytree(recording.FIXTURES / f"release{release}/backup", log_path)
+    assert_is_the_log_of(release, log_path.parent, log_path.name)
     graph = open_system({"agent": lambda run: dict(run.inputs)}).graph("crashed")
     assert graph.reconcile_and_wait().status == "reconciled"
     assert graph.output("begun") == {"done": "before the crash"}
