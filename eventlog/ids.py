@@ -53,6 +53,18 @@ class _Route(_Recipe):
     to_operator_id: str
 
 
+class _Update(_Recipe):
+    graph_id: str
+    schema_version: int
+    source: tuple[str, ...]
+
+
+class _UpdateContent(_Recipe):
+    content: str
+    graph_id: str
+    schema_version: int
+
+
 class _Intent(_Recipe):
     generation: int | msgspec.UnsetType
     graph_id: str
@@ -105,6 +117,14 @@ def route_id(
 def intent_id(graph_id: str, work_id: str, generation: int = 0) -> str:
     recipe = _Intent(generation or msgspec.UNSET, graph_id, 1, work_id)
     return "graph_intent_" + sha256(_encode(recipe)).hexdigest()[:32]
+
+
+def update_id(graph_id: str, source: tuple[str, ...]) -> str:
+    return "graph_update_" + sha256(_encode(_Update(graph_id, 1, source))).hexdigest()[:32]
+
+
+def update_fingerprint(graph_id: str, content: bytes) -> str:
+    return "sha256:" + sha256(_encode(_UpdateContent(content.hex(), graph_id, 1))).hexdigest()
 
 
 def claim_id(graph_id: str, intent_id: str) -> str:

@@ -22,6 +22,8 @@ from ..views import Query
 from .core import StoreCore, Write
 from .loader import LoadEnded, Loader
 
+_LINGER_SECONDS = 0.0001
+
 
 class Read(msgspec.Struct, frozen=True):
     graph_id: str
@@ -113,12 +115,21 @@ class StoreActor(BaseActor):
         elif isinstance(message, Connect):
             self._connect(message)
         elif isinstance(message, End):
-            self.flush()
+            self._commit_and_sweep()
             self.replies.end(message.error)
         else:
-            self.flush()
+            self._commit_and_sweep()
 
     def flush(self) -> None:
+        if 0 < len(self._core.waiting) < self._core.answered:
+            # The others that the last commit answered may write next, and can share this one.
+            self._core.answered = 0
+            time.sleep(_LINGER_SECONDS)
+            if not self.actor_inbox.empty():
+                return
+        self._commit_and_sweep()
+
+    def _commit_and_sweep(self) -> None:
         if self._core.waiting:
             self._core.commit(check_number(self._clock(), "the time from clock"))
         if (due := self._core.cache.sweep(time.monotonic())) is not None:
@@ -158,7 +169,7 @@ class StoreActor(BaseActor):
             self._core.cache.max_events = message.cache_events
 
     def _prune(self, command: Prune) -> object:
-        self.flush()
+        self._commit_and_sweep()
         cache, now = self._core.cache, check_number(self._clock(), "the time from clock")
         try:
             frames, outcome = self._writer.prune(command, now, busy=cache.pinned)

@@ -61,6 +61,8 @@ class StoreCore:
         self.facts = WriterFacts(writer.position, copied_at)
         self.cache = GraphCache(history, self._announce)
         self.waiting: list[Write | m.Commit] = []
+        # How many callers the last commit answered, with the coordinator if it has more to do.
+        self.answered = 0
         self._history = history
         self._writer = writer
         self._listeners = listeners
@@ -117,6 +119,7 @@ class StoreCore:
             return error
         self.cache.count(frames)
         woken = list(transaction.woken)
+        self.answered = len(answers) + bool(woken or results)
         # The coordinator hears first, so it knows of a stop before the stop's caller goes on.
         if frames or woken or results:
             self._listeners.tell_coordinator(m.Committed(frames, woken, results))

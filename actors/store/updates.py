@@ -136,9 +136,7 @@ class Planner:
         if request.traceparent is not None:
             turn_id = f"{source.turn_id} traceparent={request.traceparent}"
             source = msgspec.structs.replace(source, turn_id=turn_id)
-        update_id = request.update_id or ids.derived_id(
-            "update", graphId=graph_id, source=msgspec.structs.astuple(source)
-        )
+        update_id = request.update_id or ids.update_id(graph_id, msgspec.structs.astuple(source))
         stored = self._stored(update_id, source)
         if stored is not None:
             if stored.event.fingerprint != fingerprint:
@@ -287,7 +285,7 @@ def _fingerprint(graph_id: str, request: UpdateRequest) -> str:
     )
     flattened = [work.work_id for work in request.added if work.flatten]
     content = digest(msgspec.msgpack.encode((*parts, flattened) if flattened else parts))
-    return ids.fingerprint(graphId=graph_id, content=content.hex())
+    return ids.update_fingerprint(graph_id, content)
 
 
 def _as_format_1(work: WorkAdded) -> WorkAdded:

@@ -108,8 +108,10 @@ class LogWriter:
                     batch.rows[PAYLOADS].append((position_key(at), data))
                 if not (batch.removals and tombstone_of(frame)):
                     _index(each, batch)
-            self._add_counts(batch, [each.counts for each in segments])
-            batch.add(RECEIPTS, receipts)
+            if changes := [each.counts for each in segments if each.counts]:
+                self._add_counts(batch, changes)
+            if receipts:
+                batch.add(RECEIPTS, receipts)
             if (frames or receipts) and self.replica is not None:
                 self.replica.commit(frames, batch, lambda: self._commit(batch))
             elif frames or receipts:
@@ -156,7 +158,7 @@ class LogWriter:
 
         environment.write(clear)
         rows = BulkWriter(environment)
-        counts: list[Counts | None] = []
+        counts: list[Counts] = []
         for segment in segments:
             if segment.counts is None:
                 _index(segment, rows)
@@ -170,10 +172,10 @@ class LogWriter:
         rows.add(META, noted(LOOKUPS_KEY, self.position) + noted(INDEX_KEY, INDEX_VERSION))
         rows.flush()
 
-    def _add_counts(self, batch: Batch, changes: list[Counts | None]) -> None:
+    def _add_counts(self, batch: Batch, changes: list[Counts]) -> None:
         """As whole rows, which a compaction under way can copy in any order."""
         environment, total = self.log.environment, Counts()
-        for each in filter(None, changes):
+        for each in changes:
             add_counts(total, each.items())
 
         def read(txn: Txn) -> list[int]:
@@ -192,7 +194,7 @@ class LogWriter:
             batch.add(META, noted(CLEAN_KEY, clean_until := self.position))
 
         def write(txn: Txn) -> None:
-            if added := len(batch.rows[RECEIPTS]):
+            if added := len(batch.rows.get(RECEIPTS, ())):
                 _drop_old_receipts(environment, txn, added + _RECEIPTS_DROPPED_AT_ONCE)
             batch.write(environment, txn)
 

@@ -110,3 +110,12 @@ def test_records_routes_and_policies(case):
         assert readiness.status == expected["status"]
         assert list(map(msgspec.structs.asdict, readiness.waiting_for)) == expected["waiting_for"]
         assert triggers == expected["trigger_record_ids"]
+
+
+@cases("ids")
+def test_an_updates_recipes_give_what_the_stable_hash_does(case):
+    graph_id, source = case["graph_id"], ("host", 'a "b"\n\x7f', "é\u2028😀", case["work_id"])
+    expected = ids.derived_id("update", graphId=graph_id, source=source)
+    assert ids.update_id(graph_id, source) == expected
+    expected = ids.fingerprint(graphId=graph_id, content="01ff")
+    assert ids.update_fingerprint(graph_id, b"\x01\xff") == expected
