@@ -185,7 +185,7 @@ class Lane:
 
     async def take(self, node, path, pending, is_wait):
         record = self.attempt.record
-        record("asked", node.id, self.is_own, path)
+        record("asked", node.id, self.is_own and (self.within or "agent"), path)
         try:
             value = await pending()
         except Cancelled:

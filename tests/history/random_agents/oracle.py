@@ -36,7 +36,7 @@ class Attempt:
 
     number: int = 0
     pending: set = field(default_factory=set)
-    own: set = field(default_factory=set)
+    own: dict = field(default_factory=dict)
     began: set = field(default_factory=set)
     cancelled: set = field(default_factory=set)
     # Failures that the agent got; that a task caught for good; and that its own task went on from.
@@ -79,13 +79,14 @@ class Oracle:
         self._running.clear()
 
     def asked(self, record):
-        """Its value says whether the agent's own task, or that of the step around it, asked."""
+        """Its value names the agent, or the step around it, if the own task of that asked."""
         now = self._now
         now.pending.add(record.name)
         if record.value:
             self._in_doubt |= now.failures
-            now.followed |= now.failures.intersection(record.path, now.own)
-            now.own.add(record.name)
+            own = now.own.setdefault(record.value, set())
+            now.followed |= now.failures.intersection(record.path, own)
+            own.add(record.name)
 
     def began(self, record):
         """A step's function was called. Its value says whether that is a confirm step."""
