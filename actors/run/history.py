@@ -76,6 +76,8 @@ class RunTurn(msgspec.Struct, eq=False):
     # Of a cancellation: the outcome that the agent was running on from, if any.
     is_cancellation: bool = False
     cause: "RunTurn | None" = None
+    # The same, if that outcome lies outside its step.
+    outer_cause: "RunTurn | None" = None
 
     def cancellation(self, origin: Origin) -> "RunTurn":
         asker = self.within, self.lane, self.task, self.thread, self.job, self.is_own

@@ -172,8 +172,11 @@ class Pacer:
                 late.move = "take"
                 return self.wait(late)
             self._late_cancels.discard(task)
-            is_beside = last is not None and last.job != turn.job and self.turns.last_scope is scope
-            if last is not None and is_beside and (turn.asked_at < last.handed_at or last.failure):
+            if last is not None and last.is_cancellation and turn.name in last.within:
+                last = last.outer_cause  # The cancellation came to its inner step first.
+            if last is not None and last.within != turn.within:
+                late.outer_cause = last
+            elif last and last.job != turn.job and (turn.asked_at < last.handed_at or last.failure):
                 late.cause = last
             if scope.own_turn is turn:
                 scope.own_turn = late

@@ -299,3 +299,24 @@ def test_an_unfinished_step_of_a_thread_that_has_yet_to_ask_is_no_changed_path(r
         thread.join()
 
     assert run_agent(agent)[1].status == "reconciled"
+
+
+def test_a_step_that_a_failure_cancels_through_its_inner_one_does_not_make_that_stand(run_agent):
+    world, has_begun, has_cancelled = World("blip"), threading.Event(), threading.Event()
+
+    async def agent(run):
+        async def inner():
+            has_begun.set()
+            await (forever() if run.attempt == 1 else asyncio.sleep(0))
+
+        beside = asyncio.create_task(run.aio.step("beside", has_cancelled.wait, PATIENCE))
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(run.aio.step("outer", run.aio.step, "inner", inner))
+                group.create_task(run.aio.step("blip", lambda: has_begun.wait() and world("blip")))
+        finally:
+            has_cancelled.set()
+            await beside
+
+    graph, result = run_agent(agent, retry=AT_ONCE)
+    assert (result.status, events_of(graph, "gave_up")) == ("reconciled", [])
