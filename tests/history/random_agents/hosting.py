@@ -310,7 +310,8 @@ async def try_an_edit(program):
     program.edit, start = choose_edit(program), len(program.trace)
     await send(program, program.last.id)
     await program.graph.reconcile_and_wait()
-    work = await program.graph.work(program.work_id)
+    while (work := await program.graph.work(program.work_id)).state == "running":
+        await program.graph.reconcile_and_wait()  # A late answer has woken it again.
     effects = [record for record in program.trace[start:] if record.kind == "began"]
     assert not effects, f"an edited agent had an effect: {effects}"
     assert work.deferred, f"an edit went unnoticed, and the work is {work.state}"
