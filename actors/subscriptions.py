@@ -34,6 +34,9 @@ class Cursor:
         self._after = check_count(after, "after", least=0)
         self._frames: deque[Frame] = deque()
         self._watch: Reply | None = None
+        self._opening: object = None
+        # Of the partial emits that were read last: the place before, position, time and work.
+        self._partials: list[tuple[int, int, float, str | None]] = []
 
     def advance(self) -> Reply | None:
         """Fill `ready`, or set `is_over`, or return what to wait for."""
@@ -75,6 +78,7 @@ class Cursor:
         # A handle of its own lets a subscriber finish reading after the system has closed.
         with EventLog.open(self._path, readonly=True) as log:
             size = 0
+            self._retract_lost(log)
 
             def read(position: int, digest: bytes | None) -> bytes | None:
                 nonlocal size
@@ -87,12 +91,32 @@ class Cursor:
             while self._frames:
                 for event in graph_events(self._frames[0], read, self._after):
                     self.ready.append(event)
+                    self._partials.append((self._after, event.position, event.time, event.work_id))
+                    if event.kind != "partial":
+                        self._partials.clear()
                     self._after = event.position
                     if len(self.ready) >= _READ_AHEAD_EVENTS or size >= _READ_AHEAD_BYTES:
                         if event.position == self._frames[0].last_position:
                             self._frames.popleft()
                         return
                 self._frames.popleft()
+
+    def _retract_lost(self, log: EventLog) -> None:
+        """Partial emits that another machine never got leave the file when it catches up."""
+        if (opening := log.opening()) is self._opening:
+            return
+        self._opening, lost = opening, dict[str | None, list[int]]()
+        self._frames.clear()
+        while self._partials and not log.pruned_at(self._graph_id):
+            _, position, when, work_id = self._partials[-1]
+            if position <= log.position and log.frame_at(position).time == when:
+                break
+            self._after = self._partials.pop()[0]
+            lost.setdefault(work_id, []).append(position)
+        place = self._after, time.time(), self._graph_id
+        for work_id, positions in lost.items():
+            facts = {"positions": positions[::-1]}
+            self.ready.append(GraphEvent(*place, "retracted", work_id, facts))
 
 
 class RunCursor(Cursor):
@@ -104,6 +128,7 @@ class RunCursor(Cursor):
 
     def _read(self) -> None:
         with EventLog.open(self._path, readonly=True) as log:
+            self._retract_lost(log)
             latest = latest_of(log, self._run)  # First, so that all before its end is read.
             graph_id, next_at = graph_at(log, self._run, self._after)
         if graph_id != self._graph_id:

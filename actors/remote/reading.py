@@ -30,7 +30,7 @@ class LocalStates:
     """Graphs' states, each brought up to the end of the log when it is used."""
 
     def __init__(self, log: EventLog, cache_events: int | None) -> None:
-        self._log = log
+        self._log, self._opening = log, log.opening()
         self._lock = threading.Lock()
         self._loading = weakref.WeakValueDictionary[str, "threading.Lock"]()
         self._cache = GraphCache(log, lambda change: None)
@@ -48,6 +48,9 @@ class LocalStates:
         """The cache, with none of these graphs, or none at all, behind the log."""
         with self._lock:
             try:
+                if (opening := self._log.opening()) is not self._opening:
+                    self._opening = opening
+                    self._drop(list(self._cache))
                 for graph_id in graph_ids or list(self._cache):
                     if graph_id in self._cache:
                         self._catch_up(graph_id)
@@ -108,7 +111,8 @@ class PollingNotifier(CommitNotifier):
         self.replies.check()
         with self._poll_lock:
             if not (self._is_polling or self._has_store):
-                spawn_thread(partial(self._poll, *self._log.tip()), "poll")
+                place = self._log.opening(), *self._log.tip()
+                spawn_thread(partial(self._poll, *place), "poll")
                 self._is_polling = True
             return super().watch(graph_id)
 
@@ -117,10 +121,13 @@ class PollingNotifier(CommitNotifier):
             self._has_store = True
         self._wake_all()
 
-    def _poll(self, position: int, head: bytes) -> None:
+    def _poll(self, opening: object, position: int, head: bytes) -> None:
         while self._goes_on():
             time.sleep(POLL_SECONDS)
             try:
+                if (now := self._log.opening()) is not opening:
+                    opening, (position, head) = now, self._log.tip()
+                    self._wake_all()
                 if (latest := self._log.hash_before(MAX_SAFE_INTEGER)) != head:
                     head = latest
                     for page in self._log.frame_pages(None, position):

@@ -107,8 +107,8 @@ def filters_in(query: QueryParams) -> search.Filters:
     return filters_of(query.getlist("label"), **others)
 
 
-def _current(read: Callable[[EventLog, str, int], T], log: EventLog, graph_id: str) -> T:
-    return read(log, graph_id, log.last_frame_position(graph_id))
+def _current(read: Callable[[EventLog, str, bytes], T], log: EventLog, graph_id: str) -> T:
+    return read(log, graph_id, log.hash_before(log.last_frame_position(graph_id) + 1))
 
 
 def _spent(log: EventLog, per: str | None, now: float) -> dict[str, float]:
@@ -122,7 +122,7 @@ def _row(log: EventLog, found: search.Found) -> dict[str, object]:
 
 
 @lru_cache(1024)
-def _gist(log: EventLog, graph_id: str, _: int) -> dict[str, object]:
+def _gist(log: EventLog, graph_id: str, _: bytes) -> dict[str, object]:
     if next(islice(log.frames(graph_id), SMALL_GRAPH, None), None):
         return {}
     state = load_graph(log, graph_id)
@@ -142,12 +142,12 @@ def _is_routine(reason: str) -> bool:
 
 
 @lru_cache(256)
-def _cards(log: EventLog, graph_id: str, _: int) -> list[dict[str, Any]]:
+def _cards(log: EventLog, graph_id: str, _: bytes) -> list[dict[str, Any]]:
     return cards_of(log, load_graph(log, graph_id))
 
 
 @lru_cache(8)
-def _graph(log: EventLog, graph_id: str, _: int) -> dict[str, Any]:
+def _graph(log: EventLog, graph_id: str, _: bytes) -> dict[str, Any]:
     state = load_graph(log, graph_id)
     if not state.revision:
         raise GraphError("graph_not_found", f"graph {graph_id!r} has no work.")
@@ -180,5 +180,5 @@ def _steps(journal: Journal) -> list[str]:
 
 
 @lru_cache(64)
-def _said(log: EventLog, graph_id: str, _: int) -> list[tuple[int, str, str]]:
+def _said(log: EventLog, graph_id: str, _: bytes) -> list[tuple[int, str, str]]:
     return said_in(log, load_graph(log, graph_id))

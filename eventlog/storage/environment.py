@@ -321,7 +321,7 @@ class Environment:
             # A live writer may outgrow the map between our sizing it and our first read.
             with contextlib.suppress(lmdb.MapResizedError):
                 connection = OpenFiles(self.path, sizes, writable=self._writable, is_new=is_new)
-        self._connection, self._is_connected = connection, True
+        self._connection, self._is_connected, self.opening = connection, True, object()
         self._must_pause |= connection.displaced_readers
         self._committed = connection.last_commit()
         tables = connection.tables

@@ -140,6 +140,11 @@ class EventLog:
         """Where the log ended when `backup` or `import` made it, or 0 for an original."""
         return self.noted_position(COPIED_KEY)
 
+    def opening(self) -> object:
+        """Another object once the file is replaced. A replica's may lack the last partial emits."""
+        self.value(META, FORMAT_KEY)  # A read is what notices.
+        return self.environment.opening
+
     def value(self, name: bytes, key: bytes) -> bytes | None:
         """One row of a table, as it is stored."""
         environment = self.environment

@@ -278,3 +278,35 @@ def test_the_demo_finishes_in_an_empty_directory(start_python, tmp_path):
     assert re.findall(r"charged (\d)", printed) == list("123456")
     assert printed.index("charged 3") < printed.index("deleted") < printed.index("charged 4")
     assert (demo.stderr, "6 charges" in printed) == ("", True)
+
+
+def test_attached_readers_let_go_of_partial_emits_that_were_lost(log_path, tmp_path, folder):
+    go_on = threading.Event()
+
+    @agent
+    def talk(run: Run) -> str:
+        for word in ["kept"] if go_on.is_set() else ["lost"] * 20:
+            run.emit(word, partial=True)
+        go_on.wait(PATIENCE)
+        return "done"
+
+    crashed, url = tmp_path / "crashed", (tmp_path / "taken over").as_uri()
+    with System(log_path, [talk], replica=folder.as_uri(), replica_lease=600) as system:
+        with system.start(talk, id="r").stream() as stream:
+            lost = [stream.get(PATIENCE).position for _ in range(20)]
+        shutil.copytree(log_path, crashed)
+        shutil.copytree(folder, tmp_path / "taken over")
+        go_on.set()
+    with connect(crashed) as client, pytest.MonkeyPatch.context() as patch:
+        graph, stream = client.graph("r"), client.handle("r").stream()
+        assert len(graph.streamed("talk")) == 20
+        assert [stream.get(PATIENCE).position for _ in lost] == lost
+        patch.setattr(time, "sleep", lambda seconds: None)  # The lease is over.
+        with System(tmp_path / "other", [talk], replica=url) as other:
+            patch.undo()
+            other.recover()
+            other.handle("r").result(PATIENCE)
+        System(crashed, [talk], replica=url).close()
+        assert graph.output("talk") == "done"
+        assert [stream.get(PATIENCE).value for _ in range(2)] == [{"positions": lost}, "kept"]
+        assert stream.get(PATIENCE) is None
