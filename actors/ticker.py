@@ -4,6 +4,7 @@ A tick has a graph whose id is made from it: a run, or the record that it was sk
 prune frees an id, so no tick comes twice.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -37,11 +38,13 @@ class Ticker:
         self._store, self._clock = store, clock
         self._crons = {name: (each, each.cron) for name, each in agents.items() if each.cron}
         self._due: dict[str, float] = {}
+        self._started_at = math.inf
         self._lock = threading.Lock()
         self._alarm = Alarm(self._ring) if self._crons else None
 
     def start(self) -> None:
         with self._lock:
+            self._started_at = min(self._started_at, self._clock())
             self._due = dict.fromkeys(self._crons, 0.0) | self._due
         self._ring()
 
@@ -85,15 +88,19 @@ class Ticker:
                 skips.insert(0, tick_id)
             else:
                 work = msgspec.structs.replace(agent.work, work_id=name, agent=name)
-                store.submit(
-                    Submit(
-                        [tick_id],
-                        c.StartRun(tick_id, work, agent.encode_tick(tick), labels),
-                        wakes=True,
-                    )
-                )
+                arg, may_have_run = agent.encode_tick(tick), self._is_originals(tick.timestamp())
+                start = c.StartRun(tick_id, work, arg, labels, may_have_run=may_have_run)
+                store.submit(Submit([tick_id], start, wakes=True))
         if skips:
             store.submit(Submit(skips, c.Record(TickSkipped(tick.timestamp())), wakes=False))
+
+    def _is_originals(self, tick: float) -> bool:
+        """Whether the log is a copy, and was not yet in use at that time."""
+        log = self._store.log
+        if not log.copied_at or tick > self._started_at:
+            return False
+        first = next(log.frames(None, log.copied_at), None)
+        return first is None or tick <= first.time
 
     def _has(self, graph_id: str) -> bool:
         log = self._store.log

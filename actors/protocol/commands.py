@@ -115,6 +115,8 @@ class StartRun(Command[bool], frozen=True):
     labels: dict[str, str] = {}
     caller: CallingRun | None = None
     traceparent: str | None = None
+    # In a copy: a tick that the original may have run.
+    may_have_run: bool = False
 
 
 class Post(Command[bool], frozen=True):

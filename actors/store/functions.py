@@ -38,6 +38,8 @@ def start(tx: Transaction, command: c.StartRun) -> bool:
     started = ev.RunStarted(agent, tx.state.graph_id, fingerprint)
     _begin(tx, started, command.work, payload, command.caller, command.traceparent)
     label(tx, c.Label(dict(command.labels)))
+    if command.may_have_run:
+        tx.append(ev.Copied((command.work.work_id,)))
     return True
 
 

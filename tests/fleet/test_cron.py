@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from support import PATIENCE, refused
+from support.audit import cli, verified
 
-from graphfold.actors import FakeClock, Limit, Run, System, agent
+from graphfold.actors import FakeClock, Limit, Run, System, agent, step
 from graphfold.projections import verify
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -155,3 +156,30 @@ def test_an_agent_that_no_tick_could_start_is_refused():
         agent(cron="0 3 * * *")(count)
     with refused("label_missing", "tenant"):
         recording([], limit=Limit("model", concurrency=1, by="tenant"))
+
+
+def test_a_copy_asks_before_a_tick_that_the_original_may_have_run(log_path, tmp_path, clock):
+    paid, copy = [], tmp_path / "copy"
+
+    @step(replay="confirm")
+    def pay(day: int) -> None:
+        paid.append(day)
+
+    payroll = agent(name="payroll", cron="0 3 * * *")(lambda run, at: pay(int(at[8:10])))
+    with System(log_path, [payroll], clock=clock) as system:
+        system.recover()
+        clock.advance(DAY)
+        cli("backup", log_path, copy)
+        clock.advance(DAY)
+    with System(copy, [payroll], clock=clock) as system:
+        system.recover()
+        clock.advance(0)
+        assert (paid, system.stats().waiting) == ([2, 3], {"replay_confirm_required": 1})
+        system.handle("payroll@2027-01-03T03:00:00Z").graph.resolve("payroll", None)
+        clock.advance(DAY)
+    clock.advance(DAY)
+    with System(copy, [payroll], clock=clock) as system:  # This one only the copy has missed.
+        system.recover()
+        clock.advance(0)
+    assert paid == [2, 3, 4, 5]
+    verified(copy)
