@@ -81,7 +81,12 @@ class Ticker:
         # A new schedule has missed nothing. Its own graph says that it has begun.
         skips = [] if self._has(schedule_id) else [schedule_id]
         if not self._has(tick_id):
-            last = find(store.log, Filters(labels, agent=name), limit=1).items
+            page = find(store.log, filters := Filters(labels, agent=name), limit=1)
+            # A fork has the label too, and is no tick.
+            while not (last := [each for each in page.items if each.id.startswith(f"{stem}@")]):
+                if page.next_cursor is None:
+                    break
+                page = find(store.log, filters, page.next_cursor, limit=1)
             skips += [each.graph_id for each in last if each.state in ("running", "waiting")]
             # After a rollback: another schedule has run since, so this tick was not missed.
             if skips or any(tick_id < each.id <= now_id for each in last):

@@ -126,6 +126,21 @@ def test_a_skipped_tick_is_no_news_for_a_supervisor(open_system, clock):
     assert (len(system.graph_ids()), turns) == (2, [])
 
 
+def test_a_fork_of_a_tick_is_not_taken_for_the_last_tick(log_path, clock):
+    nightly = agent(name="nightly", cron="0 3 * * *")(lambda run, at: run.wait("ok"))
+    with System(log_path, [nightly], clock=clock) as system:
+        system.recover()
+        clock.advance(DAY)
+        first = system.handle("nightly@2027-01-02T03:00:00Z")
+        first.fork("ok", id="ended").send("ok")
+        clock.advance(DAY)
+        first.fork("ok", id="open")
+        first.send("ok")
+        clock.advance(DAY)
+        ids = [each.id for each in system.find().items]
+    assert ids == ["nightly@2027-01-04T03:00:00Z", "open", "ended", first.id]
+
+
 def test_ticks_come_on_the_real_clock(open_system):
     ticks = queue.Queue()
     open_system([agent(name="often", cron="* * * * * *")(lambda run, at: ticks.put(at))]).recover()
