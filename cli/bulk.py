@@ -1,7 +1,7 @@
 """Acting on all runs that match a search, for the commands and the console alike."""
 
 from collections.abc import Callable, Iterator
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +12,7 @@ from ..actors.protocol import commands as c
 from ..actors.protocol.wire import Submit
 from ..actors.protocol.work import check_author
 from ..actors.runtime.sockets import SOCKET_FILE
-from ..eventlog import EventLog, GraphError
+from ..eventlog import EventLog, GraphError, lookups
 from ..eventlog import events as ev
 from ..eventlog.payloads import digest
 from ..projections.search import Filters, Found, find
@@ -52,7 +52,7 @@ def plan(log: EventLog, verb: Verb, filters: Filters) -> Iterator[Action]:
         searches += [filters._replace(state=None, error=None, waiting="replay_confirm_required")]
     for each in searches:
         for found in _all(log, each):
-            if since and _was_done(log, verb, found.graph_id, since):
+            if since and _was_done(log, verb, found, since):
                 why = "this command did that before it was cut short"
                 yield Action(found.id, found.graph_id, [], why)
             else:
@@ -133,6 +133,11 @@ def _unfinished_command(log: EventLog, verb: Verb, filters: Filters) -> Path:
     return log.path / f"{verb}-{digest(msgspec.msgpack.encode(same)).hex()[:16]}.unfinished"
 
 
-def _was_done(log: EventLog, verb: Verb, graph_id: str, since: int) -> bool:
-    events = (event for frame in log.frames(graph_id, since) for event in frame.events)
+def _was_done(log: EventLog, verb: Verb, found: Found, since: int) -> bool:
+    """The run may have gone through `again` since, so each of its graphs counts."""
+    starts = log.counts(lookups.prefix(lookups.RUN, found.id), backwards=True)
+    graph_ids = (log.frame_at(lookups.numbers_of(key)[0]).graph_id for key, _ in starts)
+    moved = takewhile(lambda each: log.last_frame_position(each) > since, graph_ids)
+    frames = (frame for each in {found.graph_id, *moved} for frame in log.frames(each, since))
+    events = (event for frame in frames for event in frame.events)
     return any(type(event) is _EVENTS.get(verb) for event in events)

@@ -4,7 +4,7 @@ import pytest
 from support import PATIENCE
 from support.audit import cli, cli_json
 
-from graphfold.actors import agent
+from graphfold.actors import FakeClock, System, agent
 from graphfold.actors.remote.backend import RemoteBackend
 from graphfold.cli import bulk
 from graphfold.projections import verify
@@ -101,6 +101,28 @@ def test_a_command_that_was_cut_short_acts_once_on_each_run(system, log_path):
     assert retries() == [1, 1]
     cli("retry", log_path, *ACME, "--state", "failed", "--yes")
     assert retries() == [2, 2]
+
+
+def test_a_command_that_was_cut_short_knows_a_run_that_has_begun_again(log_path):
+    tries, clock = [], FakeClock()
+
+    @agent
+    def bill(run, month):
+        tries.append(month)
+        if tries.count(month) == 1:
+            raise ConnectionError
+        run.again(month + 1)
+
+    with System(log_path, [bill], clock=clock, shared=True) as system:
+        system.start(bill, 1)
+        clock.advance(0)
+        backend = RemoteBackend(log_path)
+        next(bulk.carry_out(backend, "retry", Filters(state="failed"), None, ""))
+        clock.advance(0)
+        list(bulk.carry_out(backend, "retry", Filters(state="failed"), None, ""))
+        backend.close(0.0)
+        clock.advance(0)
+    assert tries == [1, 1, 2]
 
 
 @pytest.mark.parametrize("has_host", [True, False])
