@@ -87,13 +87,13 @@ def attach(writer: LogWriter, replica: Replica | None, index_segments: IndexSegm
     note = _Note(first.log_id, token, replica.url, replica.lease)
     rows = [(_NOTE_KEY, msgspec.msgpack.encode(note)), *noted(FORMAT_KEY, FORMATS[-1])]
     source = bucket, first, tenure.snapshot, log, index_segments
-    if first.snapshot and not (known and go_on_in_place(*source)):
+    if is_replaced := bool(first.snapshot and not (known and go_on_in_place(*source))):
         replace_from(*source, rows, is_its_replica=known is not None)
     elif note != known:
         meta = BulkWriter(log.environment)
         meta.add(META, rows)
         meta.flush()
-    shipper.begin()
+    shipper.begin(was_read=is_replaced)
     return LogWriter(log, shipper)
 
 

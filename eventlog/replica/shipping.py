@@ -17,7 +17,7 @@ from ..storage.reader import EventLog
 from ..storage.tables import scanning
 from ..transfer.compacting import without_text
 from ..transfer.copying import Chain, no_progress
-from .objects import DamagedReplica, Rows, Snapshot
+from .objects import DamagedReplica, Rows, Snapshot, rows_since
 from .protocol import Fenced, SnapshotDraft, Tenure
 from .restoring import is_partial
 
@@ -42,14 +42,15 @@ class Shipper:
         # While it is set, commits fail at once, and only renewals try the store.
         self._failure: GraphError | None = None
         self._putting, self._snapshotting = threading.Lock(), threading.RLock()
-        self._closing = threading.Event()
+        self._closing, self._is_checked = threading.Event(), False
         self._threads: list[threading.Thread] = []
         self._spawn(self._keep_lease)
 
-    def begin(self) -> None:
+    def begin(self, *, was_read: bool) -> None:
         """Once the log has all that the replica has."""
         with self._putting:
             self._tip = self._log.tip()
+        self._is_checked = was_read or not self._tenure.last.snapshot
         if self._tenure.last.snapshot:
             with self._mending():  # The last writer may have been killed before its own sweep.
                 self._tenure.sweep()
@@ -151,7 +152,25 @@ class Shipper:
     def _keep_snapshots(self) -> None:
         pause = _POLL_SECONDS
         while not self._closing.wait(pause):
-            pause = _POLL_SECONDS if self._snapshot_if_due() else _SECONDS_AFTER_A_FAILED_SNAPSHOT
+            is_well = self._check_once() and self._snapshot_if_due()
+            pause = _POLL_SECONDS if is_well else _SECONDS_AFTER_A_FAILED_SNAPSHOT
+
+    def _check_once(self) -> bool:
+        """A listing shows no altered object, and only the directory can mend one."""
+        if self._is_checked:
+            return True
+        with self._putting:
+            last, snapshot = self._tenure.last, self._tenure.snapshot
+        try:
+            with self._mending():
+                for _ in rows_since(self._tenure.bucket, last, snapshot, 0):
+                    if self._closing.is_set() or self._tenure.snapshot is not snapshot:
+                        return True
+        except GraphError as error:
+            _logger.warning("checking the replica of %s failed: %s", self._log.path, error)
+            return False
+        self._is_checked = True
+        return True
 
     def _snapshot_if_due(self) -> bool:
         """False if it failed."""

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import threading
+import time
 import traceback
 
 import pytest
@@ -197,6 +198,18 @@ def test_a_whole_directory_mends_a_replica_that_lacks_objects(log_path, folder, 
     (folder / part).unlink()
     System(log_path, replica=folder.as_uri()).close()
     assert f"{part} is missing" in caplog.text
+    with after_losing(log_path, folder.as_uri()) as system:
+        assert system.graph_ids() == ["a", "b"]
+
+
+@pytest.mark.parametrize("which", [-3, -1], ids=["a commit", "a part"])
+def test_a_whole_directory_mends_an_altered_object(log_path, folder, which):
+    altered = folder / write_with_a_snapshot(log_path, folder)[which]
+    altered.write_bytes(altered.read_bytes()[:-1] + b"?")
+    with System(log_path, replica=folder.as_uri()):
+        deadline = time.monotonic() + PATIENCE
+        while altered.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
     with after_losing(log_path, folder.as_uri()) as system:
         assert system.graph_ids() == ["a", "b"]
 
