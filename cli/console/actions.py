@@ -127,13 +127,17 @@ def _bulk_verb(action: PageAction) -> bulk.Verb:
 def _change_since(
     log: EventLog, graph_id: str, seen: int, work_ids: list[str], question: str | None = None
 ) -> str | None:
-    """The store takes the same answer twice in silence, and confirms whatever is unknown now."""
+    """The store takes the same answer twice in silence, and confirms whatever is unknown now.
+
+    With no `work_ids`, as for a forget, all of the graph counts.
+    """
     for frame in log.frames(graph_id, seen):
         for position, event in enumerate(frame.events, frame.position):
             is_its_own = question is None or getattr(event, "name", question) == question
-            if position > seen and getattr(event, "work_id", None) in work_ids and is_its_own:
+            is_concerned = not work_ids or getattr(event, "work_id", None) in work_ids
+            if position > seen and is_concerned and is_its_own:
                 if entry := describe_decision(event, position, frame.time):
                     return f"{entry.by or 'someone else'} was first: {entry.title}."
-                if isinstance(event, _CHANGES):
+                if isinstance(event, _CHANGES if work_ids else (*_CHANGES, ev.Labelled)):
                     return "it has changed while you were looking. Read it again."
     return None

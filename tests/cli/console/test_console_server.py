@@ -143,3 +143,16 @@ def test_a_wrong_call_says_why(system, start_python, log_path, tmp_path):
         busy = start_python("-m", "graphfold.cli", "ui", log_path, "--port", taken.getsockname()[1])
         assert (busy.wait(), "another --port" in busy.stderr) == (2, True)
     assert (missing.wait(), (tmp_path / "typo").exists()) == (2, False)
+
+
+def test_a_bulk_forget_spares_what_has_changed_since_its_preview(system, console, world):
+    retried, relabelled, _ = (started(system, "flaky", id=id) for id in "abc")
+    action = {"verb": "forget", "by": "ann", "seen": 0, "query": "state=failed"}
+    plan = json.loads(console.request("/api/preview", action)[1])
+    world.is_broken = False
+    retried.graph.retry("flaky", by="bob")
+    retried.result(PATIENCE)
+    relabelled.graph.label(keep="yes")
+    done = console.request("/api/bulk", action | {"seen": plan["seen"], "runs": plan["runs"]})[1]
+    assert [run["id"] for run in json.loads(done)["runs"] if run["left_alone"]] == ["b", "a"]
+    assert retried.result() == "shipped"
