@@ -147,7 +147,7 @@ class Selection:
             members.discard(first)
             if isinstance(first, Permit):
                 if has_had_turn := first.active.asks.get(first.request.number) is first:
-                    permits.grant(self._context, first)
+                    self._grant(first)
             elif first.frontier.lanes and self._may_start(first):
                 node = first.frontier.best(
                     self._allows_new(first), partial(self._is_in, line, first)
@@ -162,6 +162,15 @@ class Selection:
         else:
             del self._lines[line]
         return active
+
+    def _grant(self, permit: Permit) -> None:
+        """If its labels have changed while it waited, it asks again under the new ones."""
+        asked = permit.active, permit.request, permit.receipt
+        if isinstance(now := permits.permit_for(*asked), Permit) and now.shares == permit.shares:
+            permits.grant(self._context, permit)
+        else:
+            self._context.stop_awaiting(permit)
+            self.on_permit(*asked)
 
     def _is_in(self, line: _Line, drive: Drive, agent: str) -> bool:
         return self._line_of(drive, agent) == line

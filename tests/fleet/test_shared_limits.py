@@ -248,3 +248,15 @@ def test_a_bad_limit_is_refused_by_name(options):
 def test_what_is_no_limit_is_refused_at_decoration(on, limit):
     with refused("invalid_argument", "limit"):
         caller(on, limit, repr)
+
+
+def test_a_step_that_is_relabelled_while_it_waits_counts_for_its_new_tenant(open_system):
+    clock = FakeClock(0)
+    ask = step(name="ask", limit=Limit("model", per_minute=1, by="tenant"))(lambda: clock())
+    chat = agent(name="chat")(lambda run: [ask(), ask(), ask()])
+    with open_system([chat], clock=clock) as system:
+        handle = system.start(chat, labels={"tenant": "a"})
+        clock.advance(1)
+        handle.graph.label(tenant="b")
+        clock.advance(200)
+        assert handle.result(PATIENCE) == [0, 60, 120]
