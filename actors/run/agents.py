@@ -4,8 +4,8 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
-from functools import cached_property, update_wrapper
-from typing import Any, Generic, Never, NoReturn, Protocol, TypeVar, cast, get_type_hints, overload
+from functools import cached_property, partial, update_wrapper
+from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
 import msgspec
 
@@ -13,11 +13,12 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy, WorkAdded
 from ...eventlog.limits import Duration, check_count, check_id, check_number, invalid
 from ...eventlog.lookups import label_digests
-from ...eventlog.payloads import Typed, check_type, convert_value, digest, encode_value
+from ...eventlog.payloads import Typed, convert_value, digest, encode_value
 from ..protocol.limits import Limit, Limits, check_limits, shares_of
 from ..protocol.work import Retry, Work, encode_work_list
 from ..runtime.cron import CRON_LABEL, Cron, check_cron
 from ..runtime.loop import is_async
+from .annotations import annotated_type
 from .errors import Fatal
 from .run import Run
 
@@ -25,8 +26,6 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 AgentFunction = Callable[[Any], object]
-# Of an agent that always ends with `run.again`.
-_NO_RESULT = (NoReturn, Never)
 
 
 class Agent(msgspec.Struct, frozen=True):
@@ -73,11 +72,10 @@ class TypedAgent(Generic[A, R]):
     @cached_property
     def types(self) -> tuple[Any, Any]:
         """Of the argument and the result. None takes any JSON value."""
-        hints = type_hints(self.function, f"agent {self.name!r}")
-        argument = hints.get(self.parameter.name) if self.parameter else type(None)
-        check_type(argument, f"the argument of agent {self.name!r}")
-        check_type(hints.get("return"), f"the result of agent {self.name!r}")
-        return argument, hints.get("return")
+        read, whose = partial(annotated_type, self.function), f"of agent {self.name!r}"
+        argument = self.parameter.annotation if self.parameter else None
+        result = inspect.signature(self.function).return_annotation
+        return read(argument, f"the argument {whose}"), read(result, f"the result {whose}")
 
     def check_labels(self, labels: dict[str, str]) -> None:
         shares_of(self.limits, label_digests(labels))
@@ -181,15 +179,6 @@ def agent(
         return TypedAgent(function, work, limits, ticks)
 
     return decorate if function is None else decorate(function)
-
-
-def type_hints(function: Callable[..., Any], what: str) -> dict[str, Any]:
-    try:
-        hints = get_type_hints(function, include_extras=True)
-    except Exception as error:
-        problem = f"the annotations of {what} cannot be read: {error}"
-        raise GraphError("invalid_argument", f"{problem}. Define them in its module.") from error
-    return {name: None if hint in _NO_RESULT else hint for name, hint in hints.items()}
 
 
 def definition_of(agent: Agent) -> TypedAgent[Any, Any] | None:

@@ -3,16 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from types import SimpleNamespace
-from typing import Any, ParamSpec, TypeVar, cast, get_type_hints, overload
+from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy
 from ...eventlog.limits import Duration, check_id, invalid
-from ...eventlog.payloads import check_type
 from ..protocol.limits import Limits, check_limits
 from ..protocol.work import Retry
 from ..runtime.loop import is_async, is_on_a_loop
+from .annotations import annotated_type
 from .counting import next_name
 from .durable import attempt_of, check_options
 from .inheritance import inherited_run
@@ -58,6 +57,9 @@ def step(
     limit = options["limit"] = check_limits(limit) or None
     if function is None:
         return partial(step, name=name, log_args=log_args, **options)
+    if isinstance(function, staticmethod | classmethod):
+        method = cast("Any", function)
+        return method.__class__(step(method.__func__, name=name, log_args=log_args, **options))
     unfit = inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if not callable(cast("object", function)) or any(test(function) for test in unfit):
         raise invalid("the step", function, "a function that returns, and its name as name=")
@@ -67,12 +69,13 @@ def step(
         getattr(function, "__name__", None) if name is None else name, "the step's name"
     )
     check_options(name, None, replay, retry, timeout, may_wait, limit)
-    signature = inspect.signature(function)
+    signature = _signature(function)
     types: list[Any] = []  # No `functools.cache`, which could not be sent to Ray.
 
     def result_type() -> Any:
         if not types:
-            types.append(_result_type(function, signature, name))
+            what = f"the result of step {name!r}"
+            types.append(annotated_type(function, signature.return_annotation, what))
         return types[0]
 
     try:
@@ -83,7 +86,12 @@ def step(
 
     def prepare(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Any]:
         """The step's name, and what it calls."""
-        given = signature.bind(*args, **kwargs).arguments
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError:
+            if not hasattr(function, "__wrapped__"):
+                raise
+            given = {"args": args, "kwargs": kwargs}  # Its decorator adds or takes arguments.
         call = partial(function, *args, **kwargs)
         steps = attempt_of(run).steps
         describe = partial(steps.look_alikes.describe, (steps.enclosing(), name, home), function)
@@ -95,6 +103,8 @@ def step(
         with inherited_run():
             if (run := current_run()) is None:
                 return function(*args, **kwargs)
+            if is_on_a_loop() and is_async(inspect.unwrap(function)):  # Under a plain decorator.
+                return awaited(*args, **kwargs)
             if is_on_a_loop() and not attempt_of(run).is_fake:
                 raise GraphError(
                     "would_block_loop",
@@ -113,19 +123,11 @@ def step(
     return awaited if is_async(function) else plain
 
 
-def _result_type(function: Any, signature: inspect.Signature, name: str) -> Any:
-    """Only this annotation is read, since those of arguments need not be importable."""
-    if signature.return_annotation is signature.empty:
-        return None
-    holder = SimpleNamespace(__annotations__={"return": signature.return_annotation})
-    names = getattr(inspect.unwrap(function), "__globals__", {})
+def _signature(function: Any) -> inspect.Signature:
     try:
-        hint = get_type_hints(holder, names, include_extras=True)["return"]
-    except Exception as error:
-        problem = f"the return annotation of step {name!r} cannot be read: {error}"
-        raise GraphError("invalid_argument", f"{problem}. Define it in its module.") from error
-    check_type(hint, f"the result of step {name!r}")
-    return hint
+        return inspect.signature(function)
+    except ValueError:  # A builtin, such as `time.time`.
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _logging(run: Run, given: Mapping[str, object], call: Callable[[], Any]) -> Callable[[], Any]:

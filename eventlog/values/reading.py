@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from .annotations import TypeCache, adapter_for, mentions_model
+from .annotations import TypeCache, adapter_for, mentions_model, unwrapped
 from .building import Builders, Unreadable, build_custom
 from .notes import MAYBE_ZONED, STORED_NOTES_KEY, hide_notes
-from .parts import Misfit, is_subclass, misfit_from
+from .parts import Misfit, is_model, is_subclass, misfit_from
 
 
 class Reader:
@@ -29,6 +29,8 @@ class Reader:
         else:
             if builders.has_met_what_pydantic_misreads and mentions_model(kind):
                 self._decode = None
+        if is_model(bare := unwrapped(kind)) and not hasattr(bare, "__pydantic_fields__"):
+            self.problem = "BaseModel has no fields. Name the model's own class"
         # Whether notes may change what is read.
         self.has_records = builders.has_met_record
 
