@@ -6,6 +6,7 @@ come back equal, its exact form is tried, and if that does not either, it is ref
 """
 
 import hashlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import msgspec
@@ -123,6 +124,16 @@ def decode_value(payload: bytes | None, type: Any = None, what: str = "the value
             "value_too_deep",
             f"{what} is nested too deep to be read as type={name_of(type)}. Read it with none.",
         ) from None
+
+
+def check_steady(read: Callable[[Any, str], object], type: Any, what: str) -> None:
+    """Refuses data whose gaps that type fills anew at each read, as with a fresh id."""
+    if type is not None and _reader(type, what).has_records:
+        try:
+            Comparison().check(read(type, what), read(type, what), may_convert=False)
+        except Changed as fault:
+            problem = f"would differ in each attempt: {fault}. Send that field too."
+            raise GraphError("wrong_type", f"{what} {problem}") from None
 
 
 def convert_value(value: object, type: Any = None, what: str = "the value") -> Any:

@@ -13,7 +13,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.events import ReplayPolicy, WorkAdded
 from ...eventlog.limits import Duration, check_count, check_id, check_number, invalid
 from ...eventlog.lookups import label_digests
-from ...eventlog.payloads import Typed, convert_value, digest, encode_value
+from ...eventlog.payloads import Typed, check_steady, convert_value, digest, encode_value
 from ..protocol.limits import Limit, Limits, check_limits, shares_of
 from ..protocol.work import Retry, Work, encode_work_list
 from ..runtime.cron import CRON_LABEL, Cron, check_cron
@@ -107,7 +107,10 @@ class TypedAgent(Generic[A, R]):
         if self.parameter is None or (run.args is None and self.has_default):
             return ()
         try:
-            return (convert_value(run.args, self.types[0], f"the argument of {self.name!r}"),)
+            what = f"the argument of {self.name!r}"
+            if run.attempt == 1:
+                check_steady(partial(convert_value, run.args), self.types[0], what)
+            return (convert_value(run.args, self.types[0], what),)
         except GraphError as error:  # It was started by name, and no retry changes its argument.
             raise Fatal(str(error)) from error
 

@@ -103,7 +103,10 @@ def _take(steps: Steps, request: OpenWait, type: Any, scope: Scope, turn: RunTur
     while recorded is not None and recorded.outcome == "done":
         opened = _check_question(steps, scope, name, request, recorded)
         try:
-            value = decode_value(recorded.payload, type, f"the answer to {name!r}")
+            read, what = partial(decode_value, recorded.payload), f"the answer to {name!r}"
+            value = read(type, what)
+            if recorded.order > scope.past.acted_until:
+                payloads.check_steady(read, type, what)
         except GraphError as error:
             # One that the run has acted on fitted another type, and cannot be taken back.
             schema = opened and opened.schema and opened.schema.digest
