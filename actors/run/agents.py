@@ -19,8 +19,9 @@ from ..protocol.work import Retry, Work, encode_work_list
 from ..runtime.cron import CRON_LABEL, Cron, check_cron
 from ..runtime.loop import is_async
 from .annotations import annotated_type
+from .durable import attempt_of
 from .errors import Fatal
-from .run import Run
+from .run import Run, current_run, run_scope
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -64,7 +65,25 @@ class TypedAgent(Generic[A, R]):
                 raise
 
     def __call__(self, run: Run, /, *arg: A) -> Any:
-        return self.function(run, *arg)
+        """A fake run becomes the current one, as a real one is, so that a `@step` is a step."""
+        if (
+            not isinstance(cast("object", run), Run)
+            or current_run() is run
+            or not attempt_of(run).is_fake
+        ):
+            return self.function(run, *arg)
+        vars(run).update(_argument_type=self.types[0], _has_default=self.has_default)
+
+        async def awaited() -> object:
+            with run_scope(run, None):
+                attempt_of(run).enter(run)
+                return await self.function(run, *arg)
+
+        if is_async(self.function):
+            return awaited()
+        with run_scope(run, None):
+            attempt_of(run).enter(run)
+            return self.function(run, *arg)
 
     def __repr__(self) -> str:
         return f"<agent {self.name!r}>"
@@ -103,7 +122,7 @@ class TypedAgent(Generic[A, R]):
         return entry
 
     def _argument(self, run: Run) -> tuple[object, ...]:
-        vars(run)["_argument_type"] = self.types[0]
+        vars(run).update(_argument_type=self.types[0], _has_default=self.has_default)
         if self.parameter is None or (run.args is None and self.has_default):
             return ()
         try:

@@ -25,6 +25,7 @@ class Run(DurableCalls):
 
     # Set by `@agent`.
     _argument_type: Any = None
+    _has_default = False
 
     def __init__(self, attempt: Attempt, wrappers: Sequence[RunWrapper] = ()) -> None:
         super().__init__(attempt)
@@ -91,7 +92,8 @@ class Run(DurableCalls):
             raise Fatal(
                 f"run.again() needs a run that system.start began. {self.work_id!r} is none."
             )
-        payload = encode_value(arg, "the argument of run.again()", self._argument_type)
+        kind = None if arg is None and self._has_default else self._argument_type
+        payload = encode_value(arg, "the argument of run.again()", kind)
         raise Again(arg, payload or b"null")
 
     def __repr__(self) -> str:
