@@ -68,7 +68,7 @@ class Builders:
     def __init__(self, *, is_in_model: bool = False) -> None:
         self._is_in_model = is_in_model
         self._made: dict[Hashable, tuple[Build, object]] = {}
-        self.has_met_record = False
+        self.has_met_record = self.has_met_iterable = False
         # Bytes, or an enum of other values than strings and integers.
         self.has_met_what_pydantic_misreads = False
 
@@ -105,6 +105,8 @@ class Builders:
             return partial(build_choice, list(origin.__members__.values()), origin)
         if origin is tuple and arguments and arguments[-1] is not ...:
             return partial(build_row, [self.needed(each) for each in arguments])
+        if origin is abc.Iterable and not self._is_in_model:  # As in OpenAI's TypedDicts.
+            self.has_met_iterable, origin = True, list
         if origin in _COLLECTIONS:
             return partial(
                 build_collection, _COLLECTIONS[origin], self.needed((*arguments, Any)[0])

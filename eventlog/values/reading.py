@@ -27,7 +27,8 @@ class Reader:
             if self._decode is None or not mentions_model(kind):
                 self.problem = str(error)
         else:
-            if builders.has_met_what_pydantic_misreads and mentions_model(kind):
+            is_misread = builders.has_met_what_pydantic_misreads and mentions_model(kind)
+            if is_misread or builders.has_met_iterable:
                 self._decode = None
         if is_model(bare := unwrapped(kind)) and not hasattr(bare, "__pydantic_fields__"):
             self.problem = "BaseModel has no fields. Name the model's own class"
