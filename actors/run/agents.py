@@ -5,7 +5,8 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Generic, Protocol, TypeVar, cast, overload
+from types import NoneType, UnionType
+from typing import Any, Generic, Protocol, TypeVar, Union, cast, get_args, get_origin, overload
 
 import msgspec
 
@@ -92,9 +93,13 @@ class TypedAgent(Generic[A, R]):
     def types(self) -> tuple[Any, Any]:
         """Of the argument and the result. None takes any JSON value."""
         read, whose = partial(annotated_type, self.function), f"of agent {self.name!r}"
-        argument = self.parameter.annotation if self.parameter else None
-        result = inspect.signature(self.function).return_annotation
-        return read(argument, f"the argument {whose}"), read(result, f"the result {whose}")
+        parameter, result = self.parameter, inspect.signature(self.function).return_annotation
+        argument = read(parameter and parameter.annotation, f"the argument {whose}")
+        is_optional = get_origin(argument) in (Union, UnionType) and NoneType in get_args(argument)
+        if parameter and is_optional and self.has_default and parameter.default is not None:
+            wanted = "None as the default, since a start with None is one with no argument"
+            raise invalid(f"the default {whose}", parameter.default, wanted)
+        return argument, read(result, f"the result {whose}")
 
     def check_labels(self, labels: dict[str, str]) -> None:
         shares_of(self.limits, label_digests(labels))

@@ -32,7 +32,11 @@ def annotated_type(function: Any, annotation: object, what: str) -> Any:
 
 def _defined_beside(function: object) -> dict[str, object]:
     """The classes of the functions and class bodies around its `def`, while those still run."""
-    code, frame, found = getattr(function, "__code__", None), inspect.currentframe(), {}
+    code, frame, found = (
+        getattr(function, "__code__", None),
+        inspect.currentframe(),
+        dict[str, object](),
+    )
     while frame is not None and code is not None:
         if any(each is code for each in frame.f_code.co_consts):
             found = {k: v for k, v in frame.f_locals.items() if isinstance(v, type)} | found

@@ -59,7 +59,7 @@ def step(
         return partial(step, name=name, log_args=log_args, **options)
     if isinstance(function, staticmethod | classmethod):
         method = cast("Any", function)
-        return method.__class__(step(method.__func__, name=name, log_args=log_args, **options))
+        return method.__class__(step(name=name, log_args=log_args, **options)(method.__func__))
     unfit = inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if not callable(cast("object", function)) or any(test(function) for test in unfit):
         raise invalid("the step", function, "a function that returns, and its name as name=")

@@ -101,6 +101,11 @@ def test_a_bad_definition_is_refused_where_it_is_made(log_path):
         @agent
         def locked(run, thread: threading.Thread): ...
 
+    with refused("invalid_argument", "the default of agent 'unclear' is 5"):
+
+        @agent
+        def unclear(run, count: int | None = 5): ...
+
     with refused("invalid_argument", "(run, arg)"):
         agent(lambda run, a, b: None)
     with refused("invalid_argument", "two agents are named 'describe'"):
