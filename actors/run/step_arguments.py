@@ -1,8 +1,10 @@
 """Telling calls of a `@step` apart by arguments of any kind, in the same way in every attempt."""
 
 import contextlib
+import dis
 import inspect
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, cast
 from uuid import UUID
 
@@ -10,6 +12,7 @@ import msgspec
 
 from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value, digest, encode_value
+from .content import Content
 
 _DEPTH = 4
 
@@ -48,6 +51,8 @@ class Describer:
 
     def _object(self, value: object, depth: int, has_methods: bool) -> object:
         memo, kind = self._memo, f"<{type(value).__name__}>"
+        if isinstance(value, Content):  # The run, whose ids differ after a retry and in a fork.
+            return kind
         if memo is not None and id(value) in memo:
             return memo[id(value)][1]
         kept = {
@@ -112,9 +117,25 @@ def _fields(value: object) -> dict[str, object]:
 
 
 def _is_name(owner: object, field: str, value: object) -> bool:
-    """Text, a UUID, or a number that is called an id or cannot change."""
+    """Text, a UUID, or a number that is called an id or cannot change. Not what methods set."""
+    if field in _set_by_methods(type(owner)):
+        return False
     if not isinstance(value, int | float):
         return isinstance(value, str | UUID)
     options = (getattr(type(owner), n, None) for n in ("__dataclass_params__", "__struct_config__"))
     is_frozen = any(getattr(each, "frozen", False) for each in options)
     return is_frozen or field.rpartition("_")[2] in ("id", "pk")
+
+
+@lru_cache(maxsize=256)
+def _set_by_methods(kind: type) -> set[str]:
+    """Such as a token. A replay skips the step that set it."""
+    return {
+        each.argval
+        for base in kind.__mro__
+        for name, method in vars(base).items()
+        if inspect.isfunction(method) and "init" not in name.split("_") and name[:2] != "__"
+        if (code := getattr(inspect.unwrap(method), "__code__", None))
+        for each in dis.get_instructions(code)
+        if each.opname == "STORE_ATTR"
+    }
