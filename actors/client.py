@@ -163,7 +163,7 @@ class Client:
         write(self._backend, graph_id, command, wakes=False)
         held = search.matches(self.log, [("held",), *(("label", each) for each in digests)])
         while graph_ids := [self.log.frame_at(at).graph_id for at in islice(held, _HELD_AT_ONCE)]:
-            self._backend.submit(Submit(graph_ids, c.Record(BudgetReleased()), wakes=True))
+            self._backend.submit(Submit(graph_ids, c.Append(BudgetReleased()), wakes=True))
 
     def graph(self, graph_id: str) -> Graph:
         """A handle. The graph exists from its first update."""

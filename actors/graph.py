@@ -163,31 +163,31 @@ class Graph:
 
     def stop(self, *, by: str | None = None, reason: str = "") -> None:
         """Pause durably, and interrupt what runs. Only `wake` lifts this."""
-        self._decide(c.Record(ev.GraphPaused(*check_author(by, reason))))
+        self._decide(c.Append(ev.GraphPaused(*check_author(by, reason))))
 
     def wake(self, *, by: str | None = None, reason: str = "") -> None:
         """Start a drive. Also lifts a pause, and gives a spent supervisor another go."""
         event = ev.GraphWoken(*check_author(by, reason))
-        self._decide(c.Record(event))
+        self._decide(c.Append(event))
 
     def approve(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         event = ev.Approved(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.Record(event))
+        self._decide(c.Append(event))
 
     def reject(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Refuse approval, which stops the work."""
         event = ev.Rejected(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.Record(event))
+        self._decide(c.Append(event))
 
     def confirm_replay(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Let a run with an unknown outcome go again, or accept a run's changed path."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.Record(event))
+        self._decide(c.Append(event))
 
     def retry(self, work_id: str, *, by: str | None = None, reason: str = "") -> None:
         """Run failed work again, with a new run id and attempt budget."""
         event = ev.Retried(check_work_ref(work_id), *check_author(by, reason))
-        self._decide(c.Record(event))
+        self._decide(c.Append(event))
 
     def resolve(
         self,

@@ -90,7 +90,7 @@ class Handle(Generic[R]):
 
         A step in flight finishes first. A run that has ended, or then returns, stays as it is.
         """
-        self._write(c.Record(CancelRequested(self._latest().work_id, *check_author(by, reason))))
+        self._write(c.Append(CancelRequested(self._latest().work_id, *check_author(by, reason))))
 
     def stream(self, after: int = 0) -> Subscription:
         """The run's emits and retractions past that position, until it ends."""

@@ -97,7 +97,7 @@ class Ticker:
                 start = c.StartRun(tick_id, work, arg, labels, may_have_run=may_have_run)
                 store.submit(Submit([tick_id], start, wakes=True))
         if skips:
-            store.submit(Submit(skips, c.Record(TickSkipped(tick.timestamp())), wakes=False))
+            store.submit(Submit(skips, c.Append(TickSkipped(tick.timestamp())), wakes=False))
 
     def _is_originals(self, tick: float) -> bool:
         """Whether the log is a copy, and was not yet in use at that time."""

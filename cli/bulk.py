@@ -113,7 +113,7 @@ def act(backend: Backend, verb: Verb, batch: list[Action], author: tuple[str | N
             backend.submit(Submit(graph_ids, c.Forget(None, *author), wakes=False))
         for action in batch:
             for work_id in action.work_ids:
-                command = c.Record(_EVENTS[verb](work_id, *author))
+                command = c.Append(_EVENTS[verb](work_id, *author))
                 write(backend, action.id, command, by_run=True)
     except GraphError as refusal:
         if refusal.reason.startswith("log_") or backend.replies.ended_with:

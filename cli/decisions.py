@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET
 from typer import Argument, Option
 
-from ..actors.protocol.commands import Record
+from ..actors.protocol.commands import Append
 from ..actors.protocol.work import Retry, Stop, check_author
 from ..eventlog import GraphError
 from ..eventlog.events import CancelRequested
@@ -154,7 +154,7 @@ def cancel(change: GraphChange, work: OwnWork = None) -> None:
     """Cancel a run, which may then clean up. To end it at once, use stop."""
     work = work or change.read(own_work)
     has_ended = not change.read(lambda state: is_unfinished(state, find_work(state, work)))
-    change.write(Record(CancelRequested(work, *check_author(**change.author))))
+    change.write(Append(CancelRequested(work, *check_author(**change.author))))
     sentence = f"{work} has already ended." if has_ended else f"Asked {work} to cancel."
     change.report(sentence, starts_work=not has_ended, work_id=work, had_ended=has_ended)
 

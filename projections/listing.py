@@ -134,5 +134,5 @@ def _due(state: GraphState, summary: int) -> int | None:
     since = index.due_of(summary) if summary & index.UNFINISHED else None
     if (state.counts[READY] or state.counts[CLAIMED]) and summary & index.NEEDS_DRIVE:
         claim = next(iter(state.incomplete.values())).claim if len(state.incomplete) == 1 else None
-        since = (claim and claim.setback and claim.setback.event.due) or state.time
+        since = (claim and claim.last_rearm and claim.last_rearm.event.due) or state.time
     return None if since is None else min(int(since), 1 << 62)

@@ -173,7 +173,7 @@ class ControlStore:
     ) -> None:
         """Let interrupted work with replay="confirm" begin again."""
         event = ev.ReplayConfirmed(check_work_ref(work_id), *check_author(by, reason))
-        self._write(graph_id, c.Record(event))
+        self._write(graph_id, c.Append(event))
 
     def resolve(
         self,

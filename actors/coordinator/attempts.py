@@ -131,19 +131,19 @@ def _on_reply(context: Context, active: ActiveAttempt, message: Reported, result
 
 def _answer(context: Context, message: Reported, result: object) -> None:
     """Only a request that the run waits on hears of a refusal."""
-    is_told = isinstance(message.request, Report | c.Record) and not _ended_step(message.request)
+    is_told = isinstance(message.request, Report | c.Append) and not _ended_step(message.request)
     is_told = is_told or isinstance(message.request, rq.End | rq.AgentCalled)
     context.answer(message.receipt, None if is_told and isinstance(result, GraphError) else result)
 
 
 def _ended_step(request: rq.Request) -> str | None:
-    event = request.event if isinstance(request, c.Record) else None
+    event = request.event if isinstance(request, c.Append) else None
     return event.name if isinstance(event, ev.StepEnded | ev.CancelRaised) else None
 
 
 def _outlasts_stop(request: rq.Request) -> bool:
     """A finished step must not run again, and what a stopped run cost is worth knowing."""
-    if isinstance(request, c.Record):  # The stop itself cancels tasks, and that gives nothing up.
+    if isinstance(request, c.Append):  # The stop itself cancels tasks, and that gives nothing up.
         return not isinstance(request.event, ev.GaveUp)
     return isinstance(request, Report) and request.facet == "noted"
 
@@ -151,7 +151,7 @@ def _outlasts_stop(request: rq.Request) -> bool:
 def _command(active: ActiveAttempt, claim: Claim, request: rq.Request) -> c.Command[object]:
     if isinstance(request, Report):
         event = runtime_event(active.drive.graph_id, claim.event, active.attempt, request)
-        return c.Record(event, request.payload)
+        return c.Append(event, request.payload)
     return request if isinstance(request, c.Command) else c.Barrier()
 
 
@@ -173,7 +173,7 @@ def _on_ended(
     elif isinstance(end, rq.Unwound) and (cause is None or type(end.event) is ev.AttemptSuspended):
         if isinstance(end.event, ev.PathChanged):
             active.drive.set_aside.add(active.node.work_id)
-        _conclude(context, active, c.Record(end.event, end.payload), receipt)
+        _conclude(context, active, c.Append(end.event, end.payload), receipt)
     elif cause is not None or isinstance(end, rq.Unwound):
         # A run that was told to stop may have cut its answer short, so the answer is refused.
         _rearm(context, active, claim, "interrupted", receipt)
@@ -243,7 +243,7 @@ def _abandon(context: Context, active: ActiveAttempt) -> None:
 
 def _retry_delay(node: Node, claim: Claim, report: Report) -> float | None:
     policy = node.spec.retry
-    failures = claim.setback.failures if claim.setback else 0
+    failures = claim.last_rearm.failures if claim.last_rearm else 0
     if policy is None or report.fatal or failures + 1 >= policy.attempts:
         return None
     return policy.delay_after(failures) if report.retry_after is None else report.retry_after
@@ -280,7 +280,7 @@ def _rearm(
 ) -> None:
     due = float(context.settings.clock() + delay) if delay else None
     event = AttemptRearmed(claim.event.work_id, active.attempt, cause, due, delay, digest_of(error))
-    _conclude(context, active, c.Record(event, error), receipt)
+    _conclude(context, active, c.Append(event, error), receipt)
 
 
 def _finish(
@@ -288,7 +288,7 @@ def _finish(
 ) -> None:
     event = runtime_event(active.drive.graph_id, claim.event, active.attempt, report)
     payload = report.payload
-    command = c.StartAgain(event, report.again) if report.again else c.Record(event, payload)
+    command = c.StartAgain(event, report.again) if report.again else c.Append(event, payload)
     _conclude(context, active, command, receipt)
     journal = active.drive.state.journals.get(active.node.work_id)
     is_doubtful = active.node.staleness or is_withdrawn(active.node) or (journal and journal.cancel)

@@ -17,7 +17,7 @@ from ...projections.state.graph import GraphState
 from ...projections.state.nodes import Node, Ref
 from ...projections.state.phases import COMPLETED
 from ..protocol import messages as m
-from ..protocol.commands import Command, PassDeadlines, Record
+from ..protocol.commands import Append, Command, PassDeadlines
 from ..protocol.run_messages import AskPermit, ReturnPermit
 from . import attempts, outcomes, permits, starts, supervision
 from .review import forget_backoff, review_changes
@@ -332,7 +332,7 @@ class Coordinator:
         is_limited = not is_busy and self._selection.is_limited(drive)
         if is_limited and not state.limited:
             event = LimitReached(context.settings.max_new_activations or 0)
-            context.propose(drive, Record(event))
+            context.propose(drive, Append(event))
             return
         is_asleep = not state.paused and has_sleeping_work(state)
         is_idle = not (is_busy or is_limited or is_asleep or drive.is_stale)

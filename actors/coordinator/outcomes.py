@@ -6,7 +6,7 @@ from ...eventlog.events import BecameDue
 from ...projections.content.journal import Recorded, copy_journal, read_journal
 from ...projections.state.checks.claims import run_ended
 from ...projections.state.nodes import Journal
-from ..protocol.commands import Record
+from ..protocol.commands import Append
 from .state import ActiveAttempt, Context
 
 # The host's clock may step, so it is read this often while a deadline is pending.
@@ -63,7 +63,7 @@ def _watch_deadline(context: Context, active: ActiveAttempt, name: str) -> None:
     again = partial(_watch_deadline, context, active, name)
     remaining = wait.deadline - max(context.settings.clock(), state.time)
     if remaining <= 0:
-        context.propose(active.drive, Record(BecameDue(work_id, name)))
+        context.propose(active.drive, Append(BecameDue(work_id, name)))
     if not context.settings.is_clock_fake:
         remaining = min(remaining, CLOCK_CHECK_SECONDS)
     context.delay(

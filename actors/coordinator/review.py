@@ -75,13 +75,13 @@ def forget_backoff(context: Context, drive: Drive, work_id: str) -> None:
 
 
 def _is_due(context: Context, drive: Drive, node: Node) -> bool:
-    setback = node.claim.setback if node.claim else None
-    if setback is None or setback.event.due is None:
+    last_rearm = node.claim.last_rearm if node.claim else None
+    if last_rearm is None or last_rearm.event.due is None:
         return True
     work_id = node.work_id
     if work_id not in drive.backoffs:
         # A clock that stepped back must not make the wait longer than it was meant to be.
-        remaining = min(setback.event.due - context.settings.clock(), setback.event.delay)
+        remaining = min(last_rearm.event.due - context.settings.clock(), last_rearm.event.delay)
         if remaining <= 0:
             return True
 

@@ -18,7 +18,7 @@ from ...projections.content.reports import UNDISPATCHED_EVENT_ID, encode_report,
 from ...projections.state.checks.claims import UnusableId, claim_event, provision_event
 from ...projections.state.inputs import resolve_inputs
 from ...projections.state.nodes import Node, Ref
-from ..protocol.commands import Record, Start
+from ..protocol.commands import Append, Start
 from ..protocol.limits import shares_of
 from ..protocol.messages import Candidate, Preparation, Prepare
 from . import attempts
@@ -210,4 +210,4 @@ def _record_why(
             drive.set_aside.discard(event.work_id)
             drive.to_review[event.work_id] = None
 
-    context.propose(drive, Record(event, payload), on_reply)
+    context.propose(drive, Append(event, payload), on_reply)

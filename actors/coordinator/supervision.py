@@ -9,7 +9,7 @@ from ...eventlog.payloads import digest
 from ...projections.content.failures import Failure, encode_failure, failure_of
 from ...projections.state.graph import GraphState
 from ...projections.state.wakes import Wake
-from ..protocol.commands import DeliverTurn, OpenTurn, Record
+from ..protocol.commands import Append, DeliverTurn, OpenTurn
 from ..protocol.messages import CallSupervisor, TurnEnded
 from .state import Context, Drive
 
@@ -114,7 +114,7 @@ def _fail(context: Context, drive: Drive, wake_id: str, attempt_id: str, error: 
     payload = encode_failure(error)
     event = WakeAttemptCompleted(wake_id, attempt_id, "retryable_failed", 0, digest(payload))
     drive.turn = wake_id, attempt_id
-    context.propose(drive, Record(event, payload), partial(_end_turn, drive))
+    context.propose(drive, Append(event, payload), partial(_end_turn, drive))
 
 
 def _retry(context: Context, drive: Drive, wake: Wake) -> None:
@@ -122,7 +122,7 @@ def _retry(context: Context, drive: Drive, wake: Wake) -> None:
     if tried >= MAX_WAKE_ATTEMPTS:
         event = WakeExhausted(wake.claimed.wake_id, f"the supervisor failed {tried} times")
         drive.turn = event.wake_id, ""
-        context.propose(drive, Record(event), partial(_end_turn, drive))
+        context.propose(drive, Append(event), partial(_end_turn, drive))
     elif drive.turn_backoff == "over":
         _open(context, drive, wake)
     else:

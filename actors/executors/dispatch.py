@@ -14,7 +14,7 @@ from ..protocol import messages as m
 from ..run.activation import Activation
 from ..run.attempt import Attempt
 from ..run.channel import CoordinatorChannel
-from ..run.content import Source, identity_of
+from ..run.content import ContentSource, identity_of
 from ..runtime.logs import logger
 from ..runtime.replies import Replies, Reply
 from ..runtime.workers import Workers
@@ -83,7 +83,7 @@ class Dispatcher:
 
     def _attempt(self, task: m.Task, event_prefix: str = "") -> Attempt:
         channel = CoordinatorChannel(task.ticket, self._tell, self._replies)
-        source = Source(task, self._read, task.journal)
+        source = ContentSource(task, self._read, task.journal)
         return Attempt(identity_of(task), source, channel, event_prefix)
 
     def _launch(self, task: m.Task) -> None:

@@ -38,7 +38,7 @@ class Update(Command[Updated], frozen=True):
     request: UpdateRequest
 
 
-class Record(Command[None], frozen=True):
+class Append(Command[None], frozen=True):
     """One event, with its content. The store's rule for it follows from its type.
 
     `delay` is the seconds from now to the next try of the step that the event ends.
@@ -209,7 +209,7 @@ class SupersedeWakes(Command[int], frozen=True):
 # What another process may send.
 HostCommand = (
     Update
-    | Record
+    | Append
     | Resolve
     | Redo
     | SetBudget

@@ -24,10 +24,10 @@ def encode_resolve(
     return c.Resolve(event, report, _step_name(step, "the step's name"))
 
 
-def encode_send(work_id: str, name: str, value: object, by: str | None, reason: str) -> c.Record:
+def encode_send(work_id: str, name: str, value: object, by: str | None, reason: str) -> c.Append:
     work_id, name = check_work_ref(work_id), check_id(name, "the wait's name")
     payload = encode_value(value, f"the answer to {name!r}")
-    return c.Record(
+    return c.Append(
         ev.Answered(work_id, name, digest_of(payload), *check_author(by, reason)), payload
     )
 

@@ -2,7 +2,7 @@
 
 Most of it is commands, which the coordinator hands to the store as they are. The system takes one
 run's messages in the order in which they were sent. A reply is the value named here, or a
-GraphError. It comes once all that the run sent before is durable. The reply to a `Record` that
+GraphError. It comes once all that the run sent before is durable. The reply to an `Append` that
 ends a step has that step's order, and no payload.
 """
 
@@ -10,7 +10,7 @@ import msgspec
 
 from ...eventlog.events import AttemptSuspended, PathChanged
 from ...projections.content.reports import Report
-from .commands import BeginStep, OpenWait, Record
+from .commands import Append, BeginStep, OpenWait
 from .limits import Limit
 
 
@@ -33,7 +33,7 @@ class Unwound(msgspec.Struct, frozen=True, gc=False):
 class Watch(msgspec.Struct, frozen=True, gc=False):
     """The reply comes once that wait, or that step's delay, is over. A wait's is its end.
 
-    Outcomes come in the order of the run's history, whether through this or a `Record`.
+    Outcomes come in the order of the run's history, whether through this or an `Append`.
     """
 
     name: str
@@ -71,7 +71,7 @@ Request = (
     Report
     | AgentCalled
     | End
-    | Record
+    | Append
     | BeginStep
     | OpenWait
     | Watch

@@ -223,10 +223,12 @@ def is_alive(thread: threading.Thread) -> bool:
     return _all_threads().get(thread.ident or 0) is thread
 
 
-def is_runnable(ident: object) -> bool:
-    """Whether another thread has or waits for a processor, as far as Linux says."""
+def is_delayed(ident: object) -> bool:
+    """Whether another thread is still in our code or, as far as Linux says, could be running."""
     thread = _all_threads().get(cast("int", ident))
     if thread is not None and ident != threading.get_ident():
+        if (top := _top_frames().get(ident)) and _module_of(top).startswith("graphfold."):
+            return top.f_code.co_qualname != "ThreadGate.result"
         with contextlib.suppress(OSError):
             status = Path(f"/proc/self/task/{thread.native_id}/stat").read_bytes()
             return status.rpartition(b")")[2].startswith(b" R")

@@ -14,7 +14,7 @@ from ...projections.state.nodes import Journal
 from ..protocol import run_messages as requests
 from .activity import current_lane
 from .channel import Channel, OnDurable
-from .content import Identity, Source
+from .content import ContentSource, Identity
 from .history import Past
 from .inheritance import let_threads_inherit
 from .pacer import Pacer
@@ -32,7 +32,7 @@ class Attempt:
     def __init__(
         self,
         identity: Identity,
-        source: Source,
+        source: ContentSource,
         channel: Channel,
         event_prefix: str = "",
         clock: Clock | None = None,

@@ -49,7 +49,7 @@ def identity_of(task: Task) -> Identity:
     )
 
 
-class Source(msgspec.Struct, frozen=True):
+class ContentSource(msgspec.Struct, frozen=True):
     """The task, or for a run that has no log at hand its parts by name."""
 
     parts: Task | dict[str, Any]
@@ -57,7 +57,7 @@ class Source(msgspec.Struct, frozen=True):
     # What the work had done when the attempt began.
     journal: Journal | None = None
 
-    def copy(self) -> "Source":
+    def copy(self) -> "ContentSource":
         """One that can be pickled."""
         payloads: dict[int, bytes | None] = {}
 
@@ -72,7 +72,7 @@ class Source(msgspec.Struct, frozen=True):
             keep(wait.position, wait.digest)
         names = [name for name, each in vars(Content).items() if isinstance(each, _Part)]
         parts = {name: getattr(content, name) for name in names} | {"inputs": {**content.inputs}}
-        return Source(parts, partial(_read_copied, payloads), self.journal)
+        return ContentSource(parts, partial(_read_copied, payloads), self.journal)
 
 
 def _read_copied(payloads: dict[int, bytes | None], position: int, _: bytes | None) -> bytes | None:
@@ -130,5 +130,5 @@ class Content:
     item = _Part[Any](lambda t, read: t.node.item and values.value_of(t.node.item.source, read))
     key = _Part(lambda task, _: None if task.node.item is None else task.node.item.key)
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ContentSource) -> None:
         self._source = source

@@ -8,7 +8,7 @@ import msgspec
 from ...eventlog.events import Patched
 from ...eventlog.limits import check_id
 from ...eventlog.payloads import digest
-from ..protocol.commands import Record
+from ..protocol.commands import Append
 from .activity import current_lane, outermost_lane
 from .steps import Steps
 
@@ -35,5 +35,5 @@ def patched(steps: Steps, name: str) -> bool:
         if name not in steps.patched and scope.history.is_past_all():
             steps.patched[name] = call
             if steps.progress.ending is None:
-                pacer.channel.send(Record(Patched(*steps.whose, name, call)))
+                pacer.channel.send(Append(Patched(*steps.whose, name, call)))
         return call >= steps.patched.get(name, math.inf)

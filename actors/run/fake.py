@@ -14,11 +14,11 @@ from ...eventlog.payloads import decode_value, encode_value
 from ...projections.content.handoff import render_scheduled_work_prompt
 from ...projections.content.journal import Recorded
 from ...projections.state.nodes import Journal
-from ..protocol.commands import BeginStep, OpenWait, Record
+from ..protocol.commands import Append, BeginStep, OpenWait
 from ..protocol.run_messages import ReadSteps, Request, Watch
 from .attempt import Attempt
 from .channel import Channel, OnDurable
-from .content import Identity, Source
+from .content import ContentSource, Identity
 
 _IDENTITY = Identity("fake", "fake", "fake", "fake", "fake", "fake", "fake", "fake", 1, None)
 
@@ -39,7 +39,7 @@ def fake_attempt(
         "failures": {},
         "prompt": render_scheduled_work_prompt(instruction, ()),
     }
-    attempt = Attempt(_IDENTITY, Source(parts, lambda _at, _digest: None), channel)
+    attempt = Attempt(_IDENTITY, ContentSource(parts, lambda _at, _digest: None), channel)
     attempt.is_fake, attempt.progress.lane = True, threading.get_ident()
     return attempt
 
@@ -71,7 +71,7 @@ class FakeChannel:
         if isinstance(request, OpenWait):
             end = msgspec.structs.replace(self._end_of(request), order=next(self._orders))
             return self._ends.setdefault(request.event.name, end)
-        if isinstance(request, Record) and isinstance(request.event, StepEnded):
+        if isinstance(request, Append) and isinstance(request.event, StepEnded):
             if request.delay is not None:
                 return None
             return Recorded("step", "done", order=next(self._orders))
@@ -81,7 +81,7 @@ class FakeChannel:
             return self._ends.get(request.name)
         if isinstance(request, BeginStep):
             return "cancel" if request.event.name == self._cancel_at else True
-        is_cancel = isinstance(request, Record) and isinstance(request.event, CancelRaised)
+        is_cancel = isinstance(request, Append) and isinstance(request.event, CancelRaised)
         return Recorded("step", "failed", order=next(self._orders)) if is_cancel else None
 
     def _end_of(self, request: OpenWait) -> Recorded:

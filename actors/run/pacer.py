@@ -17,7 +17,7 @@ from ...eventlog.errors import GraphError
 from ...eventlog.payloads import digest_of
 from ...projections.content.journal import Recorded
 from ..protocol import run_messages as requests
-from ..protocol.commands import Record
+from ..protocol.commands import Append
 from ..runtime.replies import Reply
 from . import activity
 from .channel import Channel, reply_to
@@ -211,9 +211,9 @@ class Pacer:
                 self._give_up_receives(choice.name, scope.history.seen)
                 if isinstance(choice, ev.GaveUp):
                     with contextlib.suppress(GraphError):  # The system has ended.
-                        self.give_up_stored = reply_to(self.channel, Record(choice))
+                        self.give_up_stored = reply_to(self.channel, Append(choice))
                 else:
-                    self.channel.send(Record(choice))
+                    self.channel.send(Append(choice))
             if scope is self.top:
                 self.send_deferred()
 
@@ -264,7 +264,7 @@ class Pacer:
                     scope.choices.stand_before(turn.asked_at + 1)
                     self.log_choices(scope)
                     begun = ev.StepBegun3(*self.progress.whose, turn.name, turn.origin, False)
-                    self.channel.send(Record(begun))
+                    self.channel.send(Append(begun))
             self._refuse_waiting()
             # Until the agent has returned, it is up to the agent to pass a cancellation on.
             if self.progress.has_ended:
@@ -290,7 +290,7 @@ class Pacer:
         for name, origin in list(self.turns.unreceived.items()):
             if step is None or step in origin.within:
                 del self.turns.unreceived[name]
-                self.channel.send(Record(ev.GaveUp(*self.progress.whose, name, origin, seen)))
+                self.channel.send(Append(ev.GaveUp(*self.progress.whose, name, origin, seen)))
 
     def _refusal(self, scope: Scope, turn: RunTurn) -> BaseException | None:
         if self.progress.is_stopped or (scope.may_wait and self.progress.is_over):

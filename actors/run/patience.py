@@ -302,7 +302,7 @@ class Patience:
         levels = activity.of_threads((near | others) - in_turns)
         nearest = max((levels.get(each, JOINED) for each in near), default=JOINED)
         if self._looks > _SETTLING_LOOKS:
-            is_delayed = nearest == WAKING or any(map(activity.is_runnable, near - in_turns))
+            is_delayed = nearest == WAKING or any(map(activity.is_delayed, near - in_turns))
             return is_delayed and self._looks <= 20 * _SETTLING_LOOKS
         return nearest == WORKING or WAKING in levels.values()
 

@@ -10,7 +10,7 @@ from ...eventlog.events import PASSED_PREFIX, Facet, Spent
 from ...eventlog.limits import check_amounts, check_optional_id, invalid
 from ...eventlog.payloads import digest, encode_value
 from ...projections.content.reports import encode_report
-from ..protocol.commands import Record
+from ..protocol.commands import Append
 from ..runtime.callers import running_run
 from .activity import outermost_lane
 from .channel import NO_WAIT, Throttle
@@ -42,7 +42,7 @@ class Reporter:
             raise progress.refusal("spend()")
         content = digest(msgspec.msgpack.encode(checked))
         if checked and (event_id := self._event_id(step, "spent", content)) is not None:
-            self.stream.put(Record(Spent(*progress.whose, event_id, amounts_of(checked))))
+            self.stream.put(Append(Spent(*progress.whose, event_id, amounts_of(checked))))
 
     def stream_text(self, text: object) -> Awaitable[None]:
         """Outside steps nothing is joined, since each attempt must emit the same pieces."""

@@ -19,13 +19,13 @@ from ...eventlog.errors import GraphError
 from ...eventlog.payloads import decode_value, digest_of, encode_value
 from ...projections.content.journal import Kind, Recorded, read_journal
 from ..protocol import run_messages as requests
-from ..protocol.commands import BeginStep, Record
+from ..protocol.commands import Append, BeginStep
 from ..protocol.limits import Limit
 from ..protocol.messages import Task
 from ..runtime.replies import Reply, new_reply
 from .activity import current_lane
 from .channel import reply_to
-from .content import Source
+from .content import ContentSource
 from .drivers import Call, Misuse, Operation
 from .errors import Cancelled, Suspended
 from .history import Lane, Past, RunTurn
@@ -60,7 +60,7 @@ class StepOptions(msgspec.Struct, frozen=True):
 class Steps:
     """One attempt's steps. As a container, it holds the names of the work's finished steps."""
 
-    def __init__(self, pacer: Pacer, source: Source) -> None:
+    def __init__(self, pacer: Pacer, source: ContentSource) -> None:
         self.pacer, self.source = pacer, source
         self.progress, self.whose = pacer.progress, pacer.progress.whose
         # Changed under the pacer's lock, as is what they have spent and emitted.
@@ -167,10 +167,10 @@ class Steps:
         self.pacer.fail(scope, turn, error, stands=True)
         return error
 
-    def setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Record:
+    def setting_aside(self, name: str, recorded: Recorded, error: GraphError) -> Append:
         why = encode_value(f"{error.__cause__ or error}"[:_WHY_CHARS], "why it does not fit")
         event = ev.AnswerSetAside(*self.whose, name, recorded.position, digest_of(why))
-        return Record(event, why)
+        return Append(event, why)
 
     def _ask(self, scope: Scope, name: str, kind: Kind, lane: Lane) -> RunTurn:
         journal = scope.past.journal
@@ -287,7 +287,7 @@ class Steps:
                 recorded.outcome_unknown,
                 stands,
             )
-            end = Record(ended, recorded.payload, delay)
+            end = Append(ended, recorded.payload, delay)
             if step.state == "abandoned":  # The agent does not get this outcome.
                 yield reply_to(pacer.channel, end)
                 return recorded, error, stands
@@ -323,7 +323,7 @@ class Steps:
                 raised = ev.CancelRaised(
                     *self.whose, name, "step", pacer.patience.origin(scope, turn)
                 )
-                if recorded := (yield from pacer.outcome(scope, turn, Record(raised))):
+                if recorded := (yield from pacer.outcome(scope, turn, Append(raised))):
                     return recorded
             if delay:
                 may_suspend, delay = scope.may_wait and delay > _DELAY_IN_PLACE, None
@@ -381,7 +381,7 @@ class Steps:
     def _leave_unstored(self, step: Try) -> None:
         if step.spent:
             spent = ev.Spent(*self.whose, next(self.progress.event_ids), amounts_of(step.spent))
-            self.pacer.channel.send(Record(spent))
+            self.pacer.channel.send(Append(spent))
 
     def _drain(self, name: str) -> Generator[Reply, Any, None]:
         """Wait for the steps that a try has left running, and free their names for the next."""

@@ -23,7 +23,7 @@ from . import (
 )
 from .transaction import Transaction
 
-# By the type of a `Record`'s event. Any other is appended as it is.
+# By the type of an `Append`'s event. Any other is appended as it is.
 _RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
     ev.Approved: decisions.approve,
     ev.Rejected: decisions.reject,
@@ -43,7 +43,7 @@ _RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
 }
 
 
-def _record(tx: Transaction, command: c.Record) -> None:
+def _record(tx: Transaction, command: c.Append) -> None:
     event = command.event
     if command.delay is not None:
         event = msgspec.structs.replace(event, next_try=tx.time + command.delay)
@@ -51,7 +51,7 @@ def _record(tx: Transaction, command: c.Record) -> None:
 
 
 DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
-    c.Record: _record,
+    c.Append: _record,
     c.Update: updates.update,
     c.CommitUpdate: updates.update_for_any_agent,
     c.Resolve: decisions.resolve,

@@ -169,7 +169,7 @@ def unpause(tx: Transaction, event: ev.GraphWoken, _: bytes | None) -> None:
 
 def _refuse_in_doubt(node: Node) -> None:
     """If it runs anew it starts with no answers, and this one would be lost."""
-    if node.staleness == "doubted":
+    if node.staleness == "recheck":
         raise GraphError(
             "answer_too_early",
             f"work {node.work_id!r} waits to see whether a redo changes what it read, and may then "

@@ -78,7 +78,7 @@ class _Rules:
         state = self._state
         node = state.nodes.get(work_id)
         has_ended_well = node is not None and node.outcome in (GOOD, SKIP)
-        return has_ended_well or bool(state.offers.get(work_id) or state.groups.get(work_id))
+        return has_ended_well or bool(state.keyed_records.get(work_id) or state.groups.get(work_id))
 
     def _other_above(self, work_id: str) -> str | None:
         """Another agent's work that has not completed, and so holds this back."""

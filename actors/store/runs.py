@@ -137,8 +137,10 @@ def begin_step(tx: Transaction, command: c.BeginStep) -> bool | Literal["cancel"
         return not (is_held or event.name in journal.entries)
     if command.may_cancel and is_pending(journal) and not is_held:
         # One that may have been cut short must finish, or its effect would never be undone.
-        setback, begun = claim.setback, journal.begun.get(event.name)
-        was_lost = setback and setback.losses and setback.event.attempt == event.attempt - 1
+        last_rearm, begun = claim.last_rearm, journal.begun.get(event.name)
+        was_lost = (
+            last_rearm and last_rearm.losses and last_rearm.event.attempt == event.attempt - 1
+        )
         if event.confirm or not (begun.tries == 0 if begun else was_lost):
             return "cancel"
     hold_if_spent(tx)

@@ -81,7 +81,7 @@ class Transaction:
         self._segments: list[Segment] = []
         # The state of the last segment's graph, until that segment has its summary.
         self._unsealed: GraphState | None = None
-        self._is_appending_owed = False
+        self._is_appending_derived = False
         self._payloads: dict[int, bytes] = {}
         self._holds: set[bytes] = set()
 
@@ -141,11 +141,11 @@ class Transaction:
             self.lookups.take_counted(state)
         if state.mail and (work_id := getattr(event, "work_id", None)):
             self.receiving[state.graph_id, work_id] = state, work_id
-        if state.owed and not self._is_appending_owed:
-            self._is_appending_owed = True
-            while state.owed:
-                self.append(state.owed[0])
-            self._is_appending_owed = False
+        if state.derived and not self._is_appending_derived:
+            self._is_appending_derived = True
+            while state.derived:
+                self.append(state.derived[0])
+            self._is_appending_derived = False
 
     def may_have_gone_on(self, graph_id: str, work_id: str) -> bool:
         """Whether that running work, of any graph, may have gone further in the log's original."""

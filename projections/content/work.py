@@ -227,8 +227,8 @@ def look_up_error(state: GraphState, node: Node, read: ReadPayload) -> Callable[
         if claim.terminal is not None:
             if claim.terminal.event.facet == "failed":
                 place = (claim.terminal.position, claim.terminal.event.payload)
-        elif claim.setback is not None and claim.setback.event.payload is not None:
-            place = (claim.setback.position, claim.setback.event.payload)
+        elif claim.last_rearm is not None and claim.last_rearm.event.payload is not None:
+            place = (claim.last_rearm.position, claim.last_rearm.event.payload)
     return lambda: None if place is None else read_failure(read, *place)
 
 

@@ -201,7 +201,9 @@ def _detail(
         return _why_skipped(node, read)
     if row.state == "completed":  # Attempts that only ended to wait are no news.
         return (
-            f"after {row.attempts} attempts" if row.attempts > 1 and claim and claim.setback else ""
+            f"after {row.attempts} attempts"
+            if row.attempts > 1 and claim and claim.last_rearm
+            else ""
         )
     if row.state == "running":
         if claim is None:
@@ -240,9 +242,9 @@ def _why_deferred(
     if delays and not waits:
         return "; ".join(delays)
     names = some_names([wait.name for wait in waits] or deferred.waiting_for)
-    steps, setback = list(journal.open_steps), node.claim and node.claim.setback
+    steps, last_rearm = list(journal.open_steps), node.claim and node.claim.last_rearm
     has_raised = any(name in journal.retriable for name in steps) or (
-        setback is not None and setback.event.cause == "outcome_unknown"
+        last_rearm is not None and last_rearm.event.cause == "outcome_unknown"
     )
     topics = [wait.topic for wait in waits if wait.topic is not None]
     deadlines = [wait.deadline for wait in waits if wait.deadline is not None]
@@ -260,7 +262,7 @@ def _why_deferred(
     )
     if deferred.reason == "replay_confirm_required" and may_have_gone_on(state, node):
         return f"{words}; {_COPIED}"
-    if node.staleness == "doubted" and deferred.reason == "input_not_committed":
+    if node.staleness == "recheck" and deferred.reason == "input_not_committed":
         return f"{words}; it runs again only if what it read comes out different"
     return "; ".join([words, *delays])
 
@@ -288,9 +290,9 @@ def _why_not_begun(state: GraphState, node: Node, row: WorkProgress, error: str 
         waits.append(f"could not be dispatched, and waits for the next wake-up ({error})")
     elif not waits:
         waits.append(_NOT_STARTED)
-    if node.claim is not None and node.claim.setback is not None:
-        setback = f"attempt {row.attempts} {SETBACKS[node.claim.setback.event.cause]}"
-        waits.append(f"{setback} ({error})" if error else setback)
+    if node.claim is not None and node.claim.last_rearm is not None:
+        last_rearm = f"attempt {row.attempts} {SETBACKS[node.claim.last_rearm.event.cause]}"
+        waits.append(f"{last_rearm} ({error})" if error else last_rearm)
     if node.spec.priority:
         waits.append(f"priority {node.spec.priority}")
     return "runnable: " + "; ".join(waits)

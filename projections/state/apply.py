@@ -47,7 +47,7 @@ def _limit_reached(state: GraphState, event: ev.LimitReached, position: int) -> 
 
 
 def _approval_requested(state: GraphState, event: ev.ApprovalRequested, position: int) -> None:
-    state.owed.popleft()
+    state.derived.popleft()
 
 
 def _approved(state: GraphState, event: ev.Approved, position: int) -> None:

@@ -24,11 +24,11 @@ def step_ended(state: GraphState, event: ev.StepEnded, position: int) -> None:
     done, name, origin = state.journal(event.work_id), event.name, event.origin
     if event.spent:
         add_spending(state, node, event.spent)
-    if (setback := claim.setback) is not None:
+    if (last_rearm := claim.last_rearm) is not None:
         # Retries count failures in a row. Format 2's counted all.
-        failures = setback.failures if event.failed or origin is None else 0
-        if (setback.failures, setback.losses) != (failures, 0):
-            claim.setback = msgspec.structs.replace(setback, failures=failures, losses=0)
+        failures = last_rearm.failures if event.failed or origin is None else 0
+        if (last_rearm.failures, last_rearm.losses) != (failures, 0):
+            claim.last_rearm = msgspec.structs.replace(last_rearm, failures=failures, losses=0)
     if state.streams:
         streams.keep(state, node.work_id, None)
         (streams.retract if event.failed else streams.keep)(state, node.work_id, name)

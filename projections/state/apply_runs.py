@@ -14,7 +14,7 @@ from .graph import GraphState
 from .inputs import claimed_inputs
 from .lifecycle import TRANSITIONS, Trigger
 from .links import whole_of
-from .nodes import Claim, Journal, LastFailure, Node, Ref
+from .nodes import Claim, Journal, LastRearm, Node, Ref
 from .phases import CLAIMED, RUNNING
 
 # Work that dies with its process this often, with no step in between, may be what kills it.
@@ -70,17 +70,19 @@ def attempt_begun(state: GraphState, event: ev.AttemptBegun, position: int) -> N
 
 def attempt_rearmed(state: GraphState, event: ev.AttemptRearmed, position: int) -> None:
     node, claim = state.claimed(event.work_id)
-    failures, losses = (claim.setback.failures, claim.setback.losses) if claim.setback else (0, 0)
+    failures, losses = (
+        (claim.last_rearm.failures, claim.last_rearm.losses) if claim.last_rearm else (0, 0)
+    )
     is_failure = event.cause in ("failed", "timeout", "outcome_unknown")
     is_loss = event.cause == "lost"
     if is_failure and (done := state.journals.get(node.work_id)):
         done.open_steps.update(dict.fromkeys(journal.unknown_failures(done)))
-    claim.setback = LastFailure(event, position, failures + is_failure, losses + is_loss)
+    claim.last_rearm = LastRearm(event, position, failures + is_failure, losses + is_loss)
     trigger: Trigger = "fail" if event.cause in ("failed", "undispatched") else "cut"
     if (
         open_steps(state, node.work_id)
         or (trigger == "cut" and node.spec.replay == "confirm")
-        or (is_loss and claim.setback.losses >= MAX_LOSSES)
+        or (is_loss and claim.last_rearm.losses >= MAX_LOSSES)
     ):
         # A confirmation that came before the loss does not cover a step begun since.
         trigger = "lose_unsafe" if is_loss and not open_steps(state, node.work_id) else "cut_unsafe"
@@ -121,9 +123,9 @@ def path_changed(state: GraphState, event: ev.PathChanged, position: int) -> Non
 
 
 def drop_retry_delay(claim: Claim) -> None:
-    if claim.setback is not None:
-        past = msgspec.structs.replace(claim.setback.event, due=None)
-        claim.setback = msgspec.structs.replace(claim.setback, event=past)
+    if claim.last_rearm is not None:
+        past = msgspec.structs.replace(claim.last_rearm.event, due=None)
+        claim.last_rearm = msgspec.structs.replace(claim.last_rearm, event=past)
 
 
 def _end_without_failing(state: GraphState, node: Node, claim: Claim) -> None:

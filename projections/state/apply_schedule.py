@@ -76,7 +76,7 @@ def schedule_updated(state: GraphState, event: ev.ScheduleUpdated, position: int
 
 
 def item_added(state: GraphState, event: ev.ItemAdded, position: int) -> None:
-    state.owed.popleft()
+    state.derived.popleft()
     group = state.nodes[event.group_id]
     item = state.groups[event.group_id][event.key]
     node = Node(item.work_id, group.spec, group.spec_position, item, dependents=(group.work_id,))
@@ -132,7 +132,7 @@ def redone(state: GraphState, event: ev.Redone, position: int) -> None:
 
 
 def reopened(state: GraphState, event: ev.Reopened, position: int) -> None:
-    state.owed.popleft()
+    state.derived.popleft()
     node = state.nodes[event.work_id]
     _run_anew(state, [node], journal.keep_valid(state, node), downstream=True, others=[])
 

@@ -73,7 +73,7 @@ def describe(state: GraphState, node: Node) -> WorkProgress:
         if node.phase == STOPPING and node.status == "superseded"
         else STATES[node.phase]
     )
-    retry_at = claim.setback.event.due if claim.setback and node.phase == CLAIMED else None
+    retry_at = claim.last_rearm.event.due if claim.last_rearm and node.phase == CLAIMED else None
     deferred = deferral(state, node)
     return WorkProgress(
         node.work_id, shown, claimed.intent_id, claimed.run_id, claim.attempt, deferred, retry_at

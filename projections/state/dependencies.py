@@ -164,7 +164,7 @@ def refresh(state: GraphState, reached: list[Node]) -> None:
             changed[node.work_id] = None
         if phase == APPROVAL and node.work_id not in state.approvals and not state.closed:
             state.approvals[node.work_id] = False
-            state.owed.append(ApprovalRequested(node.work_id))
+            state.derived.append(ApprovalRequested(node.work_id))
         if node.status != "requested" and node.work_id in state.replaced_by:
             outcome = state.latest(node.work_id).outcome
         elif node.doomed and phase == WAITING and _is_doomed(node):
@@ -211,7 +211,7 @@ def _spread(state: GraphState, node: Node, outcome: int, reached: list[Node]) ->
             count_input(dependent, outcome)
             if dependent.claim is not None:
                 if state.is_redoing:
-                    dependent.staleness = dependent.staleness or "doubted"
+                    dependent.staleness = dependent.staleness or "recheck"
                 elif outcome == DOOMED and dependent.staleness is None:
                     state.doomed_unread.add((dependent.claim.position, node.work_id))
             elif dependent.phase == STOPPED and _ignores_inputs(state, dependent):
@@ -300,7 +300,7 @@ def _stale_phase(state: GraphState, node: Node, claim: Claim | None) -> int:
         return phase
     if node.staleness == "dropped":
         return DROPPED
-    if node.staleness == "doubted":
+    if node.staleness == "recheck":
         if (held := _input_phase(node)) is not None:
             return held
         journal = state.journals.get(node.work_id)
@@ -312,7 +312,7 @@ def _stale_phase(state: GraphState, node: Node, claim: Claim | None) -> int:
         elif journal is not None:
             journal.valid_until = 0
         node.staleness = "outdated"
-        state.owed.append(Reopened(node.work_id))
+        state.derived.append(Reopened(node.work_id))
     return WAITING
 
 

@@ -13,7 +13,7 @@ from .phases import PHASES
 from .wakes import Wakes
 
 # Events that follow from others, in the same transaction as their cause.
-Owed = ev.ItemAdded | ev.ApprovalRequested | ev.Reopened
+Derived = ev.ItemAdded | ev.ApprovalRequested | ev.Reopened
 
 
 class StoredUpdate(msgspec.Struct, frozen=True, gc=False):
@@ -30,7 +30,7 @@ class GraphState(msgspec.Struct, eq=False):
     time: float = 0.0
     # The time of its first update, which tells it from a graph with its id in another log.
     created: float = 0.0
-    owed: deque[Owed] = msgspec.field(default_factory=deque[Owed])
+    derived: deque[Derived] = msgspec.field(default_factory=deque[Derived])
     # When set, collects the ids of the work that each event touched.
     changed: dict[str, None] | None = None
 
@@ -83,7 +83,7 @@ class GraphState(msgspec.Struct, eq=False):
     last_failure: int = -1
     last_error: Place | None = None
     agents: set[str] = set()
-    # While a redo spreads, whatever has read the work that it reaches is doubted.
+    # While a redo spreads, whatever has read the work that it reaches gets a recheck.
     is_redoing: bool = False
     # A heap of times, work ids and wait names. Some are outdated: use `deadlines.next_deadline`.
     deadlines: list[tuple[float, str, str]] = []
@@ -96,7 +96,7 @@ class GraphState(msgspec.Struct, eq=False):
     groups: dict[str, dict[str, Item]] = {}
     dropped_items: dict[str, dict[str, Item]] = {}
     # A source's id → its keyed records with their order, and the groups that follow it.
-    offers: dict[str, dict[str, tuple[Ref, int]]] = {}
+    keyed_records: dict[str, dict[str, tuple[Ref, int]]] = {}
     followers: dict[str, list[str]] = {}
     has_flatten: bool = False
     # A group's id → the position at which it last completed, and its results by that position.

@@ -1,8 +1,8 @@
 """Keeping the items of `each` work in line with the keyed records of its source.
 
 An item whose key the source takes back is dropped. If the key comes again, the item is restored and
-doubted, so that it keeps its result if the value is the same. Nodes whose phase may have changed go
-into `reached`.
+rechecked, so that it keeps its result if the value is the same. Nodes whose phase may have changed
+go into `reached`.
 """
 
 from collections.abc import Container, Iterator
@@ -16,7 +16,7 @@ from .phases import BAD, DOOMED, GOOD, OPEN, SKIP, WAITING
 # The order of a flattened item is its source item's, then its own position below this bit.
 _POSITION_BITS = 48
 
-_Offer = tuple[str, Ref, int]
+_Keyed = tuple[str, Ref, int]
 
 
 def count_input(node: Node, outcome: int, sign: int = 1) -> None:
@@ -36,18 +36,18 @@ def catch_up(state: GraphState, group: Node, reached: list[Node]) -> None:
     """Give a group an item for each key that its source gives now, and no other."""
     source, items = state.latest(group.spec.each or ""), state.groups[group.work_id]
     if items and group.spec.follows_replacements:
-        offered = {ref.position for _, ref, _ in _offers_to(state, group, source)}
-        for key in [key for key, item in items.items() if item.source.position not in offered]:
+        positions = {ref.position for _, ref, _ in _keyed_records_for(state, group, source)}
+        for key in [key for key, item in items.items() if item.source.position not in positions]:
             _drop(state, group, key, reached)
-    for offer in _offers_to(state, group, source):
-        _take(state, group, *offer, reached)
+    for record in _keyed_records_for(state, group, source):
+        _take(state, group, *record, reached)
 
 
 def on_keyed_emit(state: GraphState, node: Node, key: str, ref: Ref, reached: list[Node]) -> None:
     """The first value of a key stands, until a redo."""
-    offers = state.offers.setdefault(node.work_id, {})
-    if key not in offers:
-        offers[key] = (ref, ref.position)
+    keyed = state.keyed_records.setdefault(node.work_id, {})
+    if key not in keyed:
+        keyed[key] = (ref, ref.position)
         for group_id in state.followers.get(node.work_id, ()):
             _take(state, state.nodes[group_id], key, ref, ref.position, reached)
         for group, item in _flattening(state, node):
@@ -59,7 +59,7 @@ def on_item_outcome(state: GraphState, node: Node, item: Item, reached: list[Nod
     source_id = node.spec.work_id
     terminal = state.latest(node.work_id).terminal if node.outcome == GOOD else None
     if terminal is not None and not node.spec.follows_replacements:
-        state.offers.setdefault(source_id, {}).setdefault(item.key, (terminal, item.order))
+        state.keyed_records.setdefault(source_id, {}).setdefault(item.key, (terminal, item.order))
     for group in map(state.nodes.__getitem__, state.followers.get(source_id, ())):
         if group.spec.flatten:
             continue
@@ -88,8 +88,10 @@ def forget_emits(state: GraphState, node: Node, reached: list[Node]) -> None:
     # Steps that are kept will not emit theirs again.
     kept = {key for entry in entries.values() for key in entry.keys}
     take_back_emits(state, node, node.work_id, reached, kept)
-    if offers := state.offers.get(node.work_id):
-        state.offers[node.work_id] = {key: offer for key, offer in offers.items() if key in kept}
+    if keyed := state.keyed_records.get(node.work_id):
+        state.keyed_records[node.work_id] = {
+            key: record for key, record in keyed.items() if key in kept
+        }
 
 
 def _follows_changes(state: GraphState, group: Node) -> bool:
@@ -97,16 +99,16 @@ def _follows_changes(state: GraphState, group: Node) -> bool:
     return group.spec.follows_replacements or state.is_redoing
 
 
-def _offers_to(state: GraphState, group: Node, source: Node) -> Iterator[_Offer]:
+def _keyed_records_for(state: GraphState, group: Node, source: Node) -> Iterator[_Keyed]:
     if not source.is_group or not group.spec.follows_replacements:
-        for key, (ref, order) in state.offers.get(source.work_id, {}).items():
+        for key, (ref, order) in state.keyed_records.get(source.work_id, {}).items():
             yield key, ref, order
         return
     for item in state.groups.get(source.work_id, {}).values():
         if item.work_id in state.nodes:
             member = state.latest(item.work_id)
             if group.spec.flatten:
-                for key, (ref, _) in state.offers.get(member.work_id, {}).items():
+                for key, (ref, _) in state.keyed_records.get(member.work_id, {}).items():
                     yield _flattened(state, group, item, key, ref)
             elif member.outcome == GOOD and member.terminal is not None:
                 yield item.key, member.terminal, item.order
@@ -124,7 +126,7 @@ def _flattening(state: GraphState, node: Node) -> Iterator[tuple[Node, Item]]:
                 yield state.nodes[group_id], node.item
 
 
-def _flattened(state: GraphState, group: Node, item: Item, key: str, ref: Ref) -> _Offer:
+def _flattened(state: GraphState, group: Node, item: Item, key: str, ref: Ref) -> _Keyed:
     """A key that is taken, as by "a" with "b/c" and "a/b" with "c", gets a "~" appended."""
     items, dropped = state.groups[group.work_id], state.dropped_items.get(group.work_id, {})
     key, free = f"{item.key}/{key}", None
@@ -139,7 +141,7 @@ def _drop_flattened(
     state: GraphState, node: Node, reached: list[Node], kept: Container[object] = ()
 ) -> None:
     for group, item in _flattening(state, node):
-        for key, (ref, _) in state.offers.get(node.work_id, {}).items():
+        for key, (ref, _) in state.keyed_records.get(node.work_id, {}).items():
             if key not in kept:
                 _drop(state, group, _flattened(state, group, item, key, ref)[0], reached)
 
@@ -164,11 +166,11 @@ def _take(
         # An item of a stopped source was redone or replaced. Format 1's work stays complete.
         if group.phase != WAITING and group.spec.follows_replacements:
             reached.append(group)
-        state.owed.append(ItemAdded(work_id, group.work_id, key, ref.event.record_id))
+        state.derived.append(ItemAdded(work_id, group.work_id, key, ref.event.record_id))
         return
     node = state.nodes[dropped.work_id]
     node.item = items[key] = Item(node.work_id, key, ref, order)
-    node.staleness = None if node.claim is None else "doubted"
+    node.staleness = None if node.claim is None else "recheck"
     node.dependents = [group.work_id, *node.dependents]
     if dropped.source.event.payload != ref.event.payload:
         state.approvals.pop(node.work_id, None)
@@ -176,13 +178,13 @@ def _take(
     reached += (group, node)
     for part in _unfinished_parts(state, node):
         if part.staleness == "dropped":
-            part.staleness = None if part.claim is None else "doubted"
+            part.staleness = None if part.claim is None else "recheck"
             reached.append(part)
             if part.is_group:
                 catch_up(state, part, reached)
     member = state.latest(node.work_id)
     for follower, item in _flattening(state, member):
-        for emitted_key, (emitted, _) in state.offers.get(member.work_id, {}).items():
+        for emitted_key, (emitted, _) in state.keyed_records.get(member.work_id, {}).items():
             _take(
                 state, follower, *_flattened(state, follower, item, emitted_key, emitted), reached
             )
@@ -198,7 +200,7 @@ def _drop(state: GraphState, group: Node, key: str, reached: list[Node]) -> None
     reached.append(group)
     if node is None:
         record_id = item.source.event.record_id or ""
-        state.owed.remove(ItemAdded(item.work_id, group.work_id, key, record_id))
+        state.derived.remove(ItemAdded(item.work_id, group.work_id, key, record_id))
         group.missing -= 1
         return
     _drop_flattened(state, state.latest(node.work_id), reached)

@@ -57,7 +57,7 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
     if call.name in journal.open_waits:
         if not call.unsettled_children:
             _end_call(state, call, reached)
-    elif call.is_doubted:
+    elif call.needs_recheck:
         if not call.unsettled_children:
             entry = _call_entry(state, call)
             if _content(entry) != _content(journal.entries[call.name]):
@@ -70,10 +70,10 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
                 reached += drop_children(state, keep_valid(state, parent))
                 forget_emits(state, parent, reached)
     elif change > 0 and state.is_redoing:
-        call.is_doubted = True
+        call.needs_recheck = True
         parent.missing += 1
         if parent.claim is not None:
-            parent.staleness = parent.staleness or "doubted"
+            parent.staleness = parent.staleness or "recheck"
         reached.append(parent)
 
 
@@ -105,7 +105,7 @@ def forget_failures(
         call = journal.calls.get(name)
         if call is None:
             journal.retriable[name] = journal.entries.pop(name)
-        elif call.is_doubted or journal.valid_until:
+        elif call.needs_recheck or journal.valid_until:
             continue  # A redo decides what stands.
         elif not call.unsettled_children and (now := _call_entry(state, call)).outcome == "failed":
             # In its place, since the later steps follow from it.
@@ -203,8 +203,8 @@ def _ending(wait: Wait, entry: Entry, order: int) -> Entry:
 
 
 def _stop_doubting(parent: Node, call: Wait) -> None:
-    parent.missing -= call.is_doubted
-    call.is_doubted = False
+    parent.missing -= call.needs_recheck
+    call.needs_recheck = False
 
 
 def _end_call(state: GraphState, call: Wait, reached: list[Node]) -> None:

@@ -38,7 +38,7 @@ class Ref(msgspec.Struct, frozen=True, gc=False):
     claimed: IntentClaimed
 
 
-class LastFailure(msgspec.Struct, frozen=True, gc=False):
+class LastRearm(msgspec.Struct, frozen=True, gc=False):
     """The latest attempt that failed or was cut short, and the tallies up to it."""
 
     event: AttemptRearmed
@@ -56,7 +56,7 @@ class Claim(msgspec.Struct, gc=False):
     begun_position: int = 0
     begun_time: float = 0.0
     terminal: Ref | None = None
-    setback: LastFailure | None = None
+    last_rearm: LastRearm | None = None
 
     @property
     def open(self) -> bool:
@@ -101,9 +101,9 @@ class Node(msgspec.Struct, gc=False):
     # A tuple while there is one: the inputs of a join share it, which saves 50 bytes an item.
     dependents: tuple[str, ...] | list[str] = ()
     claim: Claim | None = None
-    # "doubted": what its claim read may change. "outdated": it has, and `reopened` comes next.
+    # "recheck": what its claim read may change. "outdated": it has, and `reopened` comes next.
     # "dropped": its source no longer gives its key, or its parent no longer calls it.
-    staleness: Literal["doubted", "outdated", "dropped"] | None = None
+    staleness: Literal["recheck", "outdated", "dropped"] | None = None
 
     @property
     def is_group(self) -> bool:
@@ -153,7 +153,7 @@ class Wait(msgspec.Struct, gc=False):
     unsettled_children: int = 0
     # Of a call: the graph's position when it ended, and whether a child is being redone since.
     ended_at: int = 0
-    is_doubted: bool = False
+    needs_recheck: bool = False
     topic: str | None = None
 
 

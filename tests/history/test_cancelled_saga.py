@@ -11,7 +11,7 @@ from support.hosting import drive
 
 from graphfold.actors import Retry, Work
 from graphfold.actors.backend import write
-from graphfold.actors.protocol.commands import Record
+from graphfold.actors.protocol.commands import Append
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.events import CancelRaised, CancelRequested, Origin
 from graphfold.projections import verify
@@ -136,7 +136,7 @@ def test_a_run_that_never_began_is_not_called_and_a_retry_delay_is_cut(open_syst
     graph.schedule_update([Work("behind", "a", after=["failing"])])
     wait_for(graph, "attempt_rearmed")
     for work_id in ("behind", "failing"):
-        write(system._backend, "g", Record(CancelRequested(work_id)))
+        write(system._backend, "g", Append(CancelRequested(work_id)))
     drive(graph)
     assert [graph.work(each).state for each in ("failing", "behind")] == ["stopped"] * 2
     assert calls == {"failing": 2}

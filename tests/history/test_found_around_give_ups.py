@@ -16,7 +16,7 @@ from support.hosting import drive, events_of, reasons
 from support.world import World
 
 from graphfold.actors import Work
-from graphfold.actors.protocol.commands import Record
+from graphfold.actors.protocol.commands import Append
 from graphfold.actors.protocol.run_messages import Interrupted
 from graphfold.eventlog import GraphError
 from graphfold.eventlog.events import GaveUp, StepEnded
@@ -28,7 +28,7 @@ def kill_at(attempt, event, name):
 
     class Cut:
         def send(self, request, on_durable=None):
-            is_end = not isinstance(request, Record)
+            is_end = not isinstance(request, Append)
             if not is_cut or is_end:
                 channel.send(Interrupted() if is_cut else request, on_durable)
 
@@ -165,7 +165,7 @@ def test_a_thread_that_waits_for_a_core_keeps_its_place(run_agent, monkeypatch):
     from graphfold.actors.run import activity
 
     order, first_has_result, looks = [], threading.Event(), []
-    monkeypatch.setattr(activity, "is_runnable", lambda _: not order and not looks.append(True))
+    monkeypatch.setattr(activity, "is_delayed", lambda _: not order and not looks.append(True))
 
     def agent(run):
         def first():
@@ -185,8 +185,8 @@ def test_a_thread_that_waits_for_a_core_keeps_its_place(run_agent, monkeypatch):
     (busy := threading.Thread(target=hashlib.pbkdf2_hmac, args=["sha1", b"", b"", 10**5])).start()
     states = set()
     while busy.is_alive():
-        states.add(activity.is_runnable(busy.ident))
-    assert (True in states, activity.is_runnable(busy.ident)) == (True, False)
+        states.add(activity.is_delayed(busy.ident))
+    assert (True in states, activity.is_delayed(busy.ident)) == (True, False)
 
 
 def test_an_undo_on_a_pool_with_no_context_makes_an_inner_failure_stand(run_agent):

@@ -10,7 +10,7 @@ from graphfold.actors.protocol import messages as m
 from graphfold.actors.protocol import run_messages as rq
 from graphfold.actors.run.activation import Activation
 from graphfold.actors.run.attempt import Attempt
-from graphfold.actors.run.content import Source, identity_of
+from graphfold.actors.run.content import ContentSource, identity_of
 from graphfold.actors.run.patience import Clock
 from graphfold.eventlog.events import TERMINALS
 from graphfold.projections.content.reports import UNDISPATCHED_EVENT_ID, Report, encode_report
@@ -154,7 +154,7 @@ class Executor:
             return
         self.running.append(run)
         self._kept[run.run_id, run.attempt] = run
-        content = Source(task, world.log.payload, task.journal)
+        content = ContentSource(task, world.log.payload, task.journal)
         if world.scenario.executor == "surviving":
             content = content.copy()
         # The run reports its call and its length itself, as it may change hosts.

@@ -58,10 +58,10 @@ class People:
             self._submit(*self._rng.choice(self._sent))
 
     def pause(self, graph):
-        self._write(graph, "pause", c.Record(ev.GraphPaused()))
+        self._write(graph, "pause", c.Append(ev.GraphPaused()))
 
     def wake(self, graph):
-        self._write(graph, "wake", c.Record(ev.GraphWoken()))
+        self._write(graph, "wake", c.Append(ev.GraphWoken()))
 
     def wait(self, graph):
         self._world.host.wait(graph.graph_id)
@@ -90,7 +90,7 @@ class People:
         self._write(
             graph,
             event,
-            c.Record(event, payload),
+            c.Append(event, payload),
             lambda _: checks.on_answer_accepted(graph, event),
         )
 
@@ -155,7 +155,7 @@ class People:
                 "retry": ev.Retried,
                 "confirm": ev.ReplayConfirmed,
             }
-            command = c.Record(events[kind](work.work_id))
+            command = c.Append(events[kind](work.work_id))
         self._write(graph, f"{kind} {work.work_id}", command)
 
     def call_supervisor(self, call):

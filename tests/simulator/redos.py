@@ -14,14 +14,14 @@ class Doubts:
 
     def holds(self, work_id):
         """Whether a redo may change what the work has read."""
-        if self._fold.nodes[work_id].staleness in ("doubted", "outdated"):
+        if self._fold.nodes[work_id].staleness in ("recheck", "outdated"):
             return True
         journal = self._fold.journals.get(work_id)
-        return journal is not None and any(call.is_doubted for call in journal.calls.values())
+        return journal is not None and any(call.needs_recheck for call in journal.calls.values())
 
     def holds_call(self, work_id, name):
         call = self._fold.journals[work_id].calls.get(name)
-        return call is not None and call.is_doubted
+        return call is not None and call.needs_recheck
 
     def decides_call(self, work_id, name):
         return self.holds_call(work_id, name) or bool(self._fold.journals[work_id].valid_until)

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 from ....eventlog import events as ev
 from .. import messages
-from ..graph import GraphState, Owed
+from ..graph import Derived, GraphState
 from . import claims, decisions, erasure, functions, journal, pending_schedule, runtime, wakes
 from .refusals import inconsistent
 
@@ -16,8 +16,8 @@ def check(
     state: GraphState, event: ev.Event, time: float, is_held: Callable[[bytes], bool]
 ) -> None:
     """Raise a GraphError unless the event is admissible. `is_held` asks the log-wide holds."""
-    if state.owed:
-        if event != state.owed[0]:
+    if state.derived:
+        if event != state.derived[0]:
             check_complete(state)
     elif (state.staged_work or state.staged_stops) and type(event) not in _UPDATE_PARTS:
         check_complete(state)
@@ -31,8 +31,8 @@ def check(
 
 def check_complete(state: GraphState) -> None:
     """Raise if the history stops in the middle of what is always committed together."""
-    if state.owed:
-        owed = state.owed[0]
+    if state.derived:
+        owed = state.derived[0]
         raise inconsistent(f"the {ev.tag_of(owed)} event of {owed.work_id!r} is missing")
     if state.mail and state.mail.to_return:
         raise inconsistent("a message that was given up is not put back")
@@ -40,7 +40,7 @@ def check_complete(state: GraphState) -> None:
         raise inconsistent("an update lacks its closing schedule_updated event")
 
 
-def _not_owed(state: GraphState, event: Owed) -> None:
+def _not_derived(state: GraphState, event: Derived) -> None:
     raise inconsistent(f"nothing calls for the {ev.tag_of(event)} event of {event.work_id!r}")
 
 
@@ -53,9 +53,9 @@ _RULES: dict[type, Callable[[GraphState, Any], None] | None] = {
     ev.ContentAdded: None,
     ev.ContentErased: erasure.check_erased,
     ev.Copied: claims.check_copied,
-    ev.Reopened: _not_owed,
-    ev.ItemAdded: _not_owed,
-    ev.ApprovalRequested: _not_owed,
+    ev.Reopened: _not_derived,
+    ev.ItemAdded: _not_derived,
+    ev.ApprovalRequested: _not_derived,
     ev.OperatorProvisioned: claims.check_provision,
     ev.AttemptBegun: claims.check_begin,
     ev.AttemptRearmed: claims.check_rearm,

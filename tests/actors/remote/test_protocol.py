@@ -11,7 +11,7 @@ from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "a9bf3069945c1afa"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "c389523e087d5935"}
 
 
 def shape_of(kind):
