@@ -63,7 +63,7 @@ def test_the_comparisons_run_without_peers(tmp_path):
 
     assert list(report["measures"]) == [*GROUPS["peers"], "workflows"]
     for name, section in report["measures"].items():
-        if name in ("runs", "fold", "chain", "fan-out", "steps", "post"):
+        if name in ("runs", "fold", "chain", "fan-out", "steps"):
             assert verdicts_of(section) == {"not measured"}
         else:
             assert verdicts_of(section) and verdicts_of(section) <= {"met", "missed"}

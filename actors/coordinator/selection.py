@@ -5,6 +5,7 @@ aside whole, so the length of a backlog costs nothing.
 """
 
 import itertools
+from collections.abc import Iterator
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -117,8 +118,8 @@ class Selection:
             if (key := self._obstacle(line)) is not None:
                 self._key_of[line] = key
                 rotation.move(line, self._blocked.setdefault(key, PriorityQueue(self._serials)))
-            elif (active := self._serve(line)) is not None:
-                selected.setdefault(active.drive, []).append(active)
+            elif planned := self._serve(line):
+                selected.setdefault(planned[0].drive, []).extend(planned)
             for share in line.shares:  # It may have left room for the next.
                 slots.freed[share.key] = None
         return selected
@@ -137,9 +138,9 @@ class Selection:
             if queue.promote(line, priority) and key is not None:
                 self._context.slots.freed[key] = None
 
-    def _serve(self, line: _Line) -> ActiveAttempt | None:
+    def _serve(self, line: _Line) -> list[ActiveAttempt]:
         """Its first member has a turn. Those that want none any more leave only here."""
-        members, active = self._lines[line], None
+        members, planned = self._lines[line], list[ActiveAttempt]()
         rank, _, first = members.first()
         has_had_turn = False
         # The line had its place from a member that has gone.
@@ -153,7 +154,9 @@ class Selection:
                     self._allows_new(first), partial(self._is_in, line, first)
                 )
                 if node is not None and node.spec.priority >= -rank:
-                    active, has_had_turn = self._plan(first, node), True
+                    planned, has_had_turn = [self._plan(first, node)], True
+                    if not (members.entries or line.shares):
+                        planned += self._plan_unrivalled(first)
                 self.enter(first)
         if has_had_turn or not members.entries:
             self._rotation.discard(line)
@@ -161,7 +164,19 @@ class Selection:
             self._rotation.put(line, -members.first()[0])
         else:
             del self._lines[line]
-        return active
+        return planned
+
+    def _plan_unrivalled(self, drive: Drive) -> Iterator[ActiveAttempt]:
+        """With nobody to take turns with, a graph fills the slots without queueing for each."""
+        context, frontier = self._context, drive.frontier
+        if len(self._lines) == 1 and not context.waiting:
+            while context.slots.free > 0 and len(frontier.lanes) == 1:
+                if (node := frontier.best(self._allows_new(drive), self._is_unlimited)) is None:
+                    return
+                yield self._plan(drive, node)
+
+    def _is_unlimited(self, agent: str) -> bool:
+        return agent not in self._context.settings.limits
 
     def _grant(self, permit: Permit) -> None:
         """If its labels have changed while it waited, it asks again under the new ones."""

@@ -53,7 +53,7 @@ def begin_starts(
         active.spec_position = node.spec_position
         if context.lacks_agent(node):
             _defer(context, active)
-        elif state.run is None and (refusal := _lacking_label(context, active)):
+        elif settings.limits and state.run is None and (refusal := _lacking_label(context, active)):
             _report_fault(context, active, refusal)  # A graph is labelled after its first update.
         elif node.claim is not None:
             claimed.append((active, None))

@@ -36,7 +36,6 @@ BESIDE_PEERS: dict[str, Measure] = {
     "fan-out": races.fan_out,
     "steps": races.steps,
     "uneven": races.uneven,
-    "post": service.post,
     "disk": disk.measure,
 }
 STANDARD: dict[str, Measure] = {
@@ -48,6 +47,7 @@ STANDARD: dict[str, Measure] = {
     "shared": shared.measure,
 }
 SLOW: dict[str, Measure] = {
+    "post": service.post,
     "stalls": service.stalls,
     "conversations": conversations.measure,
     "fleet": fleet.measure,
