@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import textwrap
@@ -12,6 +13,12 @@ from graphfold.actors import ControlStore, System
 
 # The OpenAI Agents SDK would send its traces out, and FastMCP would look for an update.
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "FASTMCP_CHECK_FOR_UPDATES": "off"}
+
+
+def pytest_collection_finish():
+    """Else each full collection would go through every library that a test imports."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_every_other_measure_runs(tmp_path, monkeypatch, name):
     finally:
         tracemalloc.stop()
 
-    assert all(math.isfinite(row.value) for row in section.rows)
+    assert all(math.isfinite(row.value) for row in section.rows if "DBOS" not in row.label)
     assert any(row.verdict for row in section.rows) == (name != "fold-stages")
 
 

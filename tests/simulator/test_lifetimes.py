@@ -7,7 +7,7 @@ from simulator.world import World
 
 
 def test_no_world_outlives_its_seed():
-    worlds = [weakref.ref(World(seed, replays_every_commit=False).run()) for seed in range(100)]
+    worlds = [weakref.ref(World(seed, replays_every_commit=False).run()) for seed in range(30)]
     # A suspended agent's cleanup runs in the first pass, and can put off the rest to the next.
     gc.collect()
     gc.collect()

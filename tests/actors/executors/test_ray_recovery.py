@@ -14,7 +14,6 @@ from cluster.board import PATIENCE, Board, eventually, is_alive
 from cluster.loopback import owner_pid, owners
 
 from graphfold.actors import RayExecutor, Stop, System
-from graphfold.actors.executors.ray.cluster import namespace_of
 from graphfold.eventlog import EventLog
 from graphfold.eventlog.events import RuntimeEvent
 
@@ -224,6 +223,8 @@ def test_an_owner_of_another_release_leaves_its_work_waiting_and_is_named(
     start_host, executor, open_system, board, log_path, caplog
 ):
     import ray
+
+    from graphfold.actors.executors.ray.cluster import namespace_of
 
     await_death(start_host("one", "before the dispatch"))
     with EventLog.open(log_path, readonly=True) as log:
