@@ -89,7 +89,7 @@ async function refresh(isAsked = true) {
   const answer = await ask(address(here.route, query)).catch((error) => ({ error }));
   if (here !== visit || turn !== here.turn) return;
   // What is slow to read or to draw is asked for less often, so that the host keeps its processor.
-  const pause = () => Math.max(document.hidden ? 3000 : 500, 2 * (performance.now() - began));
+  const pause = () => Math.max(document.hidden ? 3000 : 800, 2 * (performance.now() - began));
   try {
     const { error, view, ...rest } = answer;
     if (error?.status === 401) return drawFrame("refused");
