@@ -1,6 +1,7 @@
 """The four projection actors. Each keeps one pure fold of the graphs whose view was read."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import msgspec
@@ -14,6 +15,8 @@ from ..projections.schedule import ScheduleFold
 from .protocol.messages import Unloaded
 from .runtime.actor import BaseActor
 from .runtime.replies import Replies, Reply
+
+_EVENTS_AT_ONCE = 500
 
 
 class Query(msgspec.Struct):
@@ -40,7 +43,8 @@ class ViewActor(BaseActor):
         if isinstance(message, Unloaded) or message.reply is None:
             return
         fold = self._folds[graph_id] = fold or type(self).new_fold(graph_id)
-        fold.apply(message.frames)
+        for part in _parts(message.frames):
+            fold.apply(part)
         # pykka holds on to a message until the next one, and a snapshot can be large.
         reply, message.reply, message.frames = message.reply, None, ()
         try:
@@ -52,6 +56,16 @@ class ViewActor(BaseActor):
     def on_stop(self) -> None:
         super().on_stop()
         self._folds.clear()
+
+
+def _parts(frames: Sequence[Frame]) -> Iterator[Sequence[Frame]]:
+    start = events = 0
+    for end, frame in enumerate(frames, 1):
+        if (events := events + len(frame.events)) >= _EVENTS_AT_ONCE:
+            yield frames[start:end]
+            start, events = end, 0
+            time.sleep(0)  # Else each turn of another actor would wait 5 ms for the interpreter.
+    yield frames[start:]
 
 
 class ScheduleActor(ViewActor):

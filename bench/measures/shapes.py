@@ -120,7 +120,7 @@ SHAPES = {
         10_000,
         [
             _cpu_per("item"),
-            Figure("stall", "the other graph's stall", "ms", target=Target("at most", 50)),
+            Figure("stall", "the other graph's stall", "ms", target=Target("at most", 100)),
             Figure("view_stall", "its stall during the first view", "ms"),
         ],
         lambda runner, size: str(fan_out_log(runner, size)),

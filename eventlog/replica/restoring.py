@@ -11,7 +11,7 @@ from ..frames import GENESIS, HASH_BYTES, Frame, unpack_frame
 from ..lookups import Counts, add_counts
 from ..storage.batch import BulkWriter
 from ..storage.connection import CLEAN_KEY, COPIED_KEY, FRAMES, META, PAYLOADS, RECEIPTS, noted
-from ..storage.erasure import REMOVAL_TAGS, removes_something
+from ..storage.erasure import may_remove_something, removes_something
 from ..storage.gaps import Gaps
 from ..storage.locks import DATA_FILE
 from ..storage.pages import Row
@@ -156,7 +156,7 @@ def _load(
             for piece, end in rows_since(bucket, last, read_snapshot(bucket, last), position):
                 rows.add(PAYLOADS, piece.payloads)
                 for key, stored in piece.frames:
-                    if REMOVAL_TAGS.search(stored):
+                    if may_remove_something(stored):
                         rows.add_frame(unpack_frame(int.from_bytes(key), stored), stored)
                     else:
                         rows.add(FRAMES, [(key, stored)])

@@ -1,7 +1,5 @@
 """What the two events that remove something do to the tables, in the commit that holds them."""
 
-import re
-
 from ..errors import Pruned, Removal, corrupt
 from ..events import ContentErased, GraphPruned, GraphPruned3
 from ..frames import Frame
@@ -12,8 +10,7 @@ from .index import graph_key, position_key
 NO_PRUNE_LOGGED = "a graph counts as pruned there, and no prune is logged"
 
 _REMOVALS = frozenset({ContentErased, GraphPruned, GraphPruned3})
-# Finds the stored frames that may hold one, without decoding the others.
-REMOVAL_TAGS = re.compile("|".join(str(kind.__struct_config__.tag) for kind in _REMOVALS).encode())
+_REMOVAL_TAGS = [str(kind.__struct_config__.tag).encode() for kind in _REMOVALS]
 # No JSON text starts like this.
 _MARK = b"\0erased"
 _MARK_BYTES = len(_MARK) + 8
@@ -51,6 +48,11 @@ def pruned_at(environment: Environment, txn: Txn, key: bytes) -> int:
     """The position of the tombstone of the graph with that key, or 0."""
     table = environment.table(txn, PRUNED)
     return 0 if table is None else int.from_bytes(txn.get(key, b"", table))
+
+
+def may_remove_something(stored: bytes) -> bool:
+    """Of a stored frame, which spares decoding most of them."""
+    return any(tag in stored for tag in _REMOVAL_TAGS)
 
 
 def removes_something(frame: Frame) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from ..frames import Frame, unpack_frame
 from .connection import CLEAN_KEY
-from .erasure import REMOVAL_TAGS, removes_something
+from .erasure import may_remove_something, removes_something
 from .reader import EventLog
 
 
@@ -21,7 +21,7 @@ def oldest_owed_removal(log: EventLog) -> Frame | None:
 def removals_after(log: EventLog, after: int) -> Iterator[Frame]:
     for page in log.stored_pages(after):
         for position, stored in page:
-            if position > after and REMOVAL_TAGS.search(stored):
+            if position > after and may_remove_something(stored):
                 frame = unpack_frame(position, stored)
                 if removes_something(frame):
                     yield frame
