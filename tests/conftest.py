@@ -15,10 +15,15 @@ from graphfold.actors import ControlStore, System
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "FASTMCP_CHECK_FOR_UPDATES": "off"}
 
 
-def pytest_collection_finish():
-    """Else each full collection would go through every library that a test imports."""
-    gc.collect()
-    gc.freeze()
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Else the garbage collector would go through every imported library, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture

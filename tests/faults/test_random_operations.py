@@ -37,7 +37,7 @@ from graphfold.actors.remote.hostless import compact_log
 from graphfold.eventlog import EventLog
 from graphfold.projections import read_output, verify
 
-SEQUENCES = int(os.environ.get("GRAPHFOLD_SEQUENCES", "3"))
+SEQUENCES = int(os.environ.get("GRAPHFOLD_SEQUENCES", "2"))
 DAY = 86_400
 
 

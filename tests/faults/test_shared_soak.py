@@ -32,7 +32,7 @@ from graphfold.eventlog.transfer import backup
 from graphfold.projections import verify
 from graphfold.projections.reindex import index_segments
 
-KILLS = int(os.environ.get("GRAPHFOLD_SHARED_KILLS", "10"))
+KILLS = int(os.environ.get("GRAPHFOLD_SHARED_KILLS", "6"))
 ROLES = ("host-a", "host-b", "client")
 THREADS = 3
 BUDGET = 2

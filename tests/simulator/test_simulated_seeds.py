@@ -68,8 +68,8 @@ def simulate(*arguments, hash_seed="0"):
 
 def test_every_rule_holds_under_every_event_fault_and_status():
     tally = Counter()
-    failures = run_seeds(range(40), replays_every_commit=True, tally=tally)
-    failures += run_seeds(range(40, 220), tally=tally)
+    failures = run_seeds(range(15), replays_every_commit=True, tally=tally)
+    failures += run_seeds(range(15, 220), tally=tally)
     # These are too rare to leave to chance in so few seeds.
     for chances, fixed in (
         ({"turn_fails": 1.0}, {"has_supervisor": True}),

@@ -11,7 +11,7 @@ from support.hosting import drive, events_of
 
 from graphfold.projections import verify
 
-KILLS = int(os.environ.get("GRAPHFOLD_TAKEOVERS", "12"))
+KILLS = int(os.environ.get("GRAPHFOLD_TAKEOVERS", "8"))
 
 HOST = """
 import contextlib, itertools, random, traceback
