@@ -40,7 +40,9 @@ def serve(listener: socket.socket, log: EventLog, backend: Backend | None) -> No
     threading.Thread(target=console.watch_host, daemon=True).start()
     print(f"http://{console.hosts[0]}/?token={console.token}", flush=True)
     # An access log would hold the token.
-    config = uvicorn.Config(app, log_level="error", ws="none", timeout_graceful_shutdown=2)
+    config = uvicorn.Config(
+        app, log_level="error", ws="none", lifespan="off", timeout_graceful_shutdown=2
+    )
     uvicorn.Server(config).run([listener])
 
 
