@@ -57,8 +57,9 @@ class RunTurn(msgspec.Struct, eq=False):
     job: object
     # Whether that is the agent itself, or the step around it.
     is_own: bool
-    # The order of the latest outcome that was handed back before it.
+    # The order of the latest outcome that was handed back before it, and any cancellation since.
     seen: int
+    after: str | None
     # These two count the turns of its scope.
     asked_at: int
     handed_at: int = 0
@@ -81,9 +82,8 @@ class RunTurn(msgspec.Struct, eq=False):
 
     def cancellation(self, origin: Origin) -> "RunTurn":
         asker = self.within, self.lane, self.task, self.thread, self.job, self.is_own
-        return RunTurn(
-            self.name, *asker, self.seen, self.asked_at, origin=origin, is_cancellation=True
-        )
+        place = self.seen, self.after, self.asked_at
+        return RunTurn(self.name, *asker, *place, origin=origin, is_cancellation=True)
 
     @property
     def is_unknown(self) -> bool:
@@ -105,17 +105,19 @@ class Past:
         self.marks: dict[tuple[str, ...], list[Mark]] = {(): []}
         # Steps that are known to have begun, and have no outcome.
         self.unfinished = set(journal.begun)
-        # The order of each cancellation.
-        self.given_up: dict[str, float] = {}
+        # The order of each cancellation: after the outcome that was seen last, and before the next.
+        rows = [event for _, event in sorted(journal.given_up.values(), key=itemgetter(0))]
+        self.given_up = {
+            event.name: event.seen + rank / (2 * len(rows) + 1)
+            for rank, event in enumerate(rows, 1)
+        }
+        self._last_give_up = {int(order): order for order in self.given_up.values()}
         # Steps that failed with a confirm step inside them, whose outcome is unknown.
         self.around_unknown = {
             outer
             for name in unknown_failures(journal)
             for outer in journal.entries[name].origin.within
         }
-        # By the outcome that was seen last: the place in the log of the last give-up after it.
-        rows = sorted(journal.given_up.values(), key=itemgetter(0))
-        self._last_give_up = {event.seen: order for order, event in rows}
         acts: list[int] = []
         for name, entry in journal.entries.items():
             origin, order = entry.origin, entry.order
@@ -132,9 +134,8 @@ class Past:
                     acts.append(begun.order)
         # The run has acted on the answers before this order. A step that runs again has yet to.
         self.acted_until = max(acts, default=0)
-        for rank, (_, event) in enumerate(rows, 1):
-            name, origin = event.name, event.origin
-            order = self.given_up[name] = event.seen + rank / (2 * len(rows) + 1)
+        for event in rows:
+            name, origin, order = event.name, event.origin, self.given_up[event.name]
             # A timeout may run out before the agent gets there, so neither is firm.
             self.marks.setdefault(origin.within, []).extend(
                 [
@@ -166,9 +167,12 @@ class Past:
 
         Or before a timeout, which must not now cancel its branch before that has got so far.
         """
-        if origin.asker in ("task", "thread") and logged < self._last_give_up.get(origin.seen, 0):
-            self._add(origin.seen + 1e-6, name, False, origin)
-        elif origin.seen + 1 < logged and origin.asker != "unknown":
+        if origin.seen in self._last_give_up and origin.asker not in ("unknown", "maybe_inner"):
+            asked = origin.seen if origin.after is None else self.given_up.get(origin.after, -1)
+            if origin.seen <= asked < self._last_give_up[origin.seen]:
+                self._add(asked + 1e-6, name, False, origin)
+                return
+        if origin.seen + 1 < logged and origin.asker != "unknown":
             self._add(origin.seen + 0.5, name, False, origin)
 
     def _add(

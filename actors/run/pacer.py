@@ -53,9 +53,8 @@ class Pacer:
             history, turns, thread = scope.history, self.turns, threading.get_ident()
             job = lane if lane == scope.lane else self.patience.add_lane(lane, scope.lane)
             task, is_own = None if isinstance(lane, int) else lane, job == scope.lane
-            turn = RunTurn(
-                name, scope.within, lane, task, thread, job, is_own, history.seen, scope.asks
-            )
+            place = history.seen, turns.cancelled.get(history.seen), scope.asks
+            turn = RunTurn(name, scope.within, lane, task, thread, job, is_own, *place)
             is_late = self.progress.is_over or scope.has_ended
             if is_late and (refusal := self._refusal(scope, turn)) is not None:
                 raise refusal
@@ -91,7 +90,7 @@ class Pacer:
         if lane != top.lane or self.turns or top.choices.open or self.progress.is_over:
             return False
         thread, history = threading.get_ident(), top.history
-        turn = RunTurn(name, (), lane, task, thread, lane, True, history.seen, top.asks)
+        turn = RunTurn(name, (), lane, task, thread, lane, True, history.seen, None, top.asks)
         if not (self._is_alone(turn) and history.take_if_next(name, order)):
             return False
         turn.handed_at = top.asks = top.asks + 1
@@ -374,6 +373,8 @@ class Pacer:
 
     def _hand_back(self, scope: Scope, turn: RunTurn) -> None:
         self.turns.last, self.turns.last_scope, turn.handed_at = turn, scope, scope.asks
+        if turn.is_cancellation:
+            self.turns.cancelled[scope.history.seen] = turn.name
         if turn.is_cancellation and turn.name not in scope.past.given_up:
             if scope.choices.add_give_up(turn, scope.history.seen, scope.asks):
                 self.log_choices(scope)

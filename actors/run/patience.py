@@ -95,7 +95,8 @@ class Patience:
                 if not activity.are_in_this_pool(threads):
                     self._maybe_inner.add(turn.name)
                     asker = "maybe_inner"
-        return Origin(scope.within, asker, round(self.clock.now() - self.clock.began, 3), turn.seen)
+        offset = round(self.clock.now() - self.clock.began, 3)
+        return Origin(scope.within, asker, offset, turn.seen, turn.after)
 
     def add_lane(self, lane: Lane, own: Lane | None) -> object:
         """Called in a lane other than its scope's own. Gives its job."""

@@ -91,6 +91,8 @@ class Turns:
         # The turn that was handed back last, until the agent has run on from it.
         self.last: RunTurn | None = None
         self.last_scope = top
+        # By the order of an outcome, the last cancellation that was handed back before the next.
+        self.cancelled: dict[int, str] = {}
         # Waits of an earlier attempt. One may have ended before an outcome that is heard of first.
         self.reopened: list[RunTurn] = []
         # Receives whose message, if one comes, the agent has not been handed.

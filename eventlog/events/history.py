@@ -16,13 +16,15 @@ class Origin(Stored, frozen=True):
     `within` names the steps around it, outermost first. `asker` is "agent" for the task or thread
     of the agent, or of the step around it, and "maybe_inner" for a thread that a step may have
     started. `offset` is the seconds since the attempt began, and `seen` the place in the history
-    of the latest outcome that had been handed back.
+    of the latest outcome that had been handed back. `after` names the latest step or wait whose
+    cancellation had been handed back since.
     """
 
     within: tuple[str, ...] = ()
     asker: Asker = "unknown"
     offset: float = 0.0
     seen: int = 0
+    after: str | None = None
 
 
 class StepBegun(Stored, frozen=True, tag="step_begun"):

@@ -92,6 +92,50 @@ def test_a_timeout_waits_for_the_branch_that_a_kill_kept_from_being_given_up(run
     assert (graph.output("w"), graph.questions()) == ("done", [])
 
 
+@pytest.mark.parametrize("is_inner", [False, True])
+@pytest.mark.parametrize("earlier_timeouts", [0, 1])
+def test_a_timeout_waits_for_a_step_that_began_before_it_and_ended_after(
+    run_agent, earlier_timeouts, is_inner
+):
+    has_begun, has_timed_out, has_ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    async def agent(run):
+        if run.attempt == 1:
+            kill_at(run._attempt, StepEnded, "after")
+
+        async def time_out(name, once):
+            task = asyncio.create_task(run.aio.step(name, forever))
+            await asyncio.sleep(0.01)
+            await once()
+            task.cancel()
+            await asyncio.wait([task])
+
+        async def timed():
+            await time_out("slow", has_begun.wait)
+            has_timed_out.set()
+            await has_ended.wait()
+
+        async def outlast():
+            has_begun.set()
+            await has_timed_out.wait()
+
+        async def stepping():
+            await run.aio.step("beside", outlast)
+            has_ended.set()
+            await forever()
+
+        async def beside():
+            for _ in range(earlier_timeouts):
+                await time_out("earlier", partial(asyncio.sleep, 0))
+            await asyncio.sleep(0.1 * (run.attempt > 1))
+            await (run.aio.step("outer", stepping) if is_inner else stepping())
+
+        await race(timed(), beside())
+        return await run.aio.step("after", str, "done")
+
+    assert run_agent(agent)[0].output("w") == "done"
+
+
 def test_a_task_on_a_thread_that_has_yet_to_ask_is_no_changed_path(run_agent):
     def agent(run):
         async def tasks():

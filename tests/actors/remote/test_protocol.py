@@ -11,7 +11,7 @@ from graphfold.actors.protocol.work import encode_update
 from graphfold.eventlog.storage.pruning import PruneOutcome
 from graphfold.projections import GraphSummary
 
-SHAPES = {1: "bfb1d0c0aafd26b3", 2: "c389523e087d5935"}
+SHAPES = {1: "bfb1d0c0aafd26b3", 2: "b458da14f755b4ef"}
 
 
 def shape_of(kind):
