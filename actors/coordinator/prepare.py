@@ -22,7 +22,7 @@ def prepare(
     provision: Provisioner | None = None,
     renderer: Renderer | None = None,
 ) -> Preparation:
-    """With a `provision` or a `renderer` this runs host code, so not on an actor's thread."""
+    """With a `provision` or a `renderer` this runs host code, so never in an actor."""
     node, erased = candidate.node, None
     try:
         session_id = None

@@ -21,6 +21,7 @@ from ..run.errors import Fatal
 from ..run.run import Run, RunWrapper, run_scope
 from ..runtime.callers import Caller, current_caller, running_run
 from ..runtime.loop import Loop, is_async
+from ..runtime.mailbox import Loan, this_thread
 from ..runtime.workers import Workers
 from .executor import OperatorRequest
 
@@ -102,7 +103,7 @@ class LocalExecutor:
             if known is not None and (known.key, known.run.attempt) == (key, activation.attempt):
                 return
             self._jobs[activation.session_id] = job
-        job.attempt.before_end = partial(self._forget, job)
+        job.attempt.around_end = partial(self._forget, job)
         if activation.agent in self._async_agents:
             start = partial(self._start_task, job, function)
             self._loop.spawn(start, partial(self._withdraw, job))
@@ -136,6 +137,7 @@ class LocalExecutor:
     def _start_thread(self, job: _Job, function: Callable[[Run], object]) -> None:
         if not job.taken.acquire(blocking=False):
             return
+        this_thread.may_be_lent = True
         # A wrapper may reset a context variable only in the very context that set it.
         context = contextvars.copy_context() if self._wrappers else None
         pending = (
@@ -250,7 +252,7 @@ class LocalExecutor:
             except BaseException as raised:
                 job.error = raised
 
-    def _forget(self, job: _Job) -> None:
+    def _forget(self, job: _Job) -> Loan:
         """Called just before its end is sent, as the next attempt may come at once."""
         with self._lock:
             if self._jobs.get(job.activation.session_id) is job:
@@ -258,3 +260,4 @@ class LocalExecutor:
         if _running.get(job.key) is job:
             del _running[job.key]
         job.caller.agent = None  # A task that it left behind has no slot to lend.
+        return Loan(until=lambda: self._jobs)  # Among many jobs, the actors' batches save more.

@@ -1,5 +1,6 @@
 """What our own executors use of an activation, beyond its public interface."""
 
+import contextlib
 import sys
 import threading
 import time
@@ -39,7 +40,7 @@ class Attempt:
     ) -> None:
         self.identity, self.source, self.channel = identity, source, channel
         self.progress = Progress(identity.work_id, identity.attempt, event_prefix)
-        self.before_end: Callable[[], None] | None = None
+        self.around_end: Callable[[], contextlib.AbstractContextManager[None]] | None = None
         self._is_adopted = bool(event_prefix)
         self._clock = clock or Clock(time.monotonic())
         self._made: list[tuple[Steps, Reporter]] = []
@@ -106,13 +107,11 @@ class Attempt:
         return self._made
 
     def _send_end(self, outcome: Report | None, on_durable: OnDurable) -> None:
-        before_end, self.before_end, self.progress.on_stop = self.before_end, None, None
-        if before_end is not None:
-            before_end()
+        around_end, self.around_end, self.progress.on_stop = self.around_end, None, None
         request = self.progress.ending or outcome
         if request is None or (outcome is None and self.progress.is_stopped):
-            self.channel.send(requests.Interrupted(), on_durable)
-        elif self._took is None:
+            request = requests.Interrupted()
+        elif self._took is not None:
+            request = msgspec.structs.replace(request, took=self._took)
+        with (around_end or contextlib.nullcontext)():
             self.channel.send(request, on_durable)
-        else:
-            self.channel.send(msgspec.structs.replace(request, took=self._took), on_durable)

@@ -18,6 +18,7 @@ from ...eventlog.payloads import digest_of
 from ...projections.content.journal import Recorded
 from ..protocol import run_messages as requests
 from ..protocol.commands import Append
+from ..runtime.mailbox import Loan
 from ..runtime.replies import Reply
 from . import activity
 from .channel import Channel, reply_to
@@ -124,7 +125,7 @@ class Pacer:
         self, scope: Scope, turn: RunTurn, *asked: requests.Request, may_suspend: bool = True
     ) -> Generator[Reply, Any, Recorded | None]:
         """Send the requests. The last gives the turn's outcome, or None if it is to run on."""
-        with self.lock:
+        with Loan(until=lambda: turn.move or turn.task), self.lock:
             self.turns.running[turn] = scope
             turn.move = turn.outcome = turn.origin = None
             if scope.choices.unlogged or self.deferred:

@@ -1,13 +1,13 @@
 """What all of our actors share: one failure policy, and a way to act on a whole backlog at once."""
 
 import contextlib
-import queue
-from typing import Any
+from typing import Any, cast
 
 import pykka
 
 from ...eventlog.errors import GraphError
 from .logs import logger as logger
+from .mailbox import Mailbox
 from .replies import Replies
 from .threads import no_thread
 
@@ -29,8 +29,10 @@ class BaseActor(pykka.ThreadingActor):
 
     @staticmethod
     def _create_actor_inbox() -> Any:
-        # pykka's hook for new kinds of actor. Its default queue costs several times as much.
-        return queue.SimpleQueue[Any]()
+        return Mailbox()  # This is pykka's hook for new kinds of actor.
+
+    def on_start(self) -> None:
+        cast("Mailbox", self.actor_inbox).receive = self.on_receive
 
     def _start_actor_loop(self) -> None:
         try:
@@ -67,6 +69,7 @@ class BaseActor(pykka.ThreadingActor):
             self._die(f"failed with {error!r}", error)
 
     def on_stop(self) -> None:
+        cast("Mailbox", self.actor_inbox).receive = None
         self._die("was stopped", None)
 
     def _die(self, how: str, cause: BaseException | None) -> None:

@@ -31,7 +31,7 @@ class LoadEnded(msgspec.Struct):
 
 
 class Loader(Generic[M]):
-    """Holds back a graph's messages while it loads. Only the store's thread calls this."""
+    """Holds back a graph's messages while it loads. Only the store actor calls this."""
 
     def __init__(self, log: EventLog, cache: GraphCache, tell: Callable[[LoadEnded], None]) -> None:
         self.has_coordinator = False

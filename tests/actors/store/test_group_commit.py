@@ -41,7 +41,7 @@ class Batcher:
             calls = []
             for update in updates:
                 calls.append(pool.submit(commit, *update))
-                while self.mailbox.qsize() < len(calls):
+                while len(self.mailbox) < len(calls):
                     time.sleep(0.001)
             assert not any(call.done() for call in [first, *calls]), "a reply came before a commit"
             assert self.store.log.position == 0
