@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import gc
 import itertools
+import math
 import os
 import sys
 import threading
@@ -114,6 +115,13 @@ def has_timers(loop: Loop, belongs: Belongs) -> bool | None:
     if (timers := getattr(loop, "_scheduled", None)) is None:
         return None
     return any(not each.cancelled() and belongs(each._context) for each in timers.copy())
+
+
+def next_timer(loop: Loop, belongs: Belongs) -> float:
+    """When the first of the agent's timers is due, on the loop's clock."""
+    timers: Any = getattr(loop, "_scheduled", []).copy()
+    dues = (each.when() for each in timers if not each.cancelled() and belongs(each._context))
+    return min(dues, default=math.inf)
 
 
 def time_left(task: Task, belongs: Belongs, ours: Container[object]) -> float | None:

@@ -45,6 +45,8 @@ class Pacer:
         self._scopes: dict[Scope, None] = {}
         # Tasks that were cancelled, and have yet to see that.
         self._late_cancels: set[Lane] = set()
+        # After a failure: from when a cancellation may be a timer's doing instead.
+        self._timer = math.inf
         # What to call once no turn is left within that step, or with None at all.
         self._when_idle: list[tuple[str | None, Callable[[], object]]] = []
 
@@ -322,8 +324,9 @@ class Pacer:
     def _defers_cancel(self, scope: Scope, turn: RunTurn) -> bool:
         """An outcome that waits for its place can meet a timeout that it beat the first time."""
         with self.lock:
-            last = self.turns.last
+            last, task = self.turns.last, turn.task
             is_by_failure = last and last.failure and turn.asked_at < last.handed_at
+            is_by_failure = is_by_failure and not (task and task.get_loop().time() >= self._timer)
             if is_by_failure or self.progress.is_over or not scope.history.was_taken(turn):
                 return False
             self._late_cancels.add(turn.lane)
@@ -374,6 +377,8 @@ class Pacer:
 
     def _hand_back(self, scope: Scope, turn: RunTurn) -> None:
         self.turns.last, self.turns.last_scope, turn.handed_at = turn, scope, scope.asks
+        has_failed = turn.failure or (turn.entry and turn.entry.outcome != "done")
+        self._timer = self.patience.next_timer() if has_failed and self.turns.queued else math.inf
         if turn.is_cancellation:
             self.turns.cancelled[scope.history.seen] = turn.name
         if turn.is_cancellation and turn.name not in scope.past.given_up:

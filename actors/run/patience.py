@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Container
@@ -112,6 +113,9 @@ class Patience:
 
     def has_callbacks(self, loop: Loop) -> bool:
         return bool(activity.has_callbacks(loop, self._loops.get(loop, self._belongs)))
+
+    def next_timer(self) -> float:
+        return min((activity.next_timer(*row) for row in self._loops.items()), default=math.inf)
 
     def time_left(self, task: Task, ours: Container[object]) -> float | None:
         return activity.time_left(task, self._loops.get(task.get_loop(), self._belongs), ours)

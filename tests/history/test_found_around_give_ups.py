@@ -306,6 +306,30 @@ def test_a_timeout_just_after_a_failure_does_not_beat_what_it_first_lost_to(run_
     assert graph.output("w") == "kept"
 
 
+def test_a_timeout_during_a_siblings_failure_does_not_beat_what_it_first_lost_to(run_agent):
+    has_failed = asyncio.Event()
+
+    async def agent(run):
+        async def failing():
+            with contextlib.suppress(ValueError):
+                await run.aio.step("fails", int, "x")
+            has_failed.set()
+            time.sleep(0.15 * (run.attempt > 1))  # The loop is held up until the timeout is due.
+
+        async def timed():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None if run.attempt == 1 else 0.1):
+                    return await run.aio.step("in time", has_failed.wait)
+
+        _, outcome = await asyncio.gather(failing(), timed())
+        await run.aio.wait("go")
+        return outcome
+
+    graph, _ = run_agent(agent)
+    go_on(graph)
+    assert graph.output("w") is True
+
+
 def test_a_timeout_that_was_taken_for_a_failures_doing_is_waited_for(run_agent):
     async def agent(run):
         if run.attempt == 1:
