@@ -81,6 +81,8 @@ def breaks(old, new, where):
 @each_name_in(EXPORTS)
 def test_an_export_keeps_its_signatures_and_fields(release, name):
     package, _, short_name = name.rpartition(".")
+    if package.startswith("graphfold.integrations."):  # The core tests run without extras.
+        pytest.importorskip(package, exc_type=ImportError)
     module = importlib.import_module(package)
     assert short_name in module.__all__
     now = recording.describe(getattr(module, short_name), short_name)
