@@ -112,16 +112,17 @@ def has_callbacks(loop: Loop, belongs: Belongs) -> bool | None:
 
 def has_timers(loop: Loop, belongs: Belongs) -> bool | None:
     """Whether the agent has set a timer that is still to fire. None if the loop does not show."""
-    if (timers := getattr(loop, "_scheduled", None)) is None:
-        return None
-    return any(not each.cancelled() and belongs(each._context) for each in timers.copy())
+    return any(_timers_of(loop, belongs)) if hasattr(loop, "_scheduled") else None
 
 
 def next_timer(loop: Loop, belongs: Belongs) -> float:
     """When the first of the agent's timers is due, on the loop's clock."""
+    return min((each.when() for each in _timers_of(loop, belongs)), default=math.inf)
+
+
+def _timers_of(loop: Loop, belongs: Belongs) -> Iterator[asyncio.TimerHandle]:
     timers: Any = getattr(loop, "_scheduled", []).copy()
-    dues = (each.when() for each in timers if not each.cancelled() and belongs(each._context))
-    return min(dues, default=math.inf)
+    return (each for each in timers if not each.cancelled() and belongs(each._context))
 
 
 def time_left(task: Task, belongs: Belongs, ours: Container[object]) -> float | None:

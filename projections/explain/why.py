@@ -67,7 +67,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 class AttemptSummary(msgspec.Struct):
-    """`outcome` is a terminal, the cause of a last_rearm, "waiting", "path_changed" or "open"."""
+    """`outcome` is a terminal, the cause of a setback, "waiting", "path_changed" or "open"."""
 
     attempt: int
     position: int

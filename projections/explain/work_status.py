@@ -291,8 +291,8 @@ def _why_not_begun(state: GraphState, node: Node, row: WorkProgress, error: str 
     elif not waits:
         waits.append(_NOT_STARTED)
     if node.claim is not None and node.claim.last_rearm is not None:
-        last_rearm = f"attempt {row.attempts} {SETBACKS[node.claim.last_rearm.event.cause]}"
-        waits.append(f"{last_rearm} ({error})" if error else last_rearm)
+        setback = f"attempt {row.attempts} {SETBACKS[node.claim.last_rearm.event.cause]}"
+        waits.append(f"{setback} ({error})" if error else setback)
     if node.spec.priority:
         waits.append(f"priority {node.spec.priority}")
     return "runnable: " + "; ".join(waits)

@@ -18,7 +18,7 @@ def ticket(run):
     run.note("SECRET note")
     run.step("look", lambda: "SECRET step")
     if run.attempt == 1:
-        raise OSError("SECRET last_rearm")
+        raise OSError("SECRET setback")
     return f"SECRET output {run.wait('confirm', ask='SECRET ask')}"
 
 

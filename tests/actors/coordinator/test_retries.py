@@ -31,12 +31,10 @@ def test_backoff_grows_up_to_its_cap_and_no_attempt_starts_early(open_system):
     assert (result.status, result.failures, graph.output("w")) == ("reconciled", {}, "through")
     assert [start[:2] for start in starts] == [(n, graph.work("w").run_id) for n in range(1, 6)]
     setbacks = [event.value for event in events_of(graph, "attempt_rearmed")]
-    assert [last_rearm["delay"] for last_rearm in setbacks] == pytest.approx(
-        [0.01, 0.03, 0.09, 0.1]
-    )
-    for last_rearm, (_, _, started) in zip(setbacks, starts[1:], strict=True):
-        assert started >= last_rearm["due"] - 0.002
-    assert [last_rearm["error"]["message"] for last_rearm in setbacks] == [
+    assert [setback["delay"] for setback in setbacks] == pytest.approx([0.01, 0.03, 0.09, 0.1])
+    for setback, (_, _, started) in zip(setbacks, starts[1:], strict=True):
+        assert started >= setback["due"] - 0.002
+    assert [setback["error"]["message"] for setback in setbacks] == [
         f"reset {n}" for n in range(1, 5)
     ]
 
