@@ -49,7 +49,7 @@ def main(
     ] = None,
     peers: Annotated[bool, typer.Option(help="Also measure the peers that are installed.")] = True,
     tiny: Annotated[bool, typer.Option("--tiny", help="Only check that it all runs.")] = False,
-    repeats: Annotated[int | None, typer.Option(min=1, help="Runs behind each median.")] = None,
+    repeats: Annotated[int | None, typer.Option(ge=1, help="Runs behind each median.")] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON; tables go to stderr.")
     ] = False,

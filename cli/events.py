@@ -47,7 +47,7 @@ _VALUES = ("result", "answer")
 _DEFAULTS = {"join": "all_completed", "replay": "safe", "tries": 1}
 
 Follow = Annotated[bool, Option("--follow", "-f", help="Go on as events are committed.")]
-After = Annotated[int, Option(metavar="POSITION", min=0, max=2**63, help="Start past this event.")]
+After = Annotated[int, Option(metavar="POSITION", ge=0, le=2**63, help="Start past this event.")]
 
 
 def events(

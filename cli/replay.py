@@ -21,7 +21,7 @@ ROWS_SHOWN = 15
 Row = TypeVar("Row")
 At = Annotated[
     int | None,
-    Option("--at", metavar="POSITION", min=0, help="Stop after this event. Default: the last."),
+    Option("--at", metavar="POSITION", ge=0, help="Stop after this event. Default: the last."),
 ]
 
 

@@ -12,7 +12,7 @@ from .exits import reading
 from .options import Log
 from .writing import connected
 
-Port = Annotated[int, Option(metavar="N", min=0, max=65535, help="Default: any that is free.")]
+Port = Annotated[int, Option(metavar="N", ge=0, le=65535, help="Default: any that is free.")]
 ReadOnly = Annotated[bool, Option("--read-only", help="Refuse every change.")]
 
 

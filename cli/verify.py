@@ -29,7 +29,7 @@ Archives = Annotated[
     Option("--archive", metavar="FILE", help="Prove pruned graphs from this archive. Repeatable."),
 ]
 Jobs = Annotated[
-    int, Option(min=0, max=256, metavar="N", help="Judge graphs in N processes; 0 for all cores.")
+    int, Option(ge=0, le=256, metavar="N", help="Judge graphs in N processes; 0 for all cores.")
 ]
 
 OWED = (

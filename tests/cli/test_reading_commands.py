@@ -176,6 +176,22 @@ def test_events_are_those_that_a_subscriber_gets(open_system, log_path):
     assert [int(line.split()[0]) for line in text] == list(range(2, system.log.position + 1))
 
 
+@pytest.mark.parametrize(
+    ("command", "option", "value"),
+    [
+        ("events", "--after", -1),
+        ("events", "--after", 2**64),
+        ("replay", "--at", -1),
+        ("verify", "--jobs", -1),
+        ("verify", "--jobs", 257),
+        ("ui", "--port", -1),
+        ("ui", "--port", 65536),
+    ],
+)
+def test_a_number_out_of_range_is_refused_by_its_options_name(sample, command, option, value):
+    assert f"Invalid value for '{option}'" in cli(command, sample, option, value, code=2).stderr
+
+
 @pytest.mark.parametrize("renderer", [None, lambda *args, **named: "the host's\nown prompt"])
 def test_why_gives_the_prompt_that_the_agent_got(open_system, log_path, renderer):
     prompts = []
