@@ -24,7 +24,7 @@ from . import (
 from .transaction import Transaction
 
 # By the type of an `Append`'s event. Any other is appended as it is.
-_RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
+_APPEND: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
     ev.Approved: decisions.approve,
     ev.Rejected: decisions.reject,
     ev.ReplayConfirmed: decisions.confirm_replay,
@@ -43,15 +43,15 @@ _RECORD: dict[type, Callable[[Transaction, Any, bytes | None], None]] = {
 }
 
 
-def _record(tx: Transaction, command: c.Append) -> None:
+def _append(tx: Transaction, command: c.Append) -> None:
     event = command.event
     if command.delay is not None:
         event = msgspec.structs.replace(event, next_try=tx.time + command.delay)
-    _RECORD.get(type(event), Transaction.append)(tx, event, command.payload)
+    _APPEND.get(type(event), Transaction.append)(tx, event, command.payload)
 
 
 DECIDE: dict[type, Callable[[Transaction, Any], object]] = {
-    c.Append: _record,
+    c.Append: _append,
     c.Update: updates.update,
     c.CommitUpdate: updates.update_for_any_agent,
     c.Resolve: decisions.resolve,

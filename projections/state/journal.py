@@ -64,7 +64,7 @@ def on_child_outcome(state: GraphState, call: Wait, change: int, reached: list[N
                 journal.entries[call.name] = _ending(call, entry, journal.entries[call.name].order)
                 journal.standing.discard(call.name)
                 journal.valid_until = min(journal.valid_until or call.ended_at, call.ended_at)
-            _stop_doubting(parent, call)
+            _end_recheck(parent, call)
             reached.append(parent)
             if parent.claim is None and journal.valid_until:  # It has no run to reopen.
                 reached += drop_children(state, keep_valid(state, parent))
@@ -188,7 +188,7 @@ def _truncate(
     children: list[str] = []
     for name in [name for name in journal.calls if name not in kept]:
         call = journal.calls.pop(name)
-        _stop_doubting(node, call)
+        _end_recheck(node, call)
         children += call.children
     for child in children:
         del state.call_of[child]
@@ -202,7 +202,7 @@ def _ending(wait: Wait, entry: Entry, order: int) -> Entry:
     return msgspec.structs.replace(entry, order=order, origin=wait.origin, wait=wait)
 
 
-def _stop_doubting(parent: Node, call: Wait) -> None:
+def _end_recheck(parent: Node, call: Wait) -> None:
     parent.missing -= call.needs_recheck
     call.needs_recheck = False
 
