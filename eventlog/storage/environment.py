@@ -148,6 +148,7 @@ class Environment:
                         connection.readers.renew()
                     with connection.env.begin() as txn:
                         if not self._writable and self._may_look() and connection.is_superseded():
+                            self._look_again_at = 0.0  # Other threads may read before we reconnect.
                             raise _Outdated
                         try:
                             result = reader(txn)

@@ -3,12 +3,13 @@
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from faults.processes import Child, await_parent, say
 from support import PATIENCE, refused
-from support.audit import cli, cli_json, table, verified
+from support.audit import cli, cli_json, run_cli, table, verified
 from support.data_files import faults_in
 from support.erasure import AGENTS, EVER, files_with, head_of, run_graph
 from support.hosting import Clock, drive
@@ -17,6 +18,7 @@ from graphfold.actors import ControlStore, System, Work, connect, retention
 from graphfold.actors.remote import hostless
 from graphfold.actors.store import compactor
 from graphfold.eventlog import EventLog
+from graphfold.eventlog.storage import environment
 from graphfold.eventlog.storage import writer as writing
 from graphfold.eventlog.storage.writer import LogWriter
 from graphfold.eventlog.transfer import compacting
@@ -208,6 +210,23 @@ def test_compact_works_beside_a_busy_host_and_its_readers(path, shared):
         assert read_output(reader, f"busy-{count - 1}", "w")
     assert verified(path).graphs == 2 + count + 3 * shared
     assert not [file for file in path.iterdir() if "compact" in file.name]
+
+
+def test_no_thread_reads_the_old_file_while_another_opens_the_new_one(path, monkeypatch):
+    with connect(path) as client, ThreadPoolExecutor(1) as pool:
+        run_cli("compact", path, check=True)
+        run_cli("forget", path, "-g", "secret", check=True)
+        reconnect, seen = environment.Environment._reconnect, []
+
+        def read_first(*arguments):
+            monkeypatch.setattr(environment.Environment, "_reconnect", reconnect)
+            seen.append(pool.submit(client.graph("secret").work, "w").result(PATIENCE))
+            return reconnect(*arguments)
+
+        monkeypatch.setattr(environment, "SECONDS_TO_NOTICE", PATIENCE)
+        monkeypatch.setattr(environment.Environment, "_reconnect", read_first)
+        assert client.log.position
+        assert [work.erased for work in seen] == [True]
 
 
 def test_a_subscription_goes_on_across_it(path):
