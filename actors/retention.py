@@ -20,6 +20,7 @@ from ..eventlog.limits import check_optional_id, check_reason, check_time
 from ..eventlog.storage.index import KEEPS_MORE, OPEN_WAKE, UNFINISHED, WAITING
 from ..eventlog.storage.pruning import Prune, PruneOutcome, PrunePlan, plan_pruning
 from ..eventlog.storage.reader import EventLog
+from ..eventlog.storage.tables import CompactedMeanwhile
 from ..eventlog.transfer.archiving import new_archive_path, write_archive
 from ..eventlog.transfer.copying import OnProgress, no_progress
 from ..projections.listing import counts_of
@@ -103,8 +104,10 @@ def _is_idle(log: EventLog, last_frame: int, graph_id: str, summary: int, limit:
             return True  # So most graphs need no fold, and the largest no memory.
         state = load_graph(log, graph_id)
         return may_be_pruned(state) and not _has_mail_for_its_run(log, state)
-    except Pruned:  # By another caller, just now.
-        return False
+    except GraphError:
+        if log.pruned_at(graph_id):  # By another caller, just now.
+            return False
+        raise
 
 
 def _has_mail_for_its_run(log: EventLog, state: GraphState) -> bool:
@@ -125,7 +128,7 @@ def _archive(log: EventLog, idle: list[_Idle], target: Path, progress: OnProgres
     while True:
         try:
             write_archive(log, (graph_id for _, graph_id in _counted(idle, progress)), target)
-        except Pruned:  # By another caller, just now.
+        except (Pruned, CompactedMeanwhile):  # By another caller, just now.
             idle = [each for each in idle if not log.pruned_at(each[1])]
         else:
             return idle

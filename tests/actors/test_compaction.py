@@ -259,6 +259,25 @@ def test_a_read_of_the_whole_log_starts_over_if_it_loses_rows(path, tmp_path, mo
         assert (found.head, found.pruned_graphs) == (log.head, 1)
 
 
+def test_an_archive_starts_over_without_what_was_pruned_and_compacted(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(retention, "PATIENCE_SECONDS", 0)
+    stored_frames, archive = EventLog.stored_frames, tmp_path / "archive"
+    between = time.time()
+    with System(path, AGENTS) as system:
+        run_graph(system, "newer")
+
+    def read_after_another_prune(*arguments):
+        monkeypatch.setattr(EventLog, "stored_frames", stored_frames)
+        assert client.prune(between) == ["secret"]
+        assert not files_with(path, SECRET)
+        return stored_frames(*arguments)
+
+    monkeypatch.setattr(EventLog, "stored_frames", read_after_another_prune)
+    with connect(path) as client:
+        assert client.prune(EVER, archive=archive) == ["newer"]
+        assert verify(client.log, archives=[archive]).unproved_graphs == 1
+
+
 def test_a_backup_has_nothing_that_was_erased_while_it_was_made(log_path, tmp_path, monkeypatch):
     monkeypatch.setattr("graphfold.eventlog.storage.pages.PAGE_ROWS", 1)
     monkeypatch.setattr("graphfold.eventlog.storage.batch._COMMIT_BYTES", 0)

@@ -126,6 +126,19 @@ def test_an_archive_leaves_out_what_another_prune_takes_first(open_system, tmp_p
     assert verify(system.log, archives=archives).unproved_graphs == 0
 
 
+def test_a_graph_that_another_prune_takes_as_it_is_chosen_is_no_damage(open_system, monkeypatch):
+    system = open_system(AGENTS)
+    run_graph(system, "g")
+
+    def read_after_another_prune(position):
+        monkeypatch.undo()
+        assert system.prune(EVER) == ["g"]
+        return system.log.frame_at(position)
+
+    monkeypatch.setattr(system.log, "frame_at", read_after_another_prune)
+    assert system.prune(EVER) == []
+
+
 def test_nothing_is_pruned_unless_the_archive_is_written(open_system, tmp_path):
     system = open_system(AGENTS)
     run_graph(system, "g")
