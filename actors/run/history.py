@@ -375,9 +375,10 @@ class History:
         if self._is_guarded and head.is_firm:
             if new := self.new_turns():
                 return Change("new_step", head.name, new[0].name)
-            if head is self._last_firm and due == math.inf:
+            # A step that runs again may hold the slot that the last one waits for.
+            if head is self._last_firm and due == math.inf and not is_crowded:
                 return Change("new_step", head.name, next(iter(self._held)).name)
-        self._skip(head, min(due, failed if failed > head.order else math.inf))
+        self._skip(head, due, failed if failed > head.order else math.inf)
         return True
 
     def last_unreached(self) -> Mark | None:
@@ -424,10 +425,10 @@ class History:
             heapq.heappop(self._orders)
         return self._orders[0] if self._orders else math.inf
 
-    def _skip(self, head: Mark, until: float) -> None:
-        """Go past the head, and past the marks like it that come before that order."""
+    def _skip(self, head: Mark, due: float, failed: float) -> None:
+        """Go past the head, and past the marks like it that come before both orders."""
         self._next += 1
-        while (mark := self.head) is not None and mark.order < until:
-            if mark.is_firm != head.is_firm or (mark is self._last_firm and until == math.inf):
+        while (mark := self.head) is not None and mark.order < min(due, failed):
+            if mark.is_firm != head.is_firm or (mark is self._last_firm and due == math.inf):
                 return
             self._next += 1

@@ -98,6 +98,51 @@ def test_the_guard_holds_again_after_a_path_was_accepted(host):
     assert (host.change()[:2], host.effects) == (("new_step", "newer"), ["a", "new"])
 
 
+@pytest.mark.parametrize("replay", ["safe", "confirm"])
+def test_a_failed_step_does_not_run_again_before_the_last_recorded_one(host, replay):
+    def ship():
+        host.effects.append("ship")
+        raise ConnectionError
+
+    host.deploy(lambda run: [run.step("pay", str, replay=replay), run.step("ship", ship)])
+    assert drive(host.graph, Work("w", "a")).status == "failed"
+    host.deploy(lambda run: run.step("ship", ship))
+    host.graph.retry("w")
+    assert (host.change(), host.effects) == (("new_step", "ship", "pay"), ["ship"])
+
+
+@pytest.mark.parametrize("names", [["pay"], ["pay", "bill"]])
+@pytest.mark.parametrize("kind", ["semaphore", "pool"])
+def test_a_failed_step_may_get_the_only_slot_first_at_its_retry(host, kind, names):
+    def ship():
+        host.effects.append("ship")
+        if host.effects.count("ship") == 1:
+            raise ConnectionError
+
+    def branches():
+        both = [[(name, host.effects.append, name) for name in names], [("ship", ship)]]
+        return both[::-1] if host.effects else both
+
+    async def with_a_semaphore(run):
+        slot = asyncio.Semaphore(1)
+
+        async def take(steps):
+            async with slot:
+                return [await run.aio.step(*step) for step in steps]
+
+        await asyncio.gather(*map(take, branches()))
+
+    def with_a_pool(run):
+        with ThreadPoolExecutor(1) as pool:
+            list(pool.map(lambda steps: [run.step(*step) for step in steps], branches()))
+
+    host.deploy(with_a_pool if kind == "pool" else with_a_semaphore)
+    assert drive(host.graph, Work("w", "a")).status == "failed"
+    host.graph.retry("w")
+    assert drive(host.graph).status == "reconciled"
+    assert host.effects == [*names, "ship", "ship"]
+
+
 def test_returning_early_is_a_changed_path(host):
     host.start(host.steps("a", "go"))
     for agent in (host.steps("a"), lambda run: None):
