@@ -306,7 +306,8 @@ class GraphModel:
                 call.has_changed |= is_changed
                 call.stands &= not is_changed
                 call.was_in_doubt = False
-                is_pending = work.intent and self.doubts.holds(work.work_id)
+                is_stale = self.doubts.holds(work.work_id) or self.doubts.is_dropped(work.work_id)
+                is_pending = work.intent and is_stale
                 call.new_end = now if is_pending else None
                 if work.intent is None and is_changed:
                     call.outcome, call.value = now

@@ -44,6 +44,8 @@ class Oracle:
         self._intent_ids = set()
         # Of the event that is being judged.
         self._position = 0
+        # Work whose reopening is judged, and is yet to come in this frame.
+        self._reopening = set()
         # These two by run id.
         self._intents = {}
         self._runs = {}
@@ -129,9 +131,13 @@ class Oracle:
         elif isinstance(event, ev.Redone):
             redos.check_redo(graph, event)
         elif isinstance(event, ev.Reopened):
-            journal = fold.journals.get(event.work_id)
-            kept_until = (journal and journal.valid_until) or 0
-            redos.check_reopening(graph, event, kept_until)
+            kept_until = redos.kept_until(fold, event)
+            # One reopening may unsettle the inputs of another that was derived with it.
+            for each in (event, *fold.derived):
+                if isinstance(each, ev.Reopened) and each.work_id not in self._reopening:
+                    self._reopening.add(each.work_id)
+                    redos.check_reopening(graph, each, redos.kept_until(fold, each))
+            self._reopening.remove(event.work_id)
         apply_event(fold, event, position, graph.time)
         graph.apply(event, position, kept_until)
         if isinstance(event, ev.IntentClaimed):

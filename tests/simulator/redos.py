@@ -66,8 +66,13 @@ def check_redo(graph, event):
         require(not (each.intent and each.intent.is_open), "redo_cuts_no_attempt", event)
 
 
+def kept_until(fold, event):
+    """The position up to which the reopened work's steps are to stand."""
+    journal = fold.journals.get(event.work_id)
+    return (journal and journal.valid_until) or 0
+
+
 def check_reopening(graph, event, kept_until):
-    """`kept_until` is the position up to which the work's steps are to stand."""
     work = graph.work[event.work_id]
     claimed = work.intent.claimed
     require(not work.intent.is_open, "redo_cuts_no_attempt", event)

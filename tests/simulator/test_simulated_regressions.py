@@ -257,6 +257,26 @@ def test_a_parent_with_no_claim_drops_the_steps_that_followed_from_a_changed_chi
     assert repeats == {(False, 1), (True, 2)}
 
 
+def test_a_reader_that_is_reopened_with_a_parent_waits_for_its_child(monkeypatch):
+    monkeypatch.setattr(Agent, "_plan", lambda _agent: [Work("x", "fast")])
+    reopened = 0
+    for seed in range(8):
+        world = quiet_world(seed)
+        graph = world.oracle.graphs["g"]
+        world.executor.scripts["g", "parent"] = [part("call", "c1")]
+        world.people.update(
+            graph, [Work("source", "fast"), Work("parent", "fast", after=["source"])]
+        )
+        world.run_until_rest()
+        world.people.update(graph, [Work("reader", "fast", after=["source", "parent/c1/x"])])
+        world.run_until_rest()
+        world.people.redo_work(graph, "source")
+        world.settle()
+        assert graph.work["reader"].intent.position > graph.work["parent/c1/x"].intent.position
+        reopened += world.tally["reopened"]
+    assert reopened
+
+
 def test_a_call_leaves_out_each_work_that_was_skipped(monkeypatch):
     plan = [Work("x", "fast"), Work("y", "fast", after=["x"]), Work("z", "fast", each="y")]
     monkeypatch.setattr(Agent, "_plan", lambda _agent: plan)
