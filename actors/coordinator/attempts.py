@@ -87,9 +87,7 @@ def on_reported(context: Context, active: ActiveAttempt, message: Reported) -> N
         context.answer(receipt)
     elif active.stop_cause is None or _outlasts_stop(request):
         if active.late_reports and _ended_step(request):
-            late, active.late_reports = active.late_reports, []
-            for report in late:
-                context.propose(active.drive, _command(active, claim, report), None, active)
+            _store_late_reports(context, active, claim)
         on_reply = None if receipt is None else partial(_on_reply, context, active, message)
         context.propose(active.drive, _command(active, claim, request), on_reply, active)
     else:
@@ -155,6 +153,12 @@ def _command(active: ActiveAttempt, claim: Claim, request: rq.Request) -> c.Comm
     return request if isinstance(request, c.Command) else c.Barrier()
 
 
+def _store_late_reports(context: Context, active: ActiveAttempt, claim: Claim) -> None:
+    late, active.late_reports = active.late_reports, []
+    for report in late:
+        context.propose(active.drive, _command(active, claim, report), None, active)
+
+
 def _on_ended(
     context: Context,
     active: ActiveAttempt,
@@ -163,9 +167,10 @@ def _on_ended(
     receipt: object,
 ) -> None:
     cause, timeout = active.stop_cause, active.node.spec.timeout or 0.0
-    if cause == "timeout" and not isinstance(end, rq.Interrupted):
-        is_in_time = end.took is not None and end.took <= timeout  # And waited in our own queues.
-        cause = None if is_in_time else cause
+    took = None if isinstance(end, rq.Interrupted) else end.took
+    if cause == "timeout" and took is not None and took <= timeout:  # It waited in our own queues.
+        cause = None
+        _store_late_reports(context, active, claim)
     if cause == "timeout":
         error = Failure("TimeoutError", f"the attempt took over {timeout:g} s")
         report = encode_report(TERMINAL_EVENT_ID, "failed", error)

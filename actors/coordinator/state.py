@@ -127,8 +127,8 @@ class ActiveAttempt(msgspec.Struct, eq=False):
     timer: int = 0
     # The names of the waits that it watches, each with its receipt.
     watches: dict[str, object] = {}
-    # What it emitted after it was told to stop. That counts only if a step then ends, since no
-    # later attempt would emit it again.
+    # What it emitted after it was told to stop. That counts only if a step then ends, or the run
+    # turns out to have ended in time, since no later attempt would emit it again.
     late_reports: list[Report] = []
     # By number, the permits that its steps hold, and those that they wait for.
     permits: dict[int, "Permit"] = {}

@@ -322,11 +322,12 @@ def test_a_confirmation_does_not_cover_a_later_step_of_the_same_attempt():
     assert graph.state(graph.work["w"]) == "needs_confirm"
 
 
-def test_a_result_that_came_in_time_is_kept_with_no_grace_for_stops():
+def test_a_result_that_came_in_time_is_kept_with_its_emits_and_no_grace_for_stops():
     """It waits behind another message while the coordinator is held up past the timeout."""
     for seed in range(12):
         world = quiet_world(seed, stop_grace=0.0, executor="local")
         graph = world.oracle.graphs["g"]
+        world.executor.scripts["g", "w"] = [part("report", "emitted")]
         world.people.update(graph, [Work("w", "fast", timeout=1.0)])
         world.run_until(lambda world=world: any(r.called_at == 0 for r in world.executor.running))
         while world.host.mailbox:
@@ -335,6 +336,11 @@ def test_a_result_that_came_in_time_is_kept_with_no_grace_for_stops():
         while world.executor.running:
             world.executor.possible_steps()[0]()
         world.advance(2.0)
+        _, *reports = mailbox = world.host.mailbox
+        for _ in reports:
+            mailbox.pop()
+        world.host.possible_steps()[0]()
+        mailbox.extend(reports)
         world.settle()
         assert graph.state(graph.work["w"]) == "completed"
 
