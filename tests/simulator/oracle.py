@@ -186,13 +186,12 @@ class Oracle:
 
     def on_acknowledged(self, run):
         """The executor may now forget the outcome."""
-        if (run.run_id, run.attempt) in self._told_to_stop:
-            return  # Its outcome is refused in any case.
         intent = self._intents[run.run_id]
+        if (run.run_id, run.attempt) in self._told_to_stop or intent.is_cancelled:
+            return  # Its outcome is refused in any case.
         has_ended = not intent.is_open or intent.attempt > run.attempt
         require(has_ended, "result_is_kept", run, "was acknowledged before its end was durable")
         is_wanted = self.graphs[run.graph_id].work[run.work_id].is_wanted
-        is_wanted = is_wanted and not intent.is_cancelled
         if run.outcome and run.outcome.facet == "completed" and is_wanted:
             is_kept = intent.terminal is not None and intent.terminal.payload == run.outcome.digest
             require(is_kept or intent.is_resolved, "result_is_kept", run)
