@@ -300,7 +300,9 @@ class History:
         """Whether an earlier attempt is known to have got its outcome, and gone on."""
         if self._taken_until is None:
             self._taken_until = max((mark.origin.seen for mark in self._marks), default=0)
-        return turn.entry is not None and turn.entry.order <= self._taken_until
+        # A failure that is held may yet turn out to stand.
+        entry = self._journal.retriable.get(turn.name) if turn in self._held else turn.entry
+        return entry is not None and entry.order <= self._taken_until
 
     def next_outcome(self) -> RunTurn | None:
         """The turn whose outcome comes now, if it has been asked for."""

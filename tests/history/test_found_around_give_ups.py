@@ -388,3 +388,24 @@ def test_a_step_that_a_failure_cancels_through_its_inner_one_does_not_make_that_
 
     graph, result = run_agent(agent, retry=AT_ONCE)
     assert (result.status, events_of(graph, "gave_up")) == ("reconciled", [])
+
+
+def test_a_timeout_does_not_beat_a_failure_that_a_retry_finds_to_stand(run_agent):
+    world, caught = World("blip"), []
+
+    async def timed(run):
+        async with asyncio.timeout(0.01 if caught else PATIENCE):
+            await run.aio.step("blip", world, "blip")
+
+    async def agent(run):
+        beside = asyncio.create_task(asyncio.sleep(0.1 * bool(caught)))
+        try:
+            await asyncio.gather(timed(run))
+        except Exception as error:
+            caught.append(isinstance(error, TimeoutError))
+            await asyncio.gather(run.aio.step("undo", str), beside)
+            raise
+
+    graph, _ = run_agent(agent)
+    graph.retry("w")
+    assert (drive(graph).status, caught) == ("failed", [False, False])
