@@ -48,7 +48,10 @@ class Executor(Protocol):
         ...
 
     def stop_session(self, session_id: str, reason: str | None = None) -> None:
-        """Stop what runs in the session, and report its end once it has really ended."""
+        """Stop what runs in the session, and report `interrupted` once it has really ended.
+
+        This host refuses any other end, but a later one does not know of the stop.
+        """
         ...
 
     def inspect(self, activation: Activation, /) -> Inspection:

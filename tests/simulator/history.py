@@ -122,7 +122,9 @@ class HistoryChecks:
             case ev.RuntimeEvent(facet="noted" | "emitted", key=None):
                 _note_report(facts, event.facet, event)
             case ev.RuntimeEvent(facet="completed" | "skipped") if not work.intent.is_resolved:
-                _check_retraced(attempt, "returns")
+                # An executor that completes a stopped run is believed if the host dies just then.
+                if not attempt.run.is_cancelled:
+                    _check_retraced(attempt, "returns")
                 if not facts.was_edited:
                     _check_all_is_reported(work, facts, attempt.run)
             case ev.Retracted():
