@@ -92,6 +92,8 @@ def test_retry_redo_and_fork(system, console, visit, world):
     confirm(page, reason="lost in the post")
     expect(page.locator("#panel .history")).to_contain_text("lost in the post")
     assert (run.result(PATIENCE), world.effects) == ("shipped", ["look_up", *["ship"] * 3])
+    # A dialog offers the steps that the page had when it opened.
+    expect(page.locator(".run-head .pill")).to_have_text("Completed")
 
     press(page, "Fork")
     page.get_by_label("From step").select_option("ship")
