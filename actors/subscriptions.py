@@ -48,7 +48,7 @@ class Cursor:
             watch = self._watch = self._notifier.watch(self._graph_id)
         except GraphError as ended:
             self._read_all_left()
-            if not self.ready and ended.reason != "system_closed":
+            if not self.ready and ended.reason not in ("system_closed", "log_closed"):
                 raise
             self.is_over = not self.ready
             return None

@@ -88,6 +88,19 @@ def test_a_wait_and_a_subscription_go_on_and_no_step_repeats(start_leader, opene
         assert [event.position for event in events.result()] == list(range(1, last + 1))
 
 
+def test_a_subscription_ends_quietly_if_its_client_closes_just_as_it_looks(log_path, monkeypatch):
+    System(log_path, AGENTS).close()
+    client = connect(log_path)
+    events, opening = client.graph("g").subscribe(), client.log.opening
+
+    def close_first():
+        client.close()
+        return opening()
+
+    monkeypatch.setattr(client.log, "opening", close_first)
+    assert list(events) == []
+
+
 def test_the_next_leader_recovers_unasked_and_the_first_does_not(start_leader, opened, log_path):
     graph = opened(connect(log_path)).graph("g")
     graph.schedule_update([Work("a", "pid")])
